@@ -1,0 +1,99 @@
+// What a back end gives the core: its devices, a table of GEMM kernels, and the quantisers.
+// A plug-in exports one function, fp8mm_plugin, and shares no other symbol with the core.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/problem.hpp"
+
+namespace fp8mm {
+
+// Returned, not thrown, because it crosses from a plug-in into the core.
+struct [[nodiscard]] Status {
+  fp8mm_status code = FP8MM_OK;
+  std::string message;
+
+  bool ok() const { return code == FP8MM_OK; }
+};
+
+inline constexpr int kMaxCluster = 8;
+
+// All that choosing a kernel may know of the hardware, so that tests can describe a device they don't have.
+struct Device {
+  int index = 0;
+  std::string name;
+  std::string architecture;
+  int units = 0;  // Multiprocessors, or CPU threads.
+  int64_t cache_bytes = 0;
+  // The rest is for GPUs.
+  int shared_bytes = 0;                         // The most that one thread block can have.
+  double bytes_per_us = 0;                      // Peak memory bandwidth.
+  std::array<int, kMaxCluster + 1> clusters{};  // By size: how many run at once, at one block per unit.
+};
+
+// A kernel's answer to a problem.
+struct Estimate {
+  // Why it can't take the problem, as a literal that completes "it can't, because ..."; null if it can.
+  const char* refusal = nullptr;
+  double microseconds = 0;
+  size_t scratch_bytes = 0;
+  // A literal for `explain`: what makes this call slower than the kernel's best, and the way out; or null.
+  const char* advice = nullptr;
+};
+
+// One compiled GEMM kernel. A schedule is a run-time way to spread its tiles over the device, such as splitting
+// k; `schedule` below is an index into schedules(), or 0 where that is empty.
+class Kernel {
+ public:
+  struct Description {
+    std::string name;
+    int tile_m, tile_n, tile_k;
+    bool needs_fast_accum = false;  // The core offers it only calls with fast_accum and without batch_invariant.
+    bool general = false;           // It takes every problem; `explain` then says why the others didn't.
+    std::vector<std::string> schedules = {};
+  };
+
+  explicit Kernel(Description description) : description_(std::move(description)) {}
+  virtual ~Kernel() = default;
+
+  const Description& description() const { return description_; }
+
+  virtual bool runs_on(const Device& device) const = 0;
+
+  // Pure, so the core caches it. Of the pointers it uses only the low four bits of a, b and d.
+  // With batch_invariant, all that accept a problem give the same bits, or else the cheapest doesn't depend on m.
+  virtual Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const = 0;
+
+  virtual Status launch(const Gemm& gemm, const Device& device, int schedule, void* stream) const = 0;
+
+ private:
+  Description description_;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Called once. Without a device, the status is unsupported and says whether the driver or the device is missing.
+  virtual Status count_devices(int& count) const = 0;
+  // Called once for each device, on its first use, which may be inside a graph capture.
+  virtual Status describe(int index, Device& device) const = 0;
+  virtual Status preload(const Device& device) const = 0;
+
+  // The table. Reading it needs no device.
+  virtual std::span<const Kernel* const> kernels() const = 0;
+
+  virtual Status quantize(const Quantize& quantize, const Device& device, void* stream) const = 0;
+  virtual Status dequantize(const Dequantize& dequantize, const Device& device, void* stream) const = 0;
+};
+
+const Backend& cpu_backend();
+
+}  // namespace fp8mm
+
+// The interface above is private and changes freely, so a plug-in returns null unless `version` is the
+// FP8MM_VERSION that it was built with.
+extern "C" FP8MM_API const fp8mm::Backend* fp8mm_plugin(const char* version);

@@ -1,0 +1,143 @@
+// The scalar definition of the FP8 formats and of quantising, compiled for the host and for GPUs alike, so that
+// every back end writes the same bytes. Vectorised code must agree with it bit for bit.
+// No product here feeds a sum except through fmaf, so a compiler's contraction can't change a result.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "fp8mm.h"
+
+#if defined(__CUDACC__)
+#define FP8MM_HOST_DEVICE __host__ __device__
+#else
+#define FP8MM_HOST_DEVICE
+#endif
+
+namespace fp8mm {
+
+FP8MM_HOST_DEVICE constexpr bool is_fp8(fp8mm_type type) { return type >= FP8MM_E4M3 && type <= FP8MM_E5M2FNUZ; }
+FP8MM_HOST_DEVICE constexpr bool is_float(fp8mm_type type) { return type >= FP8MM_BFLOAT16 && type <= FP8MM_FLOAT32; }
+FP8MM_HOST_DEVICE constexpr int bytes_of(fp8mm_type type) { return is_fp8(type) ? 1 : type == FP8MM_FLOAT32 ? 4 : 2; }
+
+FP8MM_HOST_DEVICE inline uint32_t to_bits(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+FP8MM_HOST_DEVICE inline float from_bits(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+inline constexpr uint32_t kFloatInfinity = 0x7F800000;
+inline constexpr uint32_t kFloatNan = 0x7FC00000;
+inline constexpr int kFloatMantissaBits = 23;
+inline constexpr int kFloatBias = 127;
+
+FP8MM_HOST_DEVICE inline bool is_finite(float value) { return (to_bits(value) & kFloatInfinity) != kFloatInfinity; }
+
+// For exponents from -126 to 127.
+FP8MM_HOST_DEVICE inline float power_of_two(int exponent) {
+  return from_bits(static_cast<uint32_t>(exponent + kFloatBias) << kFloatMantissaBits);
+}
+
+struct Format {
+  int mantissa_bits;
+  int bias;
+  float largest;
+  bool fnuz;  // 0x80 is the only NaN, and there is no negative zero.
+
+  FP8MM_HOST_DEVICE constexpr uint8_t nan() const { return fnuz ? 0x80 : 0x7F; }
+};
+
+FP8MM_HOST_DEVICE constexpr Format format_of(fp8mm_type type) {
+  switch (type) {
+    case FP8MM_E4M3:
+      return {3, 7, 448.0f, false};
+    case FP8MM_E5M2:
+      return {2, 15, 57344.0f, false};
+    case FP8MM_E4M3FNUZ:
+      return {3, 8, 240.0f, true};
+    default:
+      return {2, 16, 57344.0f, true};
+  }
+}
+
+FP8MM_HOST_DEVICE inline float decode(uint8_t code, fp8mm_type type) {
+  const Format format = format_of(type);
+  const int magnitude = code & 0x7F;
+  if (format.fnuz && code == 0x80) return from_bits(kFloatNan);
+  const int exponent = magnitude >> format.mantissa_bits;
+  const int one = 1 << format.mantissa_bits;
+  const int significand = exponent ? one + (magnitude & (one - 1)) : magnitude;
+  float value = static_cast<float>(significand) *
+                power_of_two((exponent ? exponent : 1) - format.bias - format.mantissa_bits);
+  if (value > format.largest) {
+    constexpr int kE5m2Infinity = 0x7C;
+    value = from_bits(type == FP8MM_E5M2 && magnitude == kE5m2Infinity ? kFloatInfinity : kFloatNan);
+  }
+  return code & 0x80 ? -value : value;
+}
+
+// Rounds to nearest even. Infinity saturates like any other large value.
+FP8MM_HOST_DEVICE inline uint8_t encode(float value, const Format& format) {
+  if (value != value) return format.nan();
+  const float magnitude = fminf(fabsf(value), format.largest);
+  const int dropped = kFloatMantissaBits - format.mantissa_bits;
+  uint32_t code;
+  if (magnitude < power_of_two(1 - format.bias)) {
+    // Beside this number, float32's last place is the format's smallest step, so the addition does the rounding.
+    const float anchor = power_of_two(1 - format.bias + dropped);
+    code = to_bits(magnitude + anchor) - to_bits(anchor);
+  } else {
+    const uint32_t bits = to_bits(magnitude) - (static_cast<uint32_t>(kFloatBias - format.bias) << kFloatMantissaBits);
+    code = (bits + (1u << (dropped - 1)) - 1 + ((bits >> dropped) & 1)) >> dropped;
+  }
+  const uint32_t sign = format.fnuz && code == 0 ? 0 : (to_bits(value) >> 24) & 0x80;
+  return static_cast<uint8_t>(sign | code);
+}
+
+// Never smaller for a larger amax, so the largest scale of a block's parts is the block's scale.
+FP8MM_HOST_DEVICE inline float scale_for(float amax, float amax_limit, bool round_up, const Format& format) {
+  const float scale = fmaxf(fminf(amax, amax_limit) / format.largest, power_of_two(1 - kFloatBias));
+  constexpr uint32_t kMantissa = (1u << kFloatMantissaBits) - 1;
+  return round_up ? from_bits((to_bits(scale) + kMantissa) & ~kMantissa) : scale;
+}
+
+FP8MM_HOST_DEVICE inline uint8_t quantize_value(float value, float scale, const Format& format) {
+  return is_finite(value) ? encode(value / scale, format) : format.nan();
+}
+
+// e^x to a few units in the last place, for |x| <= 87. Each vendor's expf rounds differently, so this is ours.
+FP8MM_HOST_DEVICE inline float reproducible_exp(float x) {
+  constexpr float kLog2E = 1.44269502f, kLn2High = 0.693145752f, kLn2Low = 1.42860677e-6f;
+  constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer in the low bits.
+  const float shifted = fmaf(x, kLog2E, kRounder);
+  const float whole = shifted - kRounder;
+  const float rest = fmaf(whole, -kLn2Low, fmaf(whole, -kLn2High, x));
+  float series = fmaf(1.0f / 720, rest, 1.0f / 120);
+  series = fmaf(series, rest, 1.0f / 24);
+  series = fmaf(series, rest, 1.0f / 6);
+  series = fmaf(series, rest, 0.5f);
+  series = fmaf(series, rest, 1.0f);
+  series = fmaf(series, rest, 1.0f);
+  return from_bits(to_bits(series) + (to_bits(shifted) << kFloatMantissaBits));
+}
+
+// NaN stays NaN. `up` counts only for swiglu, where a gate below -87 has a sigmoid of 0.
+FP8MM_HOST_DEVICE inline float activate(fp8mm_activation activation, float x, float up) {
+  if (activation == FP8MM_NO_ACTIVATION) return x;
+  if (activation == FP8MM_SWIGLU) {
+    constexpr float kLimit = 87.0f;
+    const float denominator = 1.0f + reproducible_exp(fminf(fmaxf(-x, -kLimit), kLimit));
+    return (x < -kLimit ? x * 0.0f : x / denominator) * up;
+  }
+  const float positive = x <= 0.0f ? 0.0f : x;
+  return activation == FP8MM_RELU2 ? positive * positive : positive;
+}
+
+}  // namespace fp8mm
