@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.24...4.1)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(fp8mm VERSION ${version} LANGUAGES C CXX)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+endif()
+foreach(language C CXX CUDA)
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
+foreach(language CXX CUDA)
+  set(CMAKE_${language}_STANDARD 20)
+  set(CMAKE_${language}_STANDARD_REQUIRED ON)
+  set(CMAKE_${language}_EXTENSIONS OFF)
+endforeach()
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# The core looks for plug-ins beside itself, in the build tree as in an installed one.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH $ORIGIN)
+
+find_package(Threads REQUIRED)
+find_package(Python COMPONENTS Interpreter)
+include(cmake/fetch_headers.cmake)
+include(cmake/python_package.cmake)
+include(cmake/plugins.cmake)
+
+add_library(fp8mm_options INTERFACE)
+target_include_directories(fp8mm_options INTERFACE ${PROJECT_SOURCE_DIR}/cpp ${PROJECT_SOURCE_DIR}/cpp/include)
+target_compile_definitions(fp8mm_options INTERFACE FP8MM_VERSION="${PROJECT_VERSION}")
+target_compile_options(fp8mm_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/cpp/backends/cpu/CMakeLists.txt)
+  add_subdirectory(cpp/backends/cpu)
+endif()
+if(EXISTS ${PROJECT_SOURCE_DIR}/cpp/core/CMakeLists.txt AND TARGET fp8mm_cpu)
+  add_subdirectory(cpp/core)
+endif()
+
+if(FP8MM_BUILD_CUDA)
+  enable_language(CUDA)
+  add_subdirectory(cpp/backends/cuda)
+endif()
+
+if(FP8MM_PYTHON)
+  fp8mm_add_abi_module()
+  foreach(folder bindings bench)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/cpp/${folder}/CMakeLists.txt AND TARGET fp8mm)
+      add_subdirectory(cpp/${folder})
+    endif()
+  endforeach()
+endif()
