@@ -1,0 +1,23 @@
+fp8mm_fetch_headers(json_headers
+  REQUIREMENT nlohmann-json==3.12.0
+  SHA256 5f6132720fb25d0d70bf0742f8397b49a540dcc193e7312a914f6aa49f054810
+  SUBDIR nlohmann_json/include
+  OVERRIDE FP8MM_JSON_INCLUDE)
+
+add_library(fp8mm SHARED
+  api.cpp choice.cpp devices.cpp explain.cpp operand.cpp overlap.cpp plan.cpp plugin.cpp tuning.cpp
+  tuning_file.cpp validate.cpp)
+target_include_directories(fp8mm PUBLIC ${PROJECT_SOURCE_DIR}/cpp/include)
+target_include_directories(fp8mm SYSTEM PRIVATE ${json_headers})
+target_link_libraries(fp8mm PRIVATE fp8mm_options fp8mm_cpu Threads::Threads ${CMAKE_DL_LIBS})
+# nodelete, because worker threads and per-thread state outlive a dlclose.
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(fp8mm PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+set_target_properties(fp8mm PROPERTIES LINK_DEPENDS ${exports})
+if(NOT FP8MM_PYTHON)
+  # A wheel can't hold symbolic links, so there the library has only its plain name. The ABI only ever grows.
+  set_target_properties(fp8mm PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
+
+install(TARGETS fp8mm LIBRARY DESTINATION lib)
+install(FILES ${PROJECT_SOURCE_DIR}/cpp/include/fp8mm.h DESTINATION include)

@@ -1,0 +1,105 @@
+// Count a byte of one array up from its lowest address and a byte of the other down from its highest. They
+// are the same byte when the two offsets add up to the distance between those ends. Each offset is a sum of
+// strides times indices, so the question is whether a few bounded multiples can make a given total.
+#include "core/overlap.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <numeric>
+
+#include "core/errors.hpp"
+#include "core/numerics.hpp"
+
+namespace fp8mm {
+namespace {
+
+// Any multiple of `step`, from 0 to `most` times it.
+struct Term {
+  int64_t step, most;
+};
+
+class Sums {
+ public:
+  Sums(const Operand& first, const Operand& second) {
+    const int64_t bytes1 = bytes_of(first.matrix.type), bytes2 = bytes_of(second.matrix.type);
+    std::array<Term, kMaxTerms> terms = {{{1, bytes1 - 1 + bytes2 - 1},
+                                          {std::abs(first.matrix.row_stride) * bytes1, first.rows - 1},
+                                          {std::abs(first.matrix.col_stride) * bytes1, first.cols - 1},
+                                          {std::abs(second.matrix.row_stride) * bytes2, second.rows - 1},
+                                          {std::abs(second.matrix.col_stride) * bytes2, second.cols - 1}}};
+    std::ranges::sort(terms, {}, &Term::step);
+    for (const Term& term : terms) {
+      if (term.step > 0 && term.most > 0) add(term);
+    }
+  }
+
+  // Also true once the search has run out of tries.
+  bool include(int64_t total) { return include(total, count_); }
+  bool gave_up() const { return tries_left_ < 0; }
+
+ private:
+  static constexpr int kMaxTerms = 5;
+
+  // A term that continues the one before without a gap joins it. Slices of one array thus come to two terms.
+  void add(const Term& term) {
+    Term* last = count_ ? &terms_[count_ - 1] : nullptr;
+    if (last && term.step % last->step == 0 && term.step / last->step <= last->most + 1) {
+      last->most += term.step / last->step * term.most;
+    } else {
+      terms_[count_++] = term;
+    }
+  }
+
+  // With only the `count` smallest terms.
+  bool include(int64_t total, int count) {
+    if (count == 0) return total == 0;
+    const auto [step, most] = terms_[count - 1];
+    int64_t rest = 0, divisor = step;
+    for (int i = 0; i < count - 1; ++i) {
+      rest += terms_[i].step * terms_[i].most;
+      divisor = std::gcd(divisor, terms_[i].step);
+    }
+    if (total % divisor != 0) return false;
+    for (int64_t times = std::min(most, total / step); times >= 0 && total - times * step <= rest; --times) {
+      if (--tries_left_ < 0 || include(total - times * step, count - 1)) return true;
+    }
+    return false;
+  }
+
+  std::array<Term, kMaxTerms> terms_{};
+  int count_ = 0;
+  int tries_left_ = 1 << 22;  // Only arrays that interleave with unrelated strides need more than a few.
+};
+
+bool overlaps_itself(const Operand& array) {
+  if (array.rows == 0 || array.cols == 0) return false;
+  const int64_t down = std::abs(array.matrix.row_stride), across = std::abs(array.matrix.col_stride);
+  if (across == 0 || (down == 0 && array.rows > 1)) return true;
+  if (array.rows == 1 || down > (array.cols - 1) * across) return false;
+  // The shortest move that returns to the same element.
+  const int64_t divisor = std::gcd(down, across);
+  return across / divisor < array.rows && down / divisor < array.cols;
+}
+
+}  // namespace
+
+void check_output(const Operand& output, std::initializer_list<const Operand*> others) {
+  if (overlaps_itself(output)) {
+    fail_invalid("the output ", output.name, " overlaps itself: it is [", output.rows, ", ", output.cols,
+                 "] with the strides (", output.matrix.row_stride, ", ", output.matrix.col_stride,
+                 "); give each element a place of its own");
+  }
+  for (const Operand* other : others) {
+    if (std::max(output.begin, other->begin) >= std::min(output.end, other->end)) continue;
+    Sums sums(output, *other);
+    if (!sums.include(static_cast<int64_t>(other->end - 1 - output.begin))) continue;
+    if (sums.gave_up()) {
+      fail_unsupported("the output ", output.name, " interleaves with ", other->name,
+                       " too finely to rule out an overlap; give it memory of its own");
+    }
+    fail_invalid("the output ", output.name, " overlaps ", other->name, "; give it memory of its own");
+  }
+}
+
+}  // namespace fp8mm

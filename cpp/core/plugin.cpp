@@ -1,0 +1,55 @@
+#include "core/plugin.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+
+#include "core/errors.hpp"
+#include "core/names.hpp"
+
+namespace fp8mm {
+namespace {
+
+constexpr std::string_view kInstall =
+    "run `FP8MM_CUDA=ON pip install .` in fp8mm's source folder, or give CMake -DFP8MM_CUDA=ON";
+
+char library_path[PATH_MAX];
+
+// At load time, because the loader may hold a relative path and the program may later change directory.
+[[gnu::constructor]] void find_library() {
+  Dl_info info;
+  if (!dladdr(library_path, &info) || !realpath(info.dli_fname, library_path)) library_path[0] = '\0';
+}
+
+}  // namespace
+
+const Backend& open_plugin(fp8mm_backend backend) {
+  const std::string_view name = kBackendNames[backend], library = library_path;
+  if (backend != FP8MM_CUDA) {
+    fail_unsupported("fp8mm ", FP8MM_VERSION, " has no ", name, " back end; use the CPU or an NVIDIA GPU");
+  }
+  if (library.empty()) {
+    fail_unsupported("the ", name,
+                     " plug-in can't be found, because libfp8mm.so wasn't loaded from a folder; ",
+                     "load it from where it was installed");
+  }
+  // A whole path, so that no search path can supply another file.
+  const std::string path = concat(library.substr(0, library.rfind('/')), "/libfp8mm_", name, ".so");
+  if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) {
+    fail_unsupported("the ", name, " plug-in isn't installed (there is no ", path, "); to build it, ",
+                     kInstall);
+  }
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!handle)
+    fail_unsupported("the ", name, " plug-in failed to load (", dlerror(), "); to rebuild it, ", kInstall);
+  const auto entry = reinterpret_cast<decltype(&fp8mm_plugin)>(dlsym(handle, "fp8mm_plugin"));
+  const Backend* plugin = entry ? entry(FP8MM_VERSION) : nullptr;
+  if (!plugin)
+    fail_unsupported(path, " is not a plug-in for fp8mm ", FP8MM_VERSION, "; to rebuild it, ", kInstall);
+  return *plugin;
+}
+
+}  // namespace fp8mm

@@ -1,0 +1,155 @@
+#include "core/tuning_file.hpp"
+
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "core/errors.hpp"
+#include "core/names.hpp"
+
+namespace fp8mm {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int64_t kVersion = 1;
+constexpr size_t kMaxBytes = 64 << 20;  // So that naming a model's weights by mistake fails quickly.
+
+// Completes "FP8MM_TUNING names <path>, which ...".
+struct Fault {
+  std::string what;
+};
+
+std::string read_bytes(const std::string& path) {
+  const auto close = [](FILE* file) { std::fclose(file); };
+  const std::unique_ptr<FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
+  std::string bytes;
+  char piece[4096];
+  while (const size_t count = file ? std::fread(piece, 1, sizeof piece, file.get()) : 0) {
+    bytes.append(piece, count);
+    if (bytes.size() > kMaxBytes) throw Fault{"is too large to be a tuning file"};
+  }
+  if (!file || std::ferror(file.get())) {
+    throw Fault{concat("can't be read (", std::generic_category().message(errno), ")")};
+  }
+  return bytes;
+}
+
+Json parse(const std::string& bytes) {
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
+    throw Fault{"is UTF-16, but must be UTF-8"};
+  try {
+    return Json::parse(bytes, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    // Drops the library's own code from the front, and the file's raw bytes from the end.
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find(' ') + 1);
+    throw Fault{concat("is not valid JSON (", reason.substr(0, reason.find("; last read")), ")")};
+  }
+}
+
+// A value and its place in the file, so that a complaint can name both.
+struct Field {
+  const Json& value;
+  std::string place;
+
+  [[noreturn]] void refuse(std::string_view expected) const {
+    const std::string actual = value.is_structured() ? concat("an ", value.type_name()) : value.dump();
+    throw Fault{concat("is damaged: ", place, " is ", actual, ", but must be ", expected)};
+  }
+
+  Field operator[](const char* key) const {
+    if (!value.is_object()) refuse("an object");
+    const std::string inner = concat(place, place.empty() ? "" : ".", key);
+    if (!value.contains(key)) throw Fault{concat("is damaged: ", inner, " is missing")};
+    return {value[key], inner};
+  }
+
+  int64_t count() const {
+    const double number = value.is_number() ? value.get<double>() : -1;
+    if (number < 0 || number > INT32_MAX || number != std::floor(number)) refuse("a whole number below 2^31");
+    return static_cast<int64_t>(number);
+  }
+
+  double time() const {
+    if (!value.is_number() || value.get<double>() < 0) refuse("a positive number");
+    return value.get<double>();
+  }
+
+  bool flag() const {
+    if (!value.is_boolean()) refuse("true or false");
+    return value.get<bool>();
+  }
+
+  std::string text() const {
+    if (!value.is_string()) refuse("a string");
+    return value.get<std::string>();
+  }
+
+  // The index of the value among names[first] to names[last].
+  int32_t one_of(std::span<const std::string_view> names, int32_t first, int32_t last) const {
+    std::string list;
+    for (int32_t index = first; index <= last; ++index) {
+      if (value.is_string() && text() == names[index]) return index;
+      append_item(list, names[index]);
+    }
+    refuse(concat("one of ", list));
+  }
+};
+
+void read_device(const Field& device, TuningFile& file) {
+  file.device_name = device["name"].text();
+  file.units = device["units"].count();
+  if (device.value.contains("backend")) {
+    file.backend = device["backend"].one_of(kBackendNames, FP8MM_CPU, FP8MM_SYCL);
+  } else {
+    file.backend = file.device_name.starts_with("NVIDIA") ? FP8MM_CUDA : FP8MM_CPU;
+  }
+}
+
+void read_entry(const Field& entry, TuningFile& file) {
+  const auto format = [&](const char* key) {
+    return entry[key].one_of(kTypeNames, FP8MM_E4M3, FP8MM_E5M2FNUZ);
+  };
+  const TuningFile::Problem problem{entry["m"].count(), entry["n"].count(), entry["k"].count(),
+                                    format("a_format"), format("b_format"), entry["fast_accum"].flag()};
+  const TuningFile::Entry measured{entry["kernel"].text(), entry["microseconds"].time()};
+  TuningFile::Entry& kept = file.entries.try_emplace(problem, measured).first->second;
+  if (measured.microseconds < kept.microseconds) kept = measured;
+}
+
+}  // namespace
+
+TuningFile read_tuning_file(const std::string& path) {
+  try {
+    const Json json = parse(read_bytes(path));
+    if (!json.contains("format") || json["format"] != "fp8mm-tuning") {
+      throw Fault{"is not a tuning file: it lacks \"format\": \"fp8mm-tuning\""};
+    }
+    const Field root{json, ""};
+    const int64_t version = root["version"].count();
+    if (version == 0) root["version"].refuse("at least 1");
+    if (version > kVersion) {
+      fail_unsupported("FP8MM_TUNING names ", path, ", which has version ", version, ", but fp8mm ",
+                       FP8MM_VERSION, " reads only version ", kVersion,
+                       "; upgrade fp8mm, write it again with `fp8mm tune`, or unset FP8MM_TUNING");
+    }
+    TuningFile file;
+    file.path = path;
+    read_device(root["device"], file);
+    const Field entries = root["entries"];
+    if (!entries.value.is_array()) entries.refuse("an array");
+    for (size_t index = 0; index < entries.value.size(); ++index) {
+      read_entry({entries.value[index], concat("entries[", index, "]")}, file);
+    }
+    return file;
+  } catch (const Fault& fault) {
+    fail_invalid("FP8MM_TUNING names ", path, ", which ", fault.what,
+                 "; correct that, write the file with `fp8mm tune`, or unset FP8MM_TUNING");
+  }
+}
+
+}  // namespace fp8mm
