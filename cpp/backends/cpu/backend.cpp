@@ -1,0 +1,97 @@
+// The CPU as the core sees it: one device, and a table with an entry for each GEMM micro-kernel.
+#include "core/backend.hpp"
+
+#include "backends/cpu/gemm.hpp"
+#include "backends/cpu/gemm_plan.hpp"
+#include "backends/cpu/instruction_set.hpp"
+#include "backends/cpu/machine.hpp"
+#include "backends/cpu/quantize.hpp"
+#include "backends/cpu/settings.hpp"
+
+namespace fp8mm {
+namespace cpu {
+namespace {
+
+// Kernels add in different orders, so with batch_invariant all are priced as if a had this many rows.
+constexpr int64_t kInvariantRows = 64;
+
+class CpuKernel : public Kernel {
+ public:
+  CpuKernel(const GemmKernel& kernel, std::string_view instruction_set)
+      : Kernel({kernel.name, kernel.tile_m, kernel.tile_n, kernel.tile_k}),
+        kernel_(kernel),
+        level_(level_of(instruction_set)) {}
+
+  bool runs_on(const Device& device) const override { return level_ <= level_of(device.architecture); }
+
+  Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
+    Gemm priced = gemm;
+    Estimate estimate;
+    if (gemm.batch_invariant) {
+      priced.m = kInvariantRows;
+      priced.a.col_stride = 1;
+      estimate.advice =
+          "batch_invariant takes the kernel, and shows the time, of a middling m; small m is faster without "
+          "it";
+    }
+    if (gemm.b.col_stride != 1)
+      estimate.advice = "b is copied piece by piece on every call; make its rows contiguous";
+    estimate.microseconds = gemm_nanoseconds(priced, kernel_, device.units) / 1000;
+    return estimate;
+  }
+
+  Status launch(const Gemm& gemm, const Device& device, int, void*) const override {
+    return run_gemm(gemm, kernel_, row_kernels(device), device.units);
+  }
+
+ private:
+  const GemmKernel& kernel_;
+  int level_;
+};
+
+class CpuBackend : public Backend {
+ public:
+  Status count_devices(int& count) const override {
+    count = 1;
+    return {};
+  }
+
+  Status describe(int index, Device& device) const override {
+    device.index = index;
+    device.name = cpu_name();
+    device.cache_bytes = last_level_cache_bytes();
+    if (Status status = choose_threads(device.units); !status.ok()) return status;
+    return choose_instruction_set(device.architecture);
+  }
+
+  Status preload(const Device&) const override { return {}; }
+
+  std::span<const Kernel* const> kernels() const override { return table_; }
+
+  Status quantize(const Quantize& quantize, const Device& device, void*) const override {
+    run_quantize(quantize, row_kernels(device), device.units);
+    return {};
+  }
+
+  Status dequantize(const Dequantize& dequantize, const Device& device, void*) const override {
+    run_dequantize(dequantize, row_kernels(device), device.units);
+    return {};
+  }
+
+ private:
+  const std::vector<const Kernel*> table_ = {
+      new CpuKernel(kPortableStream, "portable"),
+      new CpuKernel(kPortablePacked, "portable"),
+  };
+};
+
+}  // namespace
+}  // namespace cpu
+
+const Backend& cpu_backend() {
+  // Never destroyed, because another thread may be in a call while the process exits.
+  static const Backend* const backend = new cpu::CpuBackend;
+  return *backend;
+}
+
+}  // namespace fp8mm

@@ -1,0 +1,25 @@
+#include "backends/cpu/instruction_set.hpp"
+
+namespace fp8mm::cpu {
+namespace {
+
+bool always() { return true; }
+
+constexpr InstructionSet kSets[] = {
+    {"portable", always, &kPortableRows},
+};
+
+}  // namespace
+
+std::span<const InstructionSet> instruction_sets() { return kSets; }
+
+int level_of(std::string_view name) {
+  for (int level = 0; level < std::ssize(kSets); ++level) {
+    if (kSets[level].name == name) return level;
+  }
+  return -1;
+}
+
+const RowKernels& row_kernels(const Device& device) { return *kSets[level_of(device.architecture)].rows; }
+
+}  // namespace fp8mm::cpu

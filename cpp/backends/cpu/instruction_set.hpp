@@ -1,0 +1,29 @@
+// The instruction sets of this build, and which of them the CPU has.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "backends/cpu/micro_kernels.hpp"
+#include "core/backend.hpp"
+
+namespace fp8mm::cpu {
+
+struct InstructionSet {
+  std::string_view name;  // A value of FP8MM_CPU_ISA, and of Device::architecture.
+  bool (*usable)();       // Asked only if all before it are usable.
+  const RowKernels* rows;
+};
+
+// From the slowest. Each includes those before it.
+std::span<const InstructionSet> instruction_sets();
+
+// The index in instruction_sets() of this name, or -1.
+int level_of(std::string_view name);
+
+const RowKernels& row_kernels(const Device& device);
+
+// Optional within avx512.
+bool has_avx512_bf16();
+
+}  // namespace fp8mm::cpu

@@ -1,0 +1,74 @@
+// What an instruction set gives the drivers: functions on whole, contiguous, padded pieces. Threads,
+// blocking, strides and ragged edges are the drivers' business.
+//
+// Each file in isa/ has its own compiler flags, and the linker keeps any one copy of an inline function. So
+// those files call no inline function with external linkage (not even std::min) and run no code at load time.
+#pragma once
+
+#include <cstdint>
+
+#include "core/numerics.hpp"
+
+namespace fp8mm::cpu {
+
+// Every length that a micro-kernel sees is a multiple of this.
+inline constexpr int kStep = 64;
+inline constexpr int kCacheLine = 64;
+
+// Contiguous rows of FP8.
+struct Codes {
+  const uint8_t* data;
+  int64_t stride;
+  fp8mm_type type;
+  uintptr_t next;  // Where the following call's rows probably start. Only for prefetching.
+};
+
+// sums[col * sums_stride + row] += the product of a's row and b's col.
+struct Tile {
+  const void* a;         // rows / step_m packed groups, one after the other.
+  const void* packed_b;  // If the kernel has pack_b.
+  Codes b;               // Otherwise.
+  int rows;              // A multiple of step_m, up to tile_m.
+  int depth;             // Up to tile_k.
+  float* sums;
+  int64_t sums_stride;
+};
+
+// One thread's speed, in elements per nanosecond.
+struct Rates {
+  double products, a_codes, b_codes;
+};
+
+struct GemmKernel {
+  const char* name;
+  int tile_m, tile_n;
+  int tile_k;        // k is always cut at its multiples, which fixes the order of every sum.
+  int step_m;        // The rows of a that are packed together.
+  int block_m;       // block_m x tile_k packed elements suit the L2 cache of the CPUs that run this kernel.
+  int packed_bytes;  // Of one element.
+  Rates rates;
+  void (*pack_a)(const Codes& a, int depth, void* packed);  // step_m rows.
+  // tile_n rows, each of which may take tile_k elements and a cache line. Null if b is decoded in registers.
+  void (*pack_b)(const Codes& b, int depth, void* packed);
+  void (*multiply)(const Tile& tile);
+  void (*enter)() = nullptr;  // Around a run of calls to multiply, on the same thread.
+  void (*leave)() = nullptr;
+};
+
+// The steps of quantising, dequantising and the epilogue. They agree with core/numerics.hpp bit for bit.
+struct RowKernels {
+  void (*widen)(const void* source, fp8mm_type type, int count, float* values);
+  void (*narrow)(const float* values, int count, fp8mm_type type, void* target);
+  void (*activate)(fp8mm_activation activation, float* values, const float* ups, int count);
+  float (*amax)(const float* values, int count);
+  void (*encode)(const float* values, int count, float scale, const Format& format, uint8_t* codes);
+  void (*decode)(const uint8_t* codes, fp8mm_type type, int count, float scale, float* values);
+  void (*scale_sums)(float* sums, int count, float a_scale, const float* b_scales, const float* biases);
+};
+
+extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;
+extern const GemmKernel kPortableStream, kAvx2Stream, kAvx512Stream, kNeonStream;
+extern const GemmKernel kPortablePacked, kAvx2Packed, kAvx512Packed, kAvx512Bf16Packed, kAmxPacked,
+    kNeonPacked;
+
+}  // namespace fp8mm::cpu

@@ -1,0 +1,147 @@
+// core/numerics.hpp a vector at a time: the same operations in the same order, with selects for its branches.
+#pragma once
+
+#include "backends/cpu/simd/vectors.hpp"
+
+namespace fp8mm::cpu {
+namespace {
+
+template <class Isa>
+struct Rows {
+  using Floats = typename Isa::Floats;
+  using Ints = typename Isa::Ints;
+  using Bits = typename Isa::Bits;
+  static constexpr int kLanes = Isa::kLanes;
+  static constexpr int32_t kInfinity = kFloatInfinity;
+
+  static FP8MM_INLINE Floats all(float value) { return splat<Floats>(value); }
+  // As integers, magnitudes sort as their values do, with NaN above infinity.
+  static FP8MM_INLINE Ints magnitude_of(Floats x) { return Ints(x) & 0x7FFFFFFF; }
+  static FP8MM_INLINE Bits round_off(Bits bits, int dropped) {
+    return (bits + ((1u << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
+  }
+
+  static void widen(const void* source, fp8mm_type type, int count, float* values) {
+    const uint16_t* shorts = static_cast<const uint16_t*>(source);
+    if (type == FP8MM_BFLOAT16) {
+      for (int i = 0; i < count; i += kLanes) store(values + i, Isa::load_shorts(shorts + i) << 16);
+    } else if (type == FP8MM_FLOAT16) {
+      for (int i = 0; i < count; i += kLanes) store(values + i, Isa::load_halves(shorts + i));
+    } else {
+      for (int i = 0; i < count; i += kLanes)
+        store(values + i, load<Floats>(static_cast<const float*>(source) + i));
+    }
+  }
+
+  // Which NaN an operation returns depends on the CPU and on the order of its operands, so all become one.
+  static FP8MM_INLINE Floats load_with_one_nan(const float* values) {
+    const Floats x = load<Floats>(values);
+    return x == x ? x : Floats(splat<Bits>(kFloatNan));
+  }
+
+  static void narrow(const float* values, int count, fp8mm_type type, void* target) {
+    uint16_t* shorts = static_cast<uint16_t*>(target);
+    if (type == FP8MM_BFLOAT16) {
+      for (int i = 0; i < count; i += kLanes) {
+        Isa::store_shorts(shorts + i, round_off(Bits(load_with_one_nan(values + i)), 16));
+      }
+    } else if (type == FP8MM_FLOAT16) {
+      for (int i = 0; i < count; i += kLanes) Isa::store_halves(shorts + i, load_with_one_nan(values + i));
+    } else {
+      for (int i = 0; i < count; i += kLanes)
+        store(static_cast<float*>(target) + i, load_with_one_nan(values + i));
+    }
+  }
+
+  static FP8MM_INLINE Floats reproducible_exp(Floats x) {
+    constexpr float kLog2E = 1.44269502f, kLn2High = 0.693145752f, kLn2Low = 1.42860677e-6f;
+    constexpr float kRounder = 12582912.0f;
+    constexpr float kTerms[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f};
+    const Floats shifted = Isa::fma(x, all(kLog2E), all(kRounder));
+    const Floats whole = shifted - kRounder;
+    const Floats rest = Isa::fma(whole, all(-kLn2Low), Isa::fma(whole, all(-kLn2High), x));
+    Floats series = all(1.0f / 720);
+    FP8MM_UNROLL
+    for (const float term : kTerms) series = Isa::fma(series, rest, all(term));
+    return Floats(Bits(series) + (Bits(shifted) << kFloatMantissaBits));
+  }
+
+  static FP8MM_INLINE Floats silu(Floats x) {
+    constexpr float kLimit = 87.0f;
+    const Floats raised = -x > -kLimit ? -x : all(-kLimit);
+    const Floats denominator = 1.0f + reproducible_exp(raised < kLimit ? raised : all(kLimit));
+    return x < -kLimit ? x * 0.0f : x / denominator;
+  }
+
+  static void activate(fp8mm_activation activation, float* values, const float* ups, int count) {
+    for (int i = 0; i < count; i += kLanes) {
+      const Floats x = load<Floats>(values + i);
+      if (activation == FP8MM_SWIGLU) {
+        store(values + i, silu(x) * load<Floats>(ups + i));
+      } else {
+        const Floats positive = x <= 0.0f ? Floats{} : x;
+        store(values + i, activation == FP8MM_RELU2 ? positive * positive : positive);
+      }
+    }
+  }
+
+  static float amax(const float* values, int count) {
+    Ints largest = {};
+    for (int i = 0; i < count; i += kLanes) {
+      const Ints magnitude = magnitude_of(load<Floats>(values + i));
+      const Ints finite = magnitude & (magnitude < kInfinity);
+      largest = finite > largest ? finite : largest;
+    }
+    int32_t result = 0;
+    for (int lane = 0; lane < kLanes; ++lane) result = largest[lane] > result ? largest[lane] : result;
+    return __builtin_bit_cast(float, result);
+  }
+
+  template <int kMantissaBits, bool kFnuz>
+  static void encode_as(const float* values, int count, float scale, const Format& format, uint8_t* codes) {
+    constexpr int kDropped = kFloatMantissaBits - kMantissaBits;
+    const Ints largest = Ints(all(format.largest));
+    const int32_t rebias = (kFloatBias - format.bias) << kFloatMantissaBits;
+    const int32_t smallest_normal = rebias + (1 << kFloatMantissaBits);
+    const Floats anchor = Floats(splat<Ints>(smallest_normal + (kDropped << kFloatMantissaBits)));
+    for (int i = 0; i < count; i += kLanes) {
+      const Floats x = load<Floats>(values + i), quotient = x / scale;
+      const Ints unbounded = magnitude_of(quotient), magnitude = unbounded < largest ? unbounded : largest;
+      const Bits subnormal = Bits(Floats(magnitude) + anchor) - Bits(anchor);
+      const Bits code =
+          magnitude < smallest_normal ? subnormal : round_off(Bits(magnitude - rebias), kDropped);
+      Bits sign = (Bits(quotient) >> 24) & 0x80;
+      if constexpr (kFnuz) sign &= Bits(code != 0);
+      // x - x is NaN exactly where x isn't finite.
+      const Floats probe = (x - x) + quotient;
+      Isa::store_bytes(codes + i, probe == probe ? code | sign : splat<Bits>(kFnuz ? 0x80u : 0x7Fu));
+    }
+  }
+
+  static void encode(const float* values, int count, float scale, const Format& format, uint8_t* codes) {
+    const auto encoder = format.mantissa_bits == 3 ? (format.fnuz ? encode_as<3, true> : encode_as<3, false>)
+                                                   : (format.fnuz ? encode_as<2, true> : encode_as<2, false>);
+    encoder(values, count, scale, format, codes);
+  }
+
+  static void decode(const uint8_t* codes, fp8mm_type type, int count, float scale, float* values) {
+    with_decoder<Isa>(type, [=](auto decoder) {
+      for (int i = 0; i < count; i += kStep) decode_step<Isa>(decoder, codes + i, values + i);
+    });
+    for (int i = 0; i < count; i += kLanes) store(values + i, load<Floats>(values + i) * scale);
+  }
+
+  static void scale_sums(float* sums, int count, float a_scale, const float* b_scales, const float* biases) {
+    for (int i = 0; i < count; i += kLanes) {
+      store(sums + i,
+            Isa::fma(load<Floats>(sums + i) * a_scale, load<Floats>(b_scales + i), load<Floats>(biases + i)));
+    }
+  }
+
+  static constexpr RowKernels kernels() {
+    return {widen, narrow, activate, amax, encode, decode, scale_sums};
+  }
+};
+
+}  // namespace
+}  // namespace fp8mm::cpu

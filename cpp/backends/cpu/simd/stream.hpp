@@ -1,0 +1,83 @@
+// The GEMM micro-kernel for a few rows of a. Vectors run along k: each code of b is decoded in a register,
+// meets up to four decoded rows of a, and is never stored, so a call runs at nearly the speed at which b can
+// be read.
+#pragma once
+
+#include "backends/cpu/simd/vectors.hpp"
+
+namespace fp8mm::cpu {
+namespace {
+
+// kSums is how many vector registers can be spared for sums.
+template <class Isa, int kSums>
+struct Stream {
+  using Floats = typename Isa::Floats;
+  static constexpr int kTileM = 4, kTileN = 4, kTileK = 1024;
+
+  static void pack_a(const Codes& a, int depth, void* packed) {
+    with_decoder<Isa>(a.type, [=](auto decoder) {
+      for (int k = 0; k < depth; k += kStep)
+        decode_step<Isa>(decoder, a.data + k, static_cast<float*>(packed) + k);
+    });
+  }
+
+  template <int kRows, int kCols, class Decoder>
+  static FP8MM_INLINE void multiply_cols(const Tile& tile, int first_col, const Decoder& decoder) {
+    const float* a = static_cast<const float*>(tile.a);
+    const uint8_t* b = tile.b.data + first_col * tile.b.stride;
+    Floats sums[kRows][kCols] = {};
+    for (int step = 0; step < tile.depth; step += kStep) {
+      FP8MM_UNROLL
+      for (int col = 0; col < kCols; ++col) prefetch_next(tile.b, first_col + col, step);
+#pragma GCC unroll 1
+      for (int k = step; k < step + kStep; k += Decoder::kVectors * Isa::kLanes) {
+        FP8MM_UNROLL
+        for (int col = 0; col < kCols; ++col) {
+          Floats weights[Decoder::kVectors];
+          decoder(b + col * tile.b.stride + k, weights);
+          FP8MM_UNROLL
+          for (int i = 0; i < Decoder::kVectors * kRows; ++i) {
+            const int v = i / kRows, row = i % kRows;
+            const Floats values = load<Floats>(a + row * tile.depth + k + v * Isa::kLanes);
+            sums[row][col] = Isa::multiply_add(values, weights[v], sums[row][col]);
+          }
+        }
+      }
+    }
+    FP8MM_UNROLL
+    for (int i = 0; i < kRows * kCols; ++i) {
+      const int col = i / kRows, row = i % kRows;
+      tile.sums[(first_col + col) * tile.sums_stride + row] +=
+          sum_lanes<Isa::kLanes>(sums[row][col]) * Decoder::kGain;
+    }
+  }
+
+  template <int kRows = kTileM>
+  static void multiply(const Tile& tile) {
+    if constexpr (kRows > 1) {
+      if (tile.rows < kRows) return multiply<kRows - 1>(tile);
+    }
+    constexpr int kCols = kRows * kTileN <= kSums ? kTileN : kTileN / 2;
+    with_decoder<Isa>(tile.b.type, [&](auto decoder) {
+#pragma GCC unroll 1
+      for (int col = 0; col < kTileN; col += kCols) multiply_cols<kRows, kCols>(tile, col, decoder);
+    });
+  }
+
+  static constexpr GemmKernel kernel(const char* name, Rates rates) {
+    return {.name = name,
+            .tile_m = kTileM,
+            .tile_n = kTileN,
+            .tile_k = kTileK,
+            .step_m = 1,
+            .block_m = 32,
+            .packed_bytes = sizeof(float),
+            .rates = rates,
+            .pack_a = pack_a,
+            .pack_b = nullptr,
+            .multiply = multiply<>};
+  }
+};
+
+}  // namespace
+}  // namespace fp8mm::cpu

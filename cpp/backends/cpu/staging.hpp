@@ -1,0 +1,37 @@
+// Between the caller's arrays and the micro-kernels. A piece that is contiguous and whole is used in place;
+// any other goes through a buffer padded with zeros, so that no micro-kernel touches a byte outside an
+// operand.
+#pragma once
+
+#include "backends/cpu/micro_kernels.hpp"
+#include "core/problem.hpp"
+
+namespace fp8mm::cpu {
+
+struct Range {
+  int64_t first;
+  int count;
+};
+
+// The most elements that the functions on vectors take at once.
+inline constexpr int kPiece = 1024;
+
+// The count that a row kernel is given for this range.
+inline int padded(Range range) { return (range.count + kStep - 1) / kStep * kStep; }
+
+Vector row_of(const Matrix& matrix, int64_t row);
+
+// `values` has room for padded(range) floats.
+void read_floats(const RowKernels& kernels, const Vector& source, Range range, float* values);
+void write_floats(const RowKernels& kernels, const float* values, const Vector& target, Range range);
+void read_codes(const RowKernels& kernels, const Vector& source, Range range, float scale, float* values);
+void write_codes(const RowKernels& kernels, const float* values, float scale, const Vector& target,
+                 Range range);
+
+float read_float(const RowKernels& kernels, const Vector& source, int64_t index);
+
+// The rows, padded to a multiple of row_step. `buffer` has room for each to take padded(cols) + kCacheLine
+// bytes.
+Codes stage_codes(const Matrix& matrix, Range rows, int row_step, Range cols, uint8_t* buffer);
+
+}  // namespace fp8mm::cpu

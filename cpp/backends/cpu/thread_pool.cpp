@@ -1,0 +1,149 @@
+#include "backends/cpu/thread_pool.hpp"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <new>
+
+namespace fp8mm::cpu {
+namespace {
+
+// Waking a sleeping thread takes tens of microseconds, so none is woken for less work than this...
+constexpr double kNanosecondsPerThread = 40'000;
+// ...and one that runs out of work watches this long for more, which spans the gap between two layers.
+constexpr std::chrono::microseconds kWatch{100};
+
+template <class Condition>
+void watch_for(Condition met) {
+  const auto deadline = std::chrono::steady_clock::now() + kWatch;
+  while (!met() && std::chrono::steady_clock::now() < deadline) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+}
+
+struct Job {
+  void (*work)(void*);
+  void* context;
+  int vacancies;
+  std::atomic<int> helpers = 0;
+  Job* next = nullptr;
+};
+
+class Pool {
+ public:
+  void run(Job& job) {
+    const int wanted = job.vacancies;
+    std::unique_lock lock(mutex_);
+    while (threads_ < wanted && start_thread()) ++threads_;
+    job.next = open_;
+    open_ = &job;
+    const bool everyone = wanted >= threads_;
+    lock.unlock();
+    if (everyone) {
+      posted_.notify_all();
+    } else {
+      for (int i = 0; i < wanted; ++i) posted_.notify_one();
+    }
+
+    job.work(job.context);
+
+    lock.lock();
+    close(job);
+    lock.unlock();
+    const auto done = [&] { return job.helpers == 0; };
+    watch_for(done);
+    if (done()) return;
+    lock.lock();
+    finished_.wait(lock, done);
+  }
+
+ private:
+  void close(Job& job) {
+    if (open_ == &job) open_ = job.next;
+    for (Job* other = open_; other; other = other->next) {
+      if (other->next == &job) other->next = job.next;
+    }
+  }
+
+  [[noreturn]] void serve() {
+    std::fesetenv(FE_DFL_ENV);
+    const auto posted = [&] { return open_ != nullptr; };
+    for (;;) {
+      watch_for(posted);
+      std::unique_lock lock(mutex_);
+      posted_.wait(lock, posted);
+      Job& job = *open_;
+      ++job.helpers;
+      if (--job.vacancies == 0) close(job);
+      lock.unlock();
+
+      job.work(job.context);
+
+      if (--job.helpers > 0) continue;  // From here on the job may be gone.
+      lock.lock();
+      finished_.notify_all();
+    }
+  }
+
+  // If the system refuses a thread, those that exist do the work.
+  bool start_thread() {
+    // A thread inherits its signal mask, and the host program's handlers should not run on ours.
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    pthread_t thread;
+    const auto main = [](void* pool) -> void* { static_cast<Pool*>(pool)->serve(); };
+    const bool started = pthread_create(&thread, nullptr, main, this) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    if (started) pthread_detach(thread);
+    return started;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable posted_, finished_;
+  std::atomic<Job*> open_ = nullptr;  // The jobs with vacancies. Changed only under the mutex.
+  int threads_ = 0;
+};
+
+// Never destroyed, because another thread may be in a call while the process exits. A child of fork() has
+// none of its threads and may have its mutex locked, so it abandons the pool for a new one.
+constinit std::atomic<Pool*> current_pool = nullptr;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+
+Pool* pool() {
+  Pool* existing = current_pool;
+  if (existing) return existing;
+  Pool* fresh = new (std::nothrow) Pool;
+  if (current_pool.compare_exchange_strong(existing, fresh)) return fresh;
+  delete fresh;
+  return existing;
+}
+
+}  // namespace
+
+int threads_for(double nanoseconds, int available) {
+  return static_cast<int>(std::clamp<double>(nanoseconds / kNanosecondsPerThread, 1, std::max(available, 1)));
+}
+
+void run_on_threads(int threads, void (*work)(void*), void* context) {
+  std::fenv_t callers_mode;
+  std::fegetenv(&callers_mode);
+  std::fesetenv(FE_DFL_ENV);
+  if (Pool* shared = threads > 1 ? pool() : nullptr) {
+    Job job{work, context, threads - 1};
+    shared->run(job);
+  } else {
+    work(context);
+  }
+  std::fesetenv(&callers_mode);
+}
+
+}  // namespace fp8mm::cpu

@@ -1,0 +1,33 @@
+// Threads that start on first use, sleep when idle, serve many callers at once and start again after fork().
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace fp8mm::cpu {
+
+// How many threads are worth waking for work that takes one thread this long.
+int threads_for(double nanoseconds, int available);
+
+// Runs work(context) on this thread, and on those of threads - 1 others that are free before it returns here.
+// All run in the default floating-point mode, whatever the caller's is. `work` must not throw.
+void run_on_threads(int threads, void (*work)(void*), void* context);
+
+template <class Work>
+void run_on_threads(int threads, Work work) {
+  run_on_threads(threads, [](void* context) { (*static_cast<Work*>(context))(); }, &work);
+}
+
+// Hands out each of 0 to count - 1 once.
+class Tasks {
+ public:
+  explicit Tasks(int64_t count) : count_(count) {}
+
+  bool take(int64_t& task) { return (task = next_.fetch_add(1, std::memory_order_relaxed)) < count_; }
+
+ private:
+  const int64_t count_;
+  std::atomic<int64_t> next_ = 0;
+};
+
+}  // namespace fp8mm::cpu
