@@ -1,0 +1,1 @@
+"""What every device and every kernel in its table must do."""

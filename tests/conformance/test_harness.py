@@ -1,0 +1,61 @@
+"""The harness notices what it is there to notice, in each device's memory."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.dtypes import cast
+from support.placement import PADDED, Input, Layout, Output
+from support.problems import CheckedGemm, make_problem
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_write_beside_the_output_is_noticed(device, shift):
+    problem = make_problem(3, 5, 16)
+    gemm = CheckedGemm(device, problem, d=PADDED)
+    gemm.fields["d"]["data"] += 4 * shift
+    with pytest.raises(AssertionError, match="outside the output"):
+        gemm.check()
+
+
+@pytest.mark.parametrize("values", ["integers", "epilogue", "normal"])
+def test_a_dropped_product_is_noticed(device, values):
+    gemm = CheckedGemm(device, make_problem(40, 40, 1024, values), a=PADDED, b=PADDED)
+    gemm.fields["k"] -= 1
+    with pytest.raises(AssertionError, match="are wrong"):
+        gemm.check()
+
+
+def test_a_read_of_the_padding_is_noticed(device):
+    gemm = CheckedGemm(device, make_problem(3, 5, 16), a=PADDED, b=PADDED)
+    gemm.fields.update(m=2, n=4, k=17)
+    assert np.isnan(gemm.run()[:2, :4]).all()
+
+
+def test_layouts_have_the_alignment_that_they_claim(device):
+    codes = cast(np.ones((3, 17)), "e4m3")
+    padded, shifted = Input(device, codes, PADDED), Output(device, (3, 5), "float16", Layout(offset=1))
+    assert (padded.address % 256, list(padded.strides)) == (0, [48, 1])
+    assert shifted.address % 256 == 2
+    assert (Input(device, codes, Layout(guard="end")).address + codes.size) % 4096 == 0
+    assert Input(device, codes, Layout(guard="start")).address % 4096 == 0
+
+
+@pytest.mark.parametrize(("guard", "shift"), [("start", -1), ("end", 16)])
+def test_the_host_guard_page_faults(guard, shift):
+    code = f"""if True:
+        import ctypes, resource
+        from support.placement import Layout, Output
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        placed = Output("cpu", (1, 16), "e4m3", Layout(guard={guard!r}))
+        print(len(ctypes.string_at(placed.address, 16)), flush=True)
+        ctypes.c_uint8.from_address(placed.address + {shift}).value
+    """
+    search = f"import sys; sys.path[:0] = {[str(Path(__file__).parents[1]), *sys.path]}\n"
+    child = subprocess.run([sys.executable, "-c", search + code], capture_output=True, text=True)
+    assert child.stdout == "16\n", child.stderr
+    assert -child.returncode in (signal.SIGSEGV, signal.SIGBUS)

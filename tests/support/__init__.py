@@ -1,0 +1,5 @@
+"""The conformance suite's harness. It calls the C ABI, so it needs no framework on any device."""
+
+import pytest
+
+pytest.register_assert_rewrite("support.compare", "support.placement", "support.problems", "support.variants")

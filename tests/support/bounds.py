@@ -1,0 +1,29 @@
+"""How far a sum may be from the truth, as a share of the sum of its products' magnitudes.
+
+docs/numerics.md derives these.
+"""
+
+import math
+
+from fp8mm._library import device_info
+
+FLOAT32_STEP = 2.0**-23
+TENSOR_CORE_STEP = 2.0**-13
+TENSOR_CORE_GROUP = 32
+PROMOTION_INTERVAL = 128
+ZERO_MEAN_STEPS = 16
+
+
+def has_narrow_sums(device):
+    return device_info(device).architecture in ("sm89", "sm90")
+
+
+def sum_error(k, narrow, fast_accum, zero_mean):
+    error = k * FLOAT32_STEP
+    if narrow and k:
+        run = k if fast_accum else min(k, PROMOTION_INTERVAL)
+        steps = run + math.ceil(run / TENSOR_CORE_GROUP)
+        if zero_mean:
+            steps = min(steps, ZERO_MEAN_STEPS * math.sqrt(run / k))
+        error += steps * TENSOR_CORE_STEP
+    return error

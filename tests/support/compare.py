@@ -1,0 +1,36 @@
+"""Element-by-element comparisons that say where they fail."""
+
+import numpy as np
+
+from support.dtypes import bits
+
+
+def assert_none(wrong, actual, expected, what):
+    if not wrong.any():
+        return
+    where = np.argwhere(wrong)
+    samples = [f"{index}: {actual[index]}, not {expected[index]}" for index in map(tuple, where[:4].tolist())]
+    span = f"{where.min(axis=0).tolist()} to {where.max(axis=0).tolist()}"
+    raise AssertionError(f"{what}: {len(where)} of {wrong.shape} are wrong, in {span}; {'; '.join(samples)}")
+
+
+def assert_same_bits(actual, expected, what):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), what
+    assert_none(bits(actual) != bits(expected), actual, expected, what)
+
+
+@np.errstate(invalid="ignore")
+def assert_same_values(actual, expected, what, signed_zeros=False):
+    """Any NaN equals any other."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), what
+    wrong = bits(actual) != bits(expected)
+    if wrong.any():
+        left, right = actual[wrong].astype(np.float32), expected[wrong].astype(np.float32)
+        wrong[wrong] = ~((np.isnan(left) & np.isnan(right)) | ((left == right) & (not signed_zeros)))
+        assert_none(wrong, actual, expected, what)
+
+
+@np.errstate(invalid="ignore")
+def assert_within(actual, expected, tolerance, what):
+    assert actual.shape == expected.shape, what
+    assert_none(~(np.abs(actual.astype(np.float64) - expected) <= tolerance), actual, expected, what)

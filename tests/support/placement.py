@@ -1,0 +1,110 @@
+"""Puts a matrix on a device in any layout, with poison in every byte around its elements."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from support.dtypes import DTYPES, NAMES, NAN_CODES, bits
+from support.memory import ALIGNMENT, allocate, round_up
+
+# Huge but finite in every float type: a quantiser would leave a NaN out of amax, and so hide the stray read.
+CANARY = 0x7B
+
+
+@dataclass(frozen=True)
+class Layout:
+    column_major: bool = False
+    step: int = 1  # Between neighbours in a line: a row, or a column if column-major.
+    pad: int = 0  # Elements after each line.
+    align: int = 1  # Lines start a multiple of this many bytes apart.
+    flip_rows: bool = False
+    flip_cols: bool = False
+    offset: int = 0  # Elements from an aligned address to the lowest one used.
+    guard: str | None = None  # The matrix touches an unmapped page at its "start" or "end"; overrides offset.
+
+    def strides(self, shape, itemsize):
+        length = shape[0] if self.column_major else shape[1]
+        line = round_up(max(length, 1) * self.step + self.pad, max(self.align // itemsize, 1))
+        row, col = (self.step, line) if self.column_major else (line, self.step)
+        return (-row if self.flip_rows else row, -col if self.flip_cols else col)
+
+
+CONTIGUOUS = Layout()
+ALIGNED = Layout(align=16)
+PADDED = Layout(align=16, pad=16)
+MISALIGNED = Layout(align=16, offset=1)
+COLUMN_MAJOR = Layout(column_major=True)
+REVERSED = Layout(flip_rows=True, flip_cols=True)
+SCATTERED = Layout(step=3, pad=1, offset=1)
+
+
+class Placed:
+    """A matrix on a device: `address` of element (0, 0), `strides` in elements, and `dtype` by name."""
+
+    def __init__(self, device, shape, dtype, layout, strides, poison, margin):
+        self.shape, self.dtype, self.strides = shape, dtype, strides
+        itemsize = DTYPES[dtype].itemsize
+        reaches = [(size - 1) * stride * itemsize for size, stride in zip(shape, strides, strict=True)]
+        extent = sum(map(abs, reaches)) + itemsize if all(shape) else 0
+        before = 0 if layout.guard == "start" else margin + layout.offset * itemsize
+        after = 0 if layout.guard == "end" else margin
+        self._image = np.full(before + extent + after, poison, np.uint8)
+        self._origin = before - (sum(min(reach, 0) for reach in reaches) if extent else 0)
+        self._block = allocate(device, len(self._image), guarded=layout.guard is not None)
+        self._start = self._block.size - len(self._image) if layout.guard == "end" else 0
+        self.address = self._block.address + self._start + self._origin
+
+    def _elements(self, image):
+        itemsize = DTYPES[self.dtype].itemsize
+        strides = [stride * itemsize for stride in self.strides]
+        if not all(self.shape):
+            return np.empty(self.shape, f"u{itemsize}")
+        return np.ndarray(self.shape, f"u{itemsize}", image, self._origin, strides)
+
+
+class Input(Placed):
+    """Holds `values`. A dimension that numpy broadcasts gets stride 0."""
+
+    def __init__(self, device, values, layout=CONTIGUOUS):
+        dtype = NAMES[values.dtype]
+        strides = layout.strides(values.shape, values.itemsize)
+        strides = [stride if given else 0 for stride, given in zip(strides, values.strides, strict=True)]
+        super().__init__(device, values.shape, dtype, layout, strides, NAN_CODES.get(dtype, CANARY), margin=0)
+        self._elements(self._image)[...] = bits(values)
+        self._block.write(self._start, self._image)
+
+    def assert_unchanged(self):
+        now = self._block.read(self._start, len(self._image))
+        assert np.array_equal(now, self._image), "the call wrote to an input"
+
+
+class Output(Placed):
+    """Holds canaries until a call writes it."""
+
+    def __init__(self, device, shape, dtype, layout=CONTIGUOUS):
+        strides = layout.strides(shape, DTYPES[dtype].itemsize)
+        super().__init__(device, shape, dtype, layout, strides, CANARY, margin=ALIGNMENT)
+        self.clear()
+
+    def clear(self):
+        self._block.write(self._start, self._image)
+
+    def fetch(self):
+        """The elements, after checking that no byte between or around them has changed."""
+        image = self._block.read(self._start, len(self._image))
+        elements = self._elements(image)
+        values = elements.copy()
+        elements[...] = int.from_bytes(bytes([CANARY] * values.itemsize), "little")
+        self._assert_canaries(image, "outside the output's elements")
+        return values.view(DTYPES[self.dtype])
+
+    def assert_untouched(self):
+        self._assert_canaries(self._block.read(self._start, len(self._image)), "though it should not have")
+
+    def _assert_canaries(self, image, what):
+        stray = np.flatnonzero(image != CANARY)
+        if len(stray):
+            raise AssertionError(
+                f"the call wrote {len(stray)} bytes {what}, the first at byte {stray[0] - self._origin} "
+                f"of a {self.dtype} {self.shape} with strides {self.strides}"
+            )

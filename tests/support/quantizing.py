@@ -1,0 +1,64 @@
+"""Inputs for the quantiser, and the check of its outputs against the reference."""
+
+import numpy as np
+
+from fp8mm import Quantized, reference
+from support import calls
+from support.compare import assert_none, assert_same_bits, assert_same_values, assert_within
+from support.dtypes import NAMES, bits, cast
+
+ACTIVATIONS = (None, "relu", "relu2", "swiglu")
+
+# The library's silu is within a few units in float32's last place, and moves a scale by as much.
+SWIGLU_ERROR = 2.0**-20
+# So it changes a code only where the quotient lies that near to a midpoint.
+SWIGLU_SHARE = 1e-3
+
+
+def make_rows(rows, cols, dtype="bfloat16", activation=None):
+    """Rows of unlike sizes. In two of every three the peak is at an end, where a tail loop could miss it."""
+    rng = np.random.default_rng([rows, cols])
+    parts = 2 if activation == "swiglu" else 1
+    x = rng.random((rows, parts, cols), np.float32) * 2 - 1
+    if cols:
+        x[0::3, :, -1], x[1::3, :, 0] = 1.75, 1.5
+    x *= (2.0 ** rng.uniform(-3, 3, (rows, 1, 1))).astype(np.float32)
+    return cast(x.reshape(rows, parts * cols), dtype)
+
+
+def check_quantize(device, x, *layout_sets, **options):
+    """Quantises in each set of layouts, compares every byte, and returns the last codes and scale."""
+    expected = reference.quantize(x, **options)
+    codes, scale = expected.data, np.asarray(expected.scale)
+    shown = {name: value for name, value in options.items() if np.size(value) == 1}
+    what = f"{NAMES[x.dtype]}{list(x.shape)}, {shown}"
+    if options.get("activation") == "swiglu":
+        near = codes, scale
+        codes, scale = calls.quantize("cpu", x, **options)
+        assert_within(scale.reshape(-1), near[1].reshape(-1), SWIGLU_ERROR * abs(near[1]).reshape(-1), what)
+        _assert_rarely_a_neighbour(codes, near[0], what)
+    for layouts in layout_sets or [{}]:
+        actual = calls.quantize(device, x, layouts=layouts, **options)
+        assert_same_bits(actual[1].reshape(-1), scale.reshape(-1), f"scale of {what}, {layouts}")
+        assert_same_bits(actual[0], codes, f"codes of {what}, {layouts}")
+    return actual
+
+
+def check_dequantize(device, codes, scale, dtype, layouts=None):
+    expected = reference.dequantize(Quantized(codes, scale[:, None] if scale.ndim else scale), dtype)
+    actual = calls.dequantize(device, codes, scale, dtype, layouts)
+    assert_same_values(actual, expected, f"{codes.dtype}{list(codes.shape)}, {layouts}", signed_zeros=True)
+
+
+def _assert_rarely_a_neighbour(codes, expected, what):
+    wrong = bits(codes) != bits(expected)
+    assert wrong.sum() <= 1 + SWIGLU_SHARE * wrong.size, f"{what}: {wrong.sum()} of {wrong.size} codes differ"
+    left, right = codes[wrong], expected[wrong]
+    steps = np.abs(_rank(left) - _rank(right))
+    wrong[wrong] = (steps > 1) | np.isnan(left.astype(np.float32)) | np.isnan(right.astype(np.float32))
+    assert_none(wrong, codes, expected, what)
+
+
+def _rank(codes):
+    magnitude = (bits(codes) & 0x7F).astype(int)
+    return np.where(bits(codes) & 0x80, -magnitude, magnitude)
