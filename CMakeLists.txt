@@ -34,13 +34,15 @@ target_compile_definitions(fp8mm_options INTERFACE FP8MM_VERSION="${PROJECT_VERS
 target_compile_options(fp8mm_options INTERFACE
   "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+option(FP8MM_WERROR "Treat compiler warnings as errors" OFF)
+if(FP8MM_WERROR)
+  target_compile_options(fp8mm_options INTERFACE
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
+endif()
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/cpp/backends/cpu/CMakeLists.txt)
-  add_subdirectory(cpp/backends/cpu)
-endif()
-if(EXISTS ${PROJECT_SOURCE_DIR}/cpp/core/CMakeLists.txt AND TARGET fp8mm_cpu)
-  add_subdirectory(cpp/core)
-endif()
+add_subdirectory(cpp/backends/cpu)
+add_subdirectory(cpp/core)
 
 if(FP8MM_BUILD_CUDA)
   enable_language(CUDA)
@@ -49,9 +51,6 @@ endif()
 
 if(FP8MM_PYTHON)
   fp8mm_add_abi_module()
-  foreach(folder bindings bench)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/cpp/${folder}/CMakeLists.txt AND TARGET fp8mm)
-      add_subdirectory(cpp/${folder})
-    endif()
-  endforeach()
+  add_subdirectory(cpp/bindings)
+  add_subdirectory(cpp/bench)
 endif()

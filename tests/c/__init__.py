@@ -1,0 +1,1 @@
+"""C programs that use the installed library, and what builds and loads them."""

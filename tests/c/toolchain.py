@@ -1,0 +1,37 @@
+"""Compiles against the header and the library of the installed package, as a C user would."""
+
+import importlib.util
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+PACKAGE = Path(importlib.util.find_spec("fp8mm").origin).parent
+LIBRARY = PACKAGE / "lib" / "libfp8mm.so"
+HEADER = PACKAGE / "include" / "fp8mm.h"
+SOURCES = Path(__file__).parent
+REPOSITORY = SOURCES.parents[1]
+
+CC = shlex.split(os.environ.get("CC", "cc"))
+CXX = shlex.split(os.environ.get("CXX", "c++"))
+STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{HEADER.parent}"]
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, f"{command[0]} gave {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def compile_and_run(source, folder):
+    program = folder / source.stem
+    link = [f"-L{LIBRARY.parent}", f"-Wl,-rpath,{LIBRARY.parent}", "-lfp8mm", "-pthread"]
+    run(*CC, "-std=c99", *STRICT, source, "-o", program, *link)
+    return run(program)
+
+
+def compile_stand_in(folder):
+    plugin = folder / "libfp8mm_cuda.so"
+    source = SOURCES / "stand_in_plugin.cpp"
+    run(*CXX, "-std=c++20", *STRICT, f"-I{REPOSITORY / 'cpp'}", "-shared", "-fPIC", source, "-o", plugin)
+    return plugin
