@@ -6,6 +6,28 @@ target_link_libraries(fp8mm_cpu PRIVATE fp8mm_options PUBLIC Threads::Threads)
 set_target_properties(fp8mm_cpu PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # A fused multiply-add that the source didn't ask for would make instruction sets disagree.
 target_compile_options(fp8mm_cpu PRIVATE -ffp-contract=off)
+
+function(fp8mm_add_instruction_set file)
+  target_sources(fp8mm_cpu PRIVATE isa/${file})
+  # Link-time optimisation could carry code from one set of flags into another.
+  set_source_files_properties(isa/${file} PROPERTIES COMPILE_OPTIONS "${ARGN};-fno-lto")
+endfunction()
+
+if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+  target_compile_definitions(fp8mm_cpu PRIVATE FP8MM_CPU_X86)
+  target_sources(fp8mm_cpu PRIVATE x86_features.cpp)
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi)
+  fp8mm_add_instruction_set(avx2.cpp ${avx2})
+  fp8mm_add_instruction_set(avx512.cpp ${avx512})
+  fp8mm_add_instruction_set(avx512_bf16.cpp ${avx512} -mavx512bf16)
+  fp8mm_add_instruction_set(amx.cpp ${avx512} -mamx-tile -mamx-bf16)
+elseif(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  target_compile_definitions(fp8mm_cpu PRIVATE FP8MM_CPU_ARM)
+  # GCC's scheduling before register allocation hoists loads until the sums spill.
+  fp8mm_add_instruction_set(neon.cpp $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+endif()
+
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # The pool's threads outlive dlclose(), so their code must too.
   target_link_options(fp8mm_cpu INTERFACE LINKER:-z,nodelete)

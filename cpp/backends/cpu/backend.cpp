@@ -7,6 +7,7 @@
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/quantize.hpp"
 #include "backends/cpu/settings.hpp"
+#include "backends/cpu/x86_features.hpp"
 
 namespace fp8mm {
 namespace cpu {
@@ -17,12 +18,15 @@ constexpr int64_t kInvariantRows = 64;
 
 class CpuKernel : public Kernel {
  public:
-  CpuKernel(const GemmKernel& kernel, std::string_view instruction_set)
+  CpuKernel(const GemmKernel& kernel, std::string_view instruction_set, bool present = true)
       : Kernel({kernel.name, kernel.tile_m, kernel.tile_n, kernel.tile_k}),
         kernel_(kernel),
-        level_(level_of(instruction_set)) {}
+        level_(level_of(instruction_set)),
+        present_(present) {}
 
-  bool runs_on(const Device& device) const override { return level_ <= level_of(device.architecture); }
+  bool runs_on(const Device& device) const override {
+    return present_ && level_ <= level_of(device.architecture);
+  }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
     Gemm priced = gemm;
@@ -45,9 +49,18 @@ class CpuKernel : public Kernel {
   }
 
  private:
-  const GemmKernel& kernel_;
-  int level_;
+  const GemmKernel kernel_;
+  const int level_;
+  const bool present_;  // False if the CPU lacks an optional part of the instruction set.
 };
+
+#if defined(FP8MM_CPU_X86)
+// Intel's bfloat16 dot product does fewer products in a cycle than its float32 multiply-add.
+GemmKernel priced_for_vendor(GemmKernel kernel) {
+  if (!is_amd()) kernel.rates.products = kAvx512Packed.rates.products / 2;
+  return kernel;
+}
+#endif
 
 class CpuBackend : public Backend {
  public:
@@ -82,6 +95,17 @@ class CpuBackend : public Backend {
   const std::vector<const Kernel*> table_ = {
       new CpuKernel(kPortableStream, "portable"),
       new CpuKernel(kPortablePacked, "portable"),
+#if defined(FP8MM_CPU_X86)
+      new CpuKernel(kAvx2Stream, "avx2"),
+      new CpuKernel(kAvx2Packed, "avx2"),
+      new CpuKernel(kAvx512Stream, "avx512"),
+      new CpuKernel(kAvx512Packed, "avx512"),
+      new CpuKernel(priced_for_vendor(kAvx512Bf16Packed), "avx512", has_avx512_bf16()),
+      new CpuKernel(kAmxPacked, "amx"),
+#elif defined(FP8MM_CPU_ARM)
+      new CpuKernel(kNeonStream, "neon"),
+      new CpuKernel(kNeonPacked, "neon"),
+#endif
   };
 };
 

@@ -1,5 +1,7 @@
 #include "backends/cpu/instruction_set.hpp"
 
+#include "backends/cpu/x86_features.hpp"
+
 namespace fp8mm::cpu {
 namespace {
 
@@ -7,6 +9,13 @@ bool always() { return true; }
 
 constexpr InstructionSet kSets[] = {
     {"portable", always, &kPortableRows},
+#if defined(FP8MM_CPU_X86)
+    {"avx2", has_avx2, &kAvx2Rows},
+    {"avx512", has_avx512, &kAvx512Rows},
+    {"amx", enable_amx, &kAvx512Rows},
+#elif defined(FP8MM_CPU_ARM)
+    {"neon", always, &kNeonRows},
+#endif
 };
 
 }  // namespace

@@ -23,7 +23,4 @@ int level_of(std::string_view name);
 
 const RowKernels& row_kernels(const Device& device);
 
-// Optional within avx512.
-bool has_avx512_bf16();
-
 }  // namespace fp8mm::cpu

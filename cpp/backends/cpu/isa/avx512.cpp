@@ -1,0 +1,72 @@
+// AVX-512 with VBMI: Ice Lake, Zen 4 and later. The packed tile keeps sums in 24 of the 32 registers.
+#include "backends/cpu/isa/vbmi.hpp"
+#include "backends/cpu/simd/packed.hpp"
+#include "backends/cpu/simd/rows.hpp"
+#include "backends/cpu/simd/stream.hpp"
+
+namespace fp8mm::cpu {
+namespace {
+
+// The masked forms with every lane set are the plain instructions; GCC 12 warns wrongly about the plain
+// forms.
+constexpr __mmask16 kAll = 0xFFFF;
+
+// Where each code must lie so that, after the look-up and the split into even and odd, the values are in
+// order.
+struct InOrder {
+  static constexpr int source(int byte, int) {
+    return byte / 8 % 2 * 32 + byte % 2 * 16 + byte / 16 * 4 + byte % 8 / 2;
+  }
+};
+
+struct Avx512 : Vectors<16> {
+  static FP8MM_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return fma(a, b, c); }
+
+  static FP8MM_INLINE __m256i load_256(const void* source) {
+    return _mm256_loadu_si256(static_cast<const __m256i*>(source));
+  }
+
+  static FP8MM_INLINE Bits load_shorts(const void* source) {
+    return Bits(_mm512_maskz_cvtepu16_epi32(kAll, load_256(source)));
+  }
+  static FP8MM_INLINE Floats load_halves(const void* source) {
+    return _mm512_maskz_cvtph_ps(kAll, load_256(source));
+  }
+  static FP8MM_INLINE void store_shorts(void* target, Bits x) {
+    store(target, _mm512_maskz_cvtepi32_epi16(kAll, __m512i(x)));
+  }
+  static FP8MM_INLINE void store_bytes(void* target, Bits x) {
+    store(target, _mm512_maskz_cvtepi32_epi8(kAll, __m512i(x)));
+  }
+  static FP8MM_INLINE void store_halves(void* target, Floats x) {
+    store(target, _mm512_maskz_cvtps_ph(kAll, x, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  template <fp8mm_type kType>
+  struct Decoder {
+    static constexpr int kVectors = 4;
+    static constexpr float kGain = 1;
+    Bfloat16Pairs::Decoder<kType> pairs_decoder;
+
+    FP8MM_INLINE void operator()(const uint8_t* codes, Floats (&values)[kVectors]) const {
+      const auto bytes = load<Bfloat16Pairs::Bytes>(codes);
+      Floats pairs[2];
+      pairs_decoder.look_up(__m512i(shuffle<InOrder>(bytes, bytes)), pairs);
+      FP8MM_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        values[2 * v] = Floats(Bits(pairs[v]) << 16);
+        values[2 * v + 1] = Floats(Bits(pairs[v]) & 0xFFFF0000);
+      }
+    }
+  };
+};
+
+}  // namespace
+
+constinit const RowKernels kAvx512Rows = Rows<Avx512>::kernels();
+constinit const GemmKernel kAvx512Stream = Stream<Avx512, 16>::kernel("avx512_stream", {65, 12, 16});
+constinit const GemmKernel kAvx512Packed =
+    Packed<Avx512, 2, 12, 256>::kernel("avx512_packed", 512, {75, 5, 9});
+
+}  // namespace fp8mm::cpu

@@ -1,0 +1,21 @@
+// AVX-512 BF16: one instruction adds two exact products to each float32 sum. It flushes subnormals, but no
+// FP8 value, product or sum of products is one in float32.
+#include "backends/cpu/isa/vbmi.hpp"
+#include "backends/cpu/simd/packed.hpp"
+
+namespace fp8mm::cpu {
+namespace {
+
+struct Avx512Bf16 : Bfloat16Pairs {
+  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+    return _mm512_dpbf16_ps(c, __m512bh(a), __m512bh(b));
+  }
+};
+
+}  // namespace
+
+// The rate is AMD's, from its documented throughput of twice that of float32, and not measured.
+constinit const GemmKernel kAvx512Bf16Packed =
+    Packed<Avx512Bf16, 2, 12, 512>::kernel("avx512_bf16_packed", 512, {130, 8, 12});
+
+}  // namespace fp8mm::cpu
