@@ -1,0 +1,49 @@
+// A call from Python. `framework` is a Framework of python/fp8mm/_frameworks/base.py.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include "bindings/caller.hpp"
+#include "bindings/python_abi.hpp"
+
+namespace fp8mm::bindings {
+
+class PythonCaller final : public Caller {
+ public:
+  // `names` and `arrays` are tuples with an entry for each slot in use. All three outlive the caller.
+  PythonCaller(PyObject* framework, PyObject* names, PyObject* arrays);
+  PythonCaller(const PythonCaller&) = delete;
+  ~PythonCaller();
+
+  bool has(Slot slot) const override { return !is_none(arrays_[slot]); }
+  Array read(Slot slot) override;
+  void* stream(fp8mm_device device) override;
+  fp8mm_type default_type() override;
+  char* result(const Shape& shape, fp8mm_type type) override;
+  std::span<char> workspace(size_t bytes) override;
+  void run(const std::function<void()>& work) override;
+
+  // A tuple of `out`, or else of the results.
+  Object results();
+
+ private:
+  void read_exported(Slot slot, Array& array);
+
+  PyObject* framework_;
+  PyObject* names_;
+  PyObject* arrays_[kSlots];
+  const DLPackExchangeAPI* exchange_ = nullptr;
+  DLDevice device_{};
+  bool tracing_ = false;
+
+  // These keep the memory alive while the GIL is released.
+  DLManagedTensorVersioned* tensors_[kSlots] = {};
+  Object exports_[kSlots];
+  Object workspace_;
+  Object results_[2];
+  int result_count_ = 0;
+};
+
+Object to_tuple(const Shape& shape);
+
+}  // namespace fp8mm::bindings

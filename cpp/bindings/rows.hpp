@@ -1,0 +1,41 @@
+// fp8mm.h takes matrices with one row stride, and Python has arrays [..., cols] with many. This walks arrays
+// that share their leading dimensions in as few runs of evenly spaced rows as it can: nearly always one.
+#pragma once
+
+#include <initializer_list>
+
+#include "bindings/array.hpp"
+#include "bindings/operands.hpp"
+
+namespace fp8mm::bindings {
+
+class Runs {
+ public:
+  Runs(std::initializer_list<const Array*> arrays);
+
+  int64_t count() const { return count_; }
+  int64_t rows() const { return rows_; }
+
+  // One run of one of those arrays.
+  fp8mm_matrix matrix(const Array& array, int64_t run) const;
+  fp8mm_scale scale(const Scale& scale, int64_t run) const;
+
+ private:
+  // Neighbouring dimensions that one stride, that of `axis`, spans in every array.
+  struct Group {
+    int axis;
+    int64_t size;
+  };
+
+  Group outer_[kMaxRank];
+  int outer_count_ = 0;
+  int row_axis_ = -1;
+  int64_t rows_ = 1;
+  int64_t count_ = 1;
+};
+
+// The core sees one run at a time, and never a float x beside the product, so it can't find these overlaps.
+void expect_no_self_overlap(const Array& out);
+void expect_apart(const Array& out, const Array& input);
+
+}  // namespace fp8mm::bindings

@@ -1,0 +1,97 @@
+"""Finds the framework of a call's arrays, and runs the call through its adapter."""
+
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from fp8mm._bindings import BIAS, OUT, W_SCALE, X_SCALE, Array, Arrays, Operation, Options, X
+from fp8mm._errors import InvalidArgument
+from fp8mm._frameworks.base import Framework
+from fp8mm._frameworks.mixed import Mixed
+from fp8mm._frameworks.producer import Producer
+
+# An adapter is named after its framework's module, and is imported only once the user has imported that.
+_ARRAY_CLASSES = {
+    "numpy": ("ndarray", "generic"),
+    "torch": ("Tensor",),
+    "jax": ("Array",),
+    "cupy": ("ndarray",),
+}
+_NUMBERS = (int, float, np.integer, np.floating)
+
+_by_type: dict[type, Framework] = {}
+# By the types in a call's slots, where all are arrays of one framework.
+_by_slot_types: dict[tuple[type, ...], Framework] = {}
+
+
+def run(operation: Operation, arrays: Arrays, options: Options, stream: Any = None) -> tuple[Any, ...]:
+    """Gives the operation's results."""
+    framework = _by_slot_types.get(tuple(map(type, arrays)))
+    if framework is not None and stream is None:
+        return framework.call(operation, arrays, options)
+    framework = _choose(operation, arrays)
+    if stream is None:
+        return framework.call(operation, _fill_numbers(framework, arrays), options)
+    with framework.on_stream(stream, arrays[X]) as framework:
+        return framework.call(operation, _fill_numbers(framework, arrays), options)
+
+
+def without_numbers(operation: Operation, arrays: Arrays) -> Arrays:
+    """Turns scales that are numbers into arrays beside the first one."""
+    return _fill_numbers(_choose(operation, arrays), arrays)
+
+
+def load(name: str) -> Framework:
+    framework: Framework = importlib.import_module(f"{__name__}.{name}").FRAMEWORK
+    return framework
+
+
+def framework_of(array: Array, name: str = "the array") -> Framework:
+    if type(array) not in _by_type:
+        _by_type[type(array)] = _identify(array, name)
+    return _by_type[type(array)]
+
+
+def _identify(array: Array, name: str) -> Framework:
+    for module, classes in _ARRAY_CLASSES.items():
+        if any(isinstance(array, getattr(sys.modules.get(module), each, ())) for each in classes):
+            framework = load(module)
+            framework.check_class(type(array), name)
+            return framework
+    if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__"):
+        return Producer(type(array))
+    if type(array).__name__ == "Quantized":
+        raise InvalidArgument(f"{name} is a Quantized; pass an array here, or call linear(x, w)")
+    what = "None" if array is None else f"a {type(array).__name__}"
+    raise InvalidArgument(
+        f"{name} is {what}; pass an array of numpy, JAX, torch, CuPy or another DLPack producer"
+    )
+
+
+def _choose(operation: Operation, arrays: Arrays) -> Framework:
+    present = [slot for slot, array in enumerate(arrays) if array is not None or slot == X]
+    members = {
+        slot: framework_of(arrays[slot], operation.slots[slot])
+        for slot in present
+        if not _is_number(arrays, slot)
+    }
+    if any(member is not members[X] for member in members.values()):
+        return Mixed(operation, arrays, members)
+    if len(members) == len(present):
+        _by_slot_types[tuple(map(type, arrays))] = members[X]
+    return members[X]
+
+
+def _is_number(arrays: Arrays, slot: int) -> bool:
+    return slot in (X_SCALE, W_SCALE) and isinstance(arrays[slot], _NUMBERS)
+
+
+def _fill_numbers(framework: Framework, arrays: Arrays) -> Arrays:
+    x, _, w, *_ = arrays
+    x_scale, w_scale = (
+        framework.scalar(x, float(arrays[slot])) if _is_number(arrays, slot) else arrays[slot]
+        for slot in (X_SCALE, W_SCALE)
+    )
+    return x, x_scale, w, w_scale, arrays[BIAS], arrays[OUT]

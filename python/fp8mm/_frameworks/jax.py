@@ -1,0 +1,157 @@
+"""JAX: every call is a custom call inside jit, on XLA's buffers and stream.
+
+While tracing, the bindings run the operation on shapes alone. That checks the arguments and tells which results
+and how much workspace to ask of XLA. The handler then runs the same operation on the buffers.
+"""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+
+from fp8mm import _bindings, _library
+from fp8mm._bindings import OUT, Array, Arrays, Operation, Options
+from fp8mm._errors import Error, InvalidArgument, Unsupported
+from fp8mm._frameworks.base import Framework
+from fp8mm._frameworks.numpy import DTYPES
+from fp8mm._quantized import Quantized, assemble
+
+_HANDLERS = {"cpu": _bindings.library.fp8mm_xla_cpu, "CUDA": _bindings.library.fp8mm_xla_cuda}
+
+
+class Jax(Framework):
+    """An instance with a device stands in for the arrays during one trace."""
+
+    name = "JAX"
+
+    def __init__(self, device: str = "cpu") -> None:
+        self._device = _library.parse_device(device)
+        self.buffers: list[jax.ShapeDtypeStruct] = []
+
+    def export(self, array: Array, stream: int | None = None) -> tuple[object, str | None]:
+        return (*self._device, *array.shape), array.dtype.name
+
+    def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
+        self.buffers.append(jax.ShapeDtypeStruct(shape, DTYPES[type_code]))
+        return self.buffers[-1], 0
+
+    def current_stream(self, device_index: int) -> int:
+        return 0
+
+    def on_stream(self, stream: Any, like: Array) -> AbstractContextManager[Framework]:
+        raise InvalidArgument(f"stream is {stream!r}, but JAX chooses its own streams; leave it out")
+
+    def scalar(self, like: Array, value: float) -> Array:
+        return jax.numpy.full((), value, np.float32)
+
+    def call(self, operation: Operation, arrays: Arrays, options: Options) -> tuple[Any, ...]:
+        if arrays[OUT] is not None:
+            raise InvalidArgument(
+                "out is given, but JAX arrays are immutable; leave it out and use the result"
+            )
+        devices = _devices(operation, arrays)
+        if not operation.computes:
+            return _trace(operation, arrays, options, devices)[0]
+        return _compiled(operation, options, devices)(*arrays)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(
+    operation: Operation, options: Options, devices: tuple[str, ...]
+) -> Callable[..., tuple[Any, ...]]:
+    x_format, w_format, activation, amax_limit, out_type, flags, max_sms, kernel = options
+
+    @jax.custom_jvp
+    def call(*arrays: Array) -> tuple[Any, ...]:
+        if jax.sharding.get_abstract_mesh().manual_axes:
+            raise Unsupported(f"{operation.function} can't be used inside shard_map; call it outside")
+        results, buffers = _trace(operation, arrays, options, devices)
+        present = [slot for slot, array in enumerate(arrays) if array is not None]
+        integers = [operation.code, sum(1 << slot for slot in present)]
+        integers += [x_format, w_format, activation, out_type, flags, max_sms]
+        outputs = jax.ffi.ffi_call(_target(operation.function), buffers, vmap_method="sequential")(
+            *(arrays[slot] for slot in present),
+            integers=np.array(integers, np.int64),
+            amax_limit=np.float64(amax_limit),
+            kernel=kernel,
+        )
+        return tuple(outputs[: len(results)])
+
+    @call.defjvp
+    def refuse(primals: Any, tangents: Any) -> Any:
+        raise Unsupported(
+            f"{operation.function} has no gradient; pass its inputs through jax.lax.stop_gradient"
+        )
+
+    return jax.jit(call)
+
+
+def _trace(
+    operation: Operation, arrays: Any, options: Options, devices: tuple[str, ...]
+) -> tuple[tuple[Any, ...], list[jax.ShapeDtypeStruct]]:
+    """The results, and every buffer to ask for, on the first of the devices that takes the call."""
+    errors = []
+    for device in devices:
+        tracer = Jax(device)
+        try:
+            return _bindings.call(tracer, operation.code, operation.slots, arrays, options), tracer.buffers
+        except Error as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _devices(operation: Operation, arrays: Arrays) -> tuple[str, ...]:
+    """Where the call may run, likeliest first. A tracer doesn't say where its array will be."""
+    concrete = [
+        (name, array)
+        for name, array in zip(operation.slots, arrays, strict=False)
+        if array is not None and not isinstance(array, jax.core.Tracer)
+    ]
+    committed = [(name, array.devices()) for name, array in concrete if array.committed]
+    for name, places in committed[1:]:
+        if places != committed[0][1]:
+            raise InvalidArgument(
+                f"{name} is on {_listed(places)}, but {committed[0][0]} is on {_listed(committed[0][1])}; "
+                "move them together with jax.device_put"
+            )
+    if committed:
+        return (_name(next(iter(committed[0][1]))),)
+    default = _name(jax.config.jax_default_device or jax.default_backend())
+    traced = len(concrete) < sum(array is not None for array in arrays)
+    return (default, "cpu") if traced and default != "cpu" else (default,)
+
+
+def _listed(devices: Any) -> str:
+    return ", ".join(sorted(map(str, devices)))
+
+
+@functools.cache
+def _name(device: Any) -> str:
+    """fp8mm's name for a device, or for the first one of a platform."""
+    if isinstance(device, str):
+        device = jax.local_devices(backend=device)[0]
+    if device.platform == "cpu":
+        return "cpu"
+    if "cuda" not in f"{device!r} {device.client.platform_version}".lower():
+        raise Unsupported(f"the arrays are on {device}; with JAX, fp8mm runs on the CPU and on CUDA")
+    return f"cuda:{device.local_hardware_id or 0}"
+
+
+@functools.cache
+def _target(function: str) -> str:
+    """Registers the handlers under a name that tells the function in a profile."""
+    for platform, handler in _HANDLERS.items():
+        jax.ffi.register_ffi_target(f"fp8mm_{function}", jax.ffi.pycapsule(handler), platform=platform)
+    return f"fp8mm_{function}"
+
+
+jax.tree_util.register_pytree_node(
+    Quantized,
+    lambda q: ((q.data, q.scale, q.input_scale), (q.block, q.format, q.input_amax_limit)),
+    lambda static, arrays: assemble(*arrays, *static),
+)
+
+FRAMEWORK = Jax()

@@ -1,0 +1,62 @@
+"""A call on arrays of several frameworks. One of them leads: it gives the stream and the memory."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from fp8mm._bindings import OUT, Array, Arrays, Operation, X
+from fp8mm._errors import InvalidArgument
+from fp8mm._frameworks.base import Framework
+from fp8mm._frameworks.producer import Producer, consumer_stream
+
+
+class Mixed(Framework):
+    def __init__(self, operation: Operation, arrays: Arrays, members: dict[int, Framework]) -> None:
+        other = next(slot for slot, member in members.items() if member is not members[X])
+        self.name = (
+            f"{operation.slots[X]} is a {members[X].name} array and "
+            f"{operation.slots[other]} is a {members[other].name} array"
+        )
+        if any(member.name == "JAX" for member in members.values()):
+            raise InvalidArgument(
+                f"{self.name}, but JAX takes no out= and no other framework's arrays; "
+                "convert the inputs with jax.device_put"
+            )
+        lead = min(members, key=lambda slot: (isinstance(members[slot], Producer), slot != OUT))
+        self._lead = members[lead]
+        self._like = arrays[lead]
+        self._owners = {type(arrays[slot]): member for slot, member in members.items()}
+
+    def export(self, array: Array, stream: int | None = None) -> tuple[object, str | None]:
+        # An array that no member owns is one that the lead has made.
+        owner = self._owners.get(type(array), self._lead)
+        return owner.export(array, None if owner is self._lead else consumer_stream(self._lead, array))
+
+    def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
+        raise InvalidArgument(
+            f"{self.name}, so the result has no framework; pass out= to gemm or linear, or use one framework"
+        )
+
+    def workspace(self, like: Array, size: int) -> tuple[object, int] | None:
+        return self._lead.workspace(self._like, size)
+
+    def current_stream(self, device_index: int) -> int:
+        return self._lead.current_stream(device_index)
+
+    @contextlib.contextmanager
+    def on_stream(self, stream: Any, like: Array) -> Iterator[Framework]:
+        with self._lead.on_stream(stream, self._like) as self._lead:
+            yield self
+
+    def scalar(self, like: Array, value: float) -> Array:
+        return self._lead.scalar(self._like, value)
+
+    def check_arrays(self, operation: Operation, arrays: Arrays) -> None:
+        for member in set(self._owners.values()):
+            x, x_scale, w, w_scale, bias, out = (
+                array if self._owners.get(type(array)) is member else None for array in arrays
+            )
+            member.check_arrays(operation, (x, x_scale, w, w_scale, bias, out))
+
+    def mark_written(self, out: Array) -> None:
+        self._owners[type(out)].mark_written(out)

@@ -1,0 +1,61 @@
+"""numpy, with ml_dtypes for FP8 and bfloat16."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from fp8mm._bindings import Array
+from fp8mm._errors import InvalidArgument
+from fp8mm._frameworks.base import Framework, stream_on_cpu
+from fp8mm._options import DTYPE_NAMES
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    code: np.dtype(getattr(ml_dtypes, name, name)) for code, name in DTYPE_NAMES.items()
+}
+# Not every numpy or CuPy exports these types, so integers of the same size stand in for them.
+STAND_INS: dict[np.dtype[Any], tuple[np.dtype[Any], str]] = {
+    dtype: (np.dtype(f"u{dtype.itemsize}"), dtype.name)
+    for dtype in DTYPES.values()
+    if hasattr(ml_dtypes, dtype.name)
+}
+
+
+class Numpy(Framework):
+    name = "numpy"
+
+    def export(self, array: Array, stream: int | None = None) -> tuple[object, str | None]:
+        view, name = np.asarray(array), None
+        if view.dtype in STAND_INS:
+            integers, name = STAND_INS[view.dtype]
+            view = view.view(integers)
+        # A scalar becomes a new array above, and a result written there would be lost.
+        if isinstance(array, np.generic):
+            view.flags.writeable = False
+        return view.__dlpack__(max_version=(1, 0)), name
+
+    def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
+        array = np.empty(shape, DTYPES[type_code])
+        return array, array.ctypes.data
+
+    def current_stream(self, device_index: int) -> int:
+        raise InvalidArgument("the numpy arrays view a GPU's managed memory; pass the arrays that they view")
+
+    def on_stream(self, stream: Any, like: Array) -> AbstractContextManager[Framework]:
+        raise stream_on_cpu(stream)
+
+    def scalar(self, like: Array, value: float) -> Array:
+        return np.array(value, np.float32)
+
+    def as_float32(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return np.asarray(array, np.float32).reshape(shape)
+
+    def check_class(self, cls: type, name: str) -> None:
+        if cls.__module__.startswith("numpy.ma.") or cls.__module__ == "numpy.ma":
+            raise InvalidArgument(
+                f"{name} is a masked array, whose mask would be lost; pass {name}.filled(0)"
+            )
+
+
+FRAMEWORK = Numpy()

@@ -1,0 +1,91 @@
+"""PyTorch, in eager mode."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from fp8mm._bindings import Array, Arrays, Operation
+from fp8mm._errors import InvalidArgument, Unsupported
+from fp8mm._frameworks.base import NO_STREAM, Framework, stream_elsewhere, stream_handle, stream_on_cpu
+from fp8mm._options import DTYPE_NAMES
+
+_DTYPES = {code: getattr(torch, name) for code, name in DTYPE_NAMES.items()}
+
+
+class Torch(Framework):
+    name = "torch"
+    exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+
+    def export(self, array: Array, stream: int | None = None) -> tuple[object, str | None]:
+        if not array.is_cuda:
+            return array.detach().__dlpack__(), None
+        # torch exports only from its current device.
+        with torch.cuda.device(array.device):
+            return array.detach().__dlpack__(stream=stream or NO_STREAM), None
+
+    def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
+        tensor = like.new_empty(shape, dtype=_DTYPES[type_code])
+        return tensor, tensor.data_ptr()
+
+    def current_stream(self, device_index: int) -> int:
+        return int(torch.cuda.current_stream(device_index).cuda_stream)
+
+    @contextlib.contextmanager
+    def on_stream(self, stream: Any, like: Array) -> Iterator[Framework]:
+        if not like.is_cuda:
+            raise stream_on_cpu(stream)
+        if not isinstance(stream, torch.cuda.Stream):
+            stream = _adopt(stream, like.device)
+        if stream.device != like.device:
+            raise stream_elsewhere(stream.device.index, like.device.index)
+        with torch.cuda.stream(stream):
+            yield self
+
+    def scalar(self, like: Array, value: float) -> Array:
+        return torch.full((), value, dtype=torch.float32, device=like.device)
+
+    def as_float32(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return array.float().reshape(shape)
+
+    def check_class(self, cls: Any, name: str) -> None:
+        if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise Unsupported(
+                f"{name} is a {cls.__name__}, which may have no memory of its own; pass a plain tensor"
+            )
+
+    def check_arrays(self, operation: Operation, arrays: Arrays) -> None:
+        # DLPack carries neither of these two properties.
+        for tensor in arrays:
+            if tensor is None:
+                continue
+            if tensor.requires_grad and operation.computes and torch.is_grad_enabled():
+                raise Unsupported(
+                    f"{_name_of(tensor, operation, arrays)} requires grad, but {operation.function} has no "
+                    "gradient; call it under torch.no_grad(), or detach the tensor"
+                )
+            if tensor.is_neg():
+                name = _name_of(tensor, operation, arrays)
+                raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+
+    def mark_written(self, out: Array) -> None:
+        torch.autograd.graph.increment_version(out)
+
+
+def _name_of(tensor: Array, operation: Operation, arrays: Arrays) -> str:
+    return next(name for name, array in zip(operation.slots, arrays, strict=False) if array is tensor)
+
+
+def _adopt(stream: Any, device: Any) -> Any:
+    """A torch.cuda.Stream for torch's generic stream, another framework's, or a handle."""
+    cuda: Any = torch.cuda
+    if isinstance(stream, torch.Stream) and stream.device.type == "cuda":
+        return cuda.Stream(
+            stream_id=stream.stream_id, device_index=stream.device_index, device_type=stream.device_type
+        )
+    handle = stream_handle(stream)
+    return cuda.ExternalStream(handle, device) if handle else cuda.default_stream(device)
+
+
+FRAMEWORK = Torch()

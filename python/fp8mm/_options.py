@@ -1,0 +1,109 @@
+"""Checks the arguments that aren't arrays, and gives them the values that fp8mm.h uses."""
+
+import functools
+import numbers
+from typing import Any
+
+import numpy as np
+
+from fp8mm._errors import InvalidArgument, Unsupported
+from fp8mm._library import lib
+
+FORMATS: dict[str, int] = {
+    "e4m3": lib.FP8MM_E4M3,
+    "e5m2": lib.FP8MM_E5M2,
+    "e4m3fnuz": lib.FP8MM_E4M3FNUZ,
+    "e5m2fnuz": lib.FP8MM_E5M2FNUZ,
+}
+FORMAT_NAMES = {code: name for name, code in FORMATS.items()}
+FLOATS: dict[str, int] = {
+    "bfloat16": lib.FP8MM_BFLOAT16,
+    "float16": lib.FP8MM_FLOAT16,
+    "float32": lib.FP8MM_FLOAT32,
+}
+BYTES = -1
+# numpy, JAX and torch agree on these names.
+DTYPE_NAMES: dict[int, str] = {
+    lib.FP8MM_E4M3: "float8_e4m3fn",
+    lib.FP8MM_E5M2: "float8_e5m2",
+    lib.FP8MM_E4M3FNUZ: "float8_e4m3fnuz",
+    lib.FP8MM_E5M2FNUZ: "float8_e5m2fnuz",
+    **{code: name for name, code in FLOATS.items()},
+    BYTES: "uint8",
+}
+_ACTIVATIONS: dict[str, int] = {"relu": lib.FP8MM_RELU, "relu2": lib.FP8MM_RELU2, "swiglu": lib.FP8MM_SWIGLU}
+_SMALLEST_FLOAT32 = 2.0**-149
+_LARGEST_INT32 = 2**31 - 1
+
+
+def format_code(value: Any) -> int:
+    return _type_code(value, "format", FORMATS)
+
+
+def float_code(value: Any, argument: str) -> int:
+    return _type_code(value, argument, FLOATS)
+
+
+def activation_code(value: Any) -> int:
+    if not isinstance(value, str) or value not in _ACTIVATIONS:
+        raise InvalidArgument(f"activation is {value!r}; pass 'relu', 'relu2', 'swiglu' or None")
+    return _ACTIVATIONS[value]
+
+
+def amax_limit(value: Any, argument: str) -> float:
+    if not isinstance(value, numbers.Real) or not float(value) >= _SMALLEST_FLOAT32:
+        raise InvalidArgument(f"{argument} is {value!r}; pass a positive number, or None for no limit")
+    return float(value)
+
+
+def max_sms(value: Any) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
+        raise InvalidArgument(f"max_sms is {value!r}; pass a positive integer, or None to use them all")
+    return min(int(value), _LARGEST_INT32)
+
+
+def kernel(value: Any) -> str:
+    if not isinstance(value, str) or not value or not value.isprintable():
+        raise InvalidArgument(f"kernel is {value!r}; pass a name from fp8mm.kernels(device), or None")
+    return value
+
+
+def block(value: Any, rows: int, cols: int) -> str:
+    """Gives "row" or "tensor" for a block of a matrix of this size."""
+    if isinstance(value, str) and value in ("row", "tensor"):
+        return value
+    is_pair = isinstance(value, tuple | list) and len(value) == 2
+    if not is_pair or not all(isinstance(size, int | np.integer) and size > 0 for size in value):
+        raise InvalidArgument(
+            f"block is {value!r}; pass 'row', 'tensor' or two positive integers (rows, cols)"
+        )
+    if value[1] >= cols and value[0] == 1:
+        return "row"
+    if value[1] >= cols and value[0] >= rows:
+        return "tensor"
+    raise Unsupported(
+        f"block is {value!r}, which is neither a row nor the whole of a {rows}x{cols} matrix; "
+        "only those are supported, so pass 'row' or 'tensor'"
+    )
+
+
+def _type_code(value: Any, argument: str, choices: dict[str, int]) -> int:
+    try:
+        name = _type_name(value)
+    except (TypeError, ValueError):
+        name = None
+    for choice, code in choices.items():
+        if name == choice or name == DTYPE_NAMES[code]:
+            return code
+    raise InvalidArgument(
+        f"{argument} is {value!r}; pass one of {', '.join(map(repr, choices))}, or a framework's dtype for it"
+    )
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _type_name(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if type(value).__module__ == "torch":
+        return str(value).removeprefix("torch.")
+    return str(np.dtype(value).name)
