@@ -153,6 +153,7 @@ DAMAGED = {
     "device is null": changed(device=None),
     "device.units is missing": changed(device={"name": "NVIDIA Stand-in"}),
     'device.backend is "gpu"': changed(device=DEVICE | {"backend": "gpu"}),
+    'device.name is "a\\u0000b"': changed(device=DEVICE | {"name": "a\0b"}),
     "entries is an object": changed(entries={}),
     "entries[1] is 5": changed(entries=[ENTRY, 5]),
     "entries[0].m is -1": changed(entries=[ENTRY | {"m": -1}]),

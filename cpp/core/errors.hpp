@@ -34,14 +34,14 @@ inline void append_item(std::string& list, std::string_view item) {
   list += item;
 }
 
-// Out of line, so that a check that passes costs one branch.
+// Out of line and by value, so that a check that passes costs one branch.
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail_invalid(const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail_invalid(Parts... parts) {
   throw Status{FP8MM_INVALID_ARGUMENT, concat(parts...)};
 }
 
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail_unsupported(const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail_unsupported(Parts... parts) {
   throw Status{FP8MM_UNSUPPORTED, concat(parts...)};
 }
 

@@ -16,7 +16,7 @@ bool is_one_of(fp8mm_type type, Elements elements) {
   return elements == Elements::kFp8 ? is_fp8(type) : is_float(type);
 }
 
-[[noreturn]] void refuse_type(const char* name, fp8mm_type type, Elements elements) {
+[[noreturn, gnu::cold]] void refuse_type(const char* name, fp8mm_type type, Elements elements) {
   const bool known = is_fp8(type) || is_float(type);
   const std::string actual =
       known ? concat(" is ", kTypeNames[type]) : concat(" has the unknown type ", type);
@@ -27,20 +27,11 @@ bool is_one_of(fp8mm_type type, Elements elements) {
   fail_invalid(name, actual, ", but must be float32 when it is an output");
 }
 
-[[noreturn]] void refuse_strides(const Operand& operand) {
-  fail_invalid(operand.name, " is [", operand.rows, ", ", operand.cols, "] with the strides (",
-               operand.matrix.row_stride, ", ", operand.matrix.col_stride,
+[[noreturn, gnu::cold]] void refuse_strides(const char* name, const fp8mm_matrix& given, int64_t rows,
+                                            int64_t cols) {
+  fail_invalid(name, " is [", rows, ", ", cols, "] with the strides (", given.row_stride, ", ",
+               given.col_stride,
                "), which reach outside the address space; give its real strides, counted in elements");
-}
-
-// The bytes from the first of `size` elements to the last.
-int64_t reach(const Operand& operand, int64_t size, int64_t stride) {
-  int64_t bytes;
-  if (__builtin_mul_overflow((size - 1) * bytes_of(operand.matrix.type), stride, &bytes) ||
-      bytes > kMaxSpan || bytes < -kMaxSpan) {
-    refuse_strides(operand);
-  }
-  return bytes;
 }
 
 }  // namespace
@@ -58,7 +49,6 @@ Operand check_matrix(const char* name, const fp8mm_matrix& given, Elements eleme
 
   const Matrix matrix{given.data, given.type, rows == 1 ? 0 : given.row_stride,
                       cols == 1 ? 1 : given.col_stride};
-  Operand operand{name, matrix, rows, cols, 0, 0};
   const uintptr_t address = reinterpret_cast<uintptr_t>(given.data), element = bytes_of(given.type);
   if (address == 0 && purpose == Purpose::kLaunch) {
     fail_invalid(name, " has a NULL pointer, but is [", rows, ", ", cols,
@@ -69,16 +59,20 @@ Operand check_matrix(const char* name, const fp8mm_matrix& given, Elements eleme
                  " must be aligned to ", element, " bytes; pass an aligned copy");
   }
   uintptr_t below = 0, above = element;
-  for (const int64_t bytes :
-       {reach(operand, rows, matrix.row_stride), reach(operand, cols, matrix.col_stride)}) {
+  const auto extend = [&](int64_t size, int64_t stride) {
+    int64_t bytes;
+    if (__builtin_mul_overflow((size - 1) * bytes_of(given.type), stride, &bytes) || bytes > kMaxSpan ||
+        bytes < -kMaxSpan) {
+      refuse_strides(name, given, rows, cols);
+    }
     if (bytes < 0) below -= bytes;
     if (bytes > 0) above += bytes;
-  }
-  if (purpose == Purpose::kQuery) return operand;
-  if (below >= address || above > UINTPTR_MAX - address) refuse_strides(operand);
-  operand.begin = address - below;
-  operand.end = address + above;
-  return operand;
+  };
+  extend(rows, matrix.row_stride);
+  extend(cols, matrix.col_stride);
+  if (purpose == Purpose::kQuery) return {name, matrix, rows, cols, 0, 0};
+  if (below >= address || above > UINTPTR_MAX - address) refuse_strides(name, given, rows, cols);
+  return {name, matrix, rows, cols, address - below, address + above};
 }
 
 ScaleOperand check_scale(const char* name, const fp8mm_scale& given, Elements elements, int64_t rows,

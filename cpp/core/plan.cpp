@@ -44,7 +44,11 @@ Key key_of(const Target& target, const Gemm& gemm, Variant forced, size_t scratc
 
 struct KeyHash {
   size_t operator()(const Key& key) const {
-    return std::hash<std::string_view>()({reinterpret_cast<const char*>(key.data()), sizeof key});
+    // The table has a prime number of buckets, so this mixes enough.
+    constexpr size_t kMultiplier = 1000003;
+    size_t hash = 0;
+    for (const int64_t word : key) hash = hash * kMultiplier + word;
+    return hash;
   }
 };
 

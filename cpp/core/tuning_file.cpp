@@ -86,7 +86,9 @@ struct Field {
 
   std::string text() const {
     if (!value.is_string()) refuse("a string");
-    return value.get<std::string>();
+    std::string text = value.get<std::string>();
+    if (text.find('\0') != text.npos) refuse("free of NUL, which would cut a message short");
+    return text;
   }
 
   // The index of the value among names[first] to names[last].
