@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from numpy.typing import DTypeLike, NDArray
 
 _STREAM_NON_BLOCKING = 1
 _CAPTURE_GLOBAL, CAPTURE_RELAXED = 0, 2
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 
 class DriverError(RuntimeError):
@@ -111,6 +113,8 @@ class Stream:
     @contextmanager
     def _capturing(self, graph: c_void_p, mode: int) -> Iterator[None]:
         call("cuStreamBeginCapture_v2", self._stream, mode)
+        collecting = gc.isenabled()
+        gc.disable()  # Freeing some forgotten Memory now would invalidate the capture.
         try:
             yield
         except BaseException:
@@ -118,7 +122,11 @@ class Stream:
             if _driver().cuStreamEndCapture(self._stream, byref(graph)) == 0:
                 _driver().cuGraphDestroy(graph)
             raise
-        call("cuStreamEndCapture", self._stream, byref(graph))
+        else:
+            call("cuStreamEndCapture", self._stream, byref(graph))
+        finally:
+            if collecting:
+                gc.enable()
 
     def capture(self, enqueue: Callable[[], object], mode: int = _CAPTURE_GLOBAL) -> Graph:
         """Records what `enqueue` puts on this stream, without running it.
@@ -163,6 +171,21 @@ class Event:
         return milliseconds.value * 1e3
 
 
+class _LaunchAttribute(ctypes.Structure):
+    _fields_ = (("id", c_int), ("value", c_uint64 * 8))
+
+
+class _LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("grid", c_int * 3),
+        ("block", c_int * 3),
+        ("shared_bytes", c_int),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_int),
+    )
+
+
 class Module:
     """The `extern "C"` kernels of a fatbin or cubin file."""
 
@@ -171,10 +194,15 @@ class Module:
         call("cuModuleLoadData", byref(self._module), path.read_bytes())
         _free_with(self, "cuModuleUnload", self._module)
 
-    def launch(self, kernel: str, blocks: int, threads: int, stream: Stream, *arguments: Any) -> None:
-        """`arguments` are ctypes values of the kernel's parameter types."""
+    def launch(
+        self, kernel: str, blocks: int, threads: int, stream: Stream, *arguments: Any, dependent: bool = False
+    ) -> None:
+        """`arguments` are ctypes values of the kernel's parameter types. `dependent` needs sm90 or later."""
         function = c_void_p()
         call("cuModuleGetFunction", byref(function), self._module, kernel.encode())
+        attribute = _LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,))
+        config = _LaunchConfig(
+            (blocks, 1, 1), (threads, 1, 1), 0, stream.handle, ctypes.addressof(attribute), int(dependent)
+        )
         pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
-        grid, block = (blocks, 1, 1), (threads, 1, 1)
-        call("cuLaunchKernel", function, *grid, *block, 0, c_void_p(stream.handle), pointers, None)
+        call("cuLaunchKernelEx", byref(config), function, pointers, None)

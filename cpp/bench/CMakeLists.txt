@@ -1,0 +1,20 @@
+# The benchmark loads these kernels through the driver, so they are a bare fatbin and no part of a library.
+if(NOT TARGET fp8mm_cuda)
+  return()
+endif()
+
+set(fatbin ${PROJECT_BINARY_DIR}/lib/fp8mm_bench.fatbin)
+set(source ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu)
+add_custom_command(
+  OUTPUT ${fatbin}
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/lib
+  COMMAND ${CMAKE_CUDA_COMPILER} -fatbin -O3 -std=c++20
+          "$<$<BOOL:${CMAKE_CUDA_HOST_COMPILER}>:-ccbin=${CMAKE_CUDA_HOST_COMPILER}>"
+          -gencode=arch=compute_80,code=compute_80
+          -gencode=arch=compute_90,code=compute_90
+          -gencode=arch=compute_90,code=sm_90
+          -o ${fatbin} ${source}
+  DEPENDS ${source}
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_custom_target(fp8mm_bench_kernels ALL DEPENDS ${fatbin})
+install(FILES ${fatbin} DESTINATION lib)

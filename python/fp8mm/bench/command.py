@@ -1,0 +1,85 @@
+"""`fp8mm bench`: plans the suites, measures shape by shape, and reports as it goes."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from fp8mm.bench import output, plot, suites, table, weights
+from fp8mm.bench.errors import UsageError
+from fp8mm.bench.peers import Peers
+from fp8mm.bench.report import Report, new_report, problems, summarize
+from fp8mm.bench.rig import Rig, open_rig
+from fp8mm.bench.shapes import Shape, default_shapes
+
+_SECONDS_BETWEEN_SAVES = 2
+
+
+def bench(
+    device: str,
+    suite_names: Sequence[str],
+    shapes: Sequence[Shape],
+    weights_path: Path | None,
+    json_path: Path | None,
+    plot_path: Path | None,
+) -> list[str]:
+    """Returns fp8mm's failures."""
+    if weights_path and (shapes or suite_names):
+        raise UsageError("--weights brings its own shapes, so leave out --shape and --suite")
+    output.check_outputs({"--json": json_path, "--plot": plot_path}, [weights_path])
+    if plot_path:
+        plot.check_can_plot(plot_path)
+
+    names = [] if weights_path else suite_names or ["gemm"]
+    chosen = {name: shapes or default_shapes(name, gpu=device != "cpu") for name in names}
+    steps = [step for name in chosen for shape in chosen[name] for step in suites.plan(name, shape)]
+    if weights_path:
+        steps = weights.plan(weights_path)
+
+    rig = open_rig(device)
+    report = new_report("fp8mm-bench", rig)
+    output.say(table.heading(report))
+    peers = Peers(rig, list(chosen) or ["weights"], chosen.get("gemm", []))
+    report.update(software=peers.software, tuning_file=os.environ.get("FP8MM_TUNING") or None)
+    if peers.software:
+        output.say("Others: " + ", ".join(f"{name} {state}" for name, state in peers.software.items()))
+    if report["tuning_file"]:
+        output.say(f"Tuning file: {report['tuning_file']}")
+
+    try:
+        _measure(steps, rig, peers, report, json_path)
+        report["complete"] = True
+    finally:
+        _save(report, json_path)
+    for line in table.summary_lines(report):
+        output.say(line)
+    if left_out := problems(report["cases"], ours=False):
+        output.say("\nRefused or failed, and so left out of the ratios:\n  " + "\n  ".join(left_out))
+    if plot_path:
+        plot.plot(report, plot_path)
+    return problems(report["cases"], ours=True)
+
+
+def _measure(steps: Sequence[suites.Step], rig: Rig, peers: Peers, report: Report, path: Path | None) -> None:
+    tables: dict[str, table.Table] = {}
+    saved = 0.0
+    for step in output.progress(steps):
+        case = step(rig, peers)
+        report["cases"].append(case)
+        if case["suite"] not in tables:
+            tables[case["suite"]] = table.Table(case)
+            output.say(tables[case["suite"]].heading)
+        for line in tables[case["suite"]].rows(case):
+            output.say(line)
+        # A peer can end the process without an exception.
+        if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
+            _save(report, path)
+            saved = time.monotonic()
+
+
+def _save(report: Report, path: Path | None) -> None:
+    report["summary"] = summarize(report["cases"])
+    if path:
+        output.write_json(path, report)

@@ -1,0 +1,114 @@
+"""Operands in a device's memory.
+
+An input repeats one modest block of values. So the device fills it by copying, and the host knows any row of
+it without ever holding the whole.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, Self
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fp8mm.bench.rig import ALIGNMENT, Rig
+
+Array = NDArray[Any]
+
+E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOAT32 = np.dtype(np.float32)
+
+# Quantising a row of normal values puts its largest, about four deviations out, at the format's limit.
+_LARGEST = 448.0
+CODE_DEVIATION = _LARGEST / 4
+# 16 times a prime: copies of the block stay aligned, and no two of a matrix's first 65521 rows are alike.
+_PERIOD = 16 * 65521
+_CACHES_TO_EXCEED = 3
+_MOST_COPIES = 2048  # A graph holds a call for each.
+_NAN_BYTE = 0xFF  # In every type used here.
+
+
+@functools.cache
+def normal_block(dtype: np.dtype[Any], seed: int) -> Array:
+    values = np.random.default_rng(seed).standard_normal(_PERIOD, np.float32)
+    if dtype == E4M3:
+        values = np.clip(values * CODE_DEVIATION, -_LARGEST, _LARGEST)
+    return values.astype(dtype)
+
+
+class Matrix:
+    """[rows, cols]. With `rotate`, it has enough copies that a call never finds the next in the cache."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        rows: int,
+        cols: int,
+        dtype: DTypeLike,
+        rotate: bool = False,
+        column_major: bool = False,
+    ) -> None:
+        self.rig, self.rows, self.cols, self.dtype = rig, rows, cols, np.dtype(dtype)
+        self.strides = (1, rows) if column_major else (cols, 1)
+        self.nbytes = rows * cols * self.dtype.itemsize
+        self.pitch = math.ceil(self.nbytes / ALIGNMENT) * ALIGNMENT
+        needed = math.ceil(_CACHES_TO_EXCEED * rig.info.cache_bytes / self.pitch) if rotate else 1
+        self.copies = min(max(needed, 1), _MOST_COPIES)
+        self.fits_cache = needed > self.copies
+        self.address, self._owner = rig.allocate(self.pitch * self.copies)
+        self._turn = 0
+
+    @classmethod
+    def of(cls, rig: Rig, array: Array, rotate: bool = False) -> Self:
+        rows, cols = array.shape
+        return cls(rig, rows, cols, array.dtype, rotate).repeat(array.ravel())
+
+    def randomize(self, seed: int) -> Self:
+        return self.repeat(normal_block(self.dtype, seed))
+
+    def repeat(self, block: Array) -> Self:
+        """Fills the memory of all copies with `block`, over and over."""
+        self.block = block
+        size = self.pitch * self.copies
+        head = block[: size // block.itemsize]
+        self.rig.write(self.address, head)
+        filled = head.nbytes
+        while filled < size:
+            self.rig.copy(self.address + filled, self.address, min(filled, size - filled))
+            filled *= 2
+        return self
+
+    def converted(self, dtype: DTypeLike) -> Matrix:
+        """The same values in another type, with copies of its own."""
+        matrix = Matrix(self.rig, self.rows, self.cols, dtype, rotate=True)
+        return matrix.repeat(self.block.astype(dtype))
+
+    def known_rows(self, rows: Array) -> Array:
+        """What `repeat` put in these rows of the first copy."""
+        offsets = rows[:, None] * self.strides[0] + np.arange(self.cols) * self.strides[1]
+        return np.asarray(self.block[offsets % len(self.block)])
+
+    def read_rows(self, rows: Array) -> Array:
+        """What the device holds in these rows of a row-major matrix."""
+        size = self.cols * self.dtype.itemsize
+        return np.stack([self.rig.read(self.address + int(row) * size, size) for row in rows]).view(
+            self.dtype
+        )
+
+    def poison(self) -> None:
+        self.rig.fill(self.address, _NAN_BYTE, self.nbytes)
+
+    def rewind(self) -> None:
+        self._turn = 0
+
+    def next_copy(self) -> int:
+        """Contenders share the turn, so that none starts on a copy that another has just brought in."""
+        self._turn += 1
+        return (self._turn - 1) % self.copies
+
+    def next_address(self) -> int:
+        return self.address + self.next_copy() * self.pitch

@@ -1,0 +1,63 @@
+"""Files that the commands write, and their progress on the terminal."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from fp8mm.bench.errors import UsageError
+
+_Item = TypeVar("_Item")
+
+
+def check_outputs(outputs: dict[str, Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuses now what would fail, or do harm, after the measuring. The keys name the arguments."""
+    taken = [os.path.realpath(path) for path in inputs if path]
+    for argument, path in outputs.items():
+        if path is None:
+            continue
+        target = Path(os.path.realpath(path))
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{argument} {path} is not a regular file; name a file to write")
+        if not target.parent.is_dir():
+            raise UsageError(f"{argument} {path} is in a folder that doesn't exist; create it first")
+        if not os.access(target.parent, os.W_OK):
+            raise UsageError(f"{argument} {path} is in a folder that can't be written; name another")
+        if str(target) in taken:
+            raise UsageError(f"{argument} {path} is also another argument's file; give each its own")
+        taken.append(str(target))
+
+
+def write_json(path: Path, content: Any) -> None:
+    """A reader sees the old file or the new one, never a part of either."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".fp8mm-{os.getpid()}.tmp")
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(json.dumps(content, indent=1) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def progress(items: Sequence[_Item]) -> Iterator[_Item]:
+    """Shows a bar only on a terminal."""
+    with tqdm(items, unit="shape", leave=False, disable=None) as bar:
+        yield from bar
+
+
+def say(text: str) -> None:
+    """Prints above the bar, and at once even into a pipe."""
+    tqdm.write(text)
+    sys.stdout.flush()

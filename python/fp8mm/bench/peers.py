@@ -1,0 +1,101 @@
+"""Finds the other libraries that are installed, and says which of them compete on a problem."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from fp8mm.bench import deepgemm_cache, floors, host_peers
+from fp8mm.bench.errors import one_line
+from fp8mm.bench.problems import Gemm, Quantize
+from fp8mm.bench.rig import CudaRig, Rig
+from fp8mm.bench.shapes import Shape
+from fp8mm.bench.timing import Contender, Work
+from fp8mm.bench.torch_peers import TorchPeers
+
+
+class Peers:
+    """Imports only what the suites need. `software` gives each package's version, or why it is absent."""
+
+    def __init__(self, rig: Rig, suites: Sequence[str], gemm_shapes: Sequence[Shape]) -> None:
+        self._rig = rig
+        self._modules: dict[str, Any] = {}
+        self.software: dict[str, str] = {}
+        wanted = set(suites) - {"layouts"}
+        multiplies = bool(wanted & {"gemm", "random"})
+        if not rig.is_gpu:
+            self._load("numpy", multiplies)
+            self._load("torch", bool(wanted - {"quantize"}), self._attach_torch)
+            # Left alone, JAX would also claim most of a GPU's memory.
+            self._load("jax", multiplies, lambda jax: jax.config.update("jax_platforms", "cpu"))
+            return
+        installed = all(importlib.util.find_spec(name) for name in ("torch", "deep_gemm"))
+        with deepgemm_cache.compiling(rig.device, gemm_shapes if installed else []):
+            if self._load("torch", bool(wanted), self._attach_torch):
+                self._load("mslk", multiplies or "quantize" in wanted)
+                self._load("deep_gemm", "gemm" in wanted)
+
+    def gemm(self, problem: Gemm) -> list[Contender]:
+        found = []
+        if "numpy" in self._modules:
+            found.append(Contender("numpy", "peer", "accurate", partial(host_peers.numpy_float32, problem)))
+        if "torch" in self._modules:
+            found += self._in_each_mode("torch", "peer", self._torch.row_scaled, problem)
+        if "mslk" in self._modules:
+            found += self._in_each_mode("MSLK", "peer", self._torch.mslk, problem)
+        if jax := self._modules.get("jax"):
+            found.append(Contender("JAX", "peer", "accurate", partial(host_peers.jax_fp8, jax, problem)))
+        return found
+
+    def gemm_limits(self, problem: Gemm) -> list[Contender]:
+        if not isinstance(self._rig, CudaRig):
+            return []
+        found = []
+        if "torch" in self._modules:
+            found += self._in_each_mode("cuBLAS", "limit", self._torch.cublas, problem)
+            found.append(Contender("bfloat16", "limit", "any", partial(self._torch.bfloat16, problem)))
+        if "deep_gemm" in self._modules:
+            found.append(Contender("DeepGEMM", "limit", "any", partial(self._torch.deepgemm, problem)))
+        read = partial(floors.read_weights, self._rig, problem)
+        if problem.shape.regime != "large":
+            found.append(Contender("read", "limit", "any", partial(read, early=False)))
+        if problem.shape.regime == "decode":
+            found.append(Contender("read", "limit", "constant", partial(read, early=True)))
+        return found
+
+    def linear(self, problem: Gemm) -> list[Contender]:
+        if "torch" not in self._modules:
+            return []
+        return [Contender("bfloat16", "peer", "any", partial(self._torch.bfloat16, problem))]
+
+    def quantize(self, problem: Quantize) -> list[Contender]:
+        found = [Contender("copy", "limit", "any", partial(floors.copy, problem))]
+        if "mslk" in self._modules:
+            found.append(Contender("MSLK", "peer", "any", partial(self._torch.mslk_quantize, problem)))
+        return found
+
+    def _in_each_mode(
+        self, name: str, role: str, prepare: Callable[[Gemm, bool], Work], problem: Gemm
+    ) -> list[Contender]:
+        modes = self._rig.modes
+        return [Contender(name, role, mode, partial(prepare, problem, mode == "fast")) for mode in modes]
+
+    def _attach_torch(self, torch: Any) -> None:
+        self._torch = TorchPeers(torch, self._rig)
+
+    def _load(self, name: str, wanted: bool, set_up: Callable[[Any], object] = id) -> bool:
+        if not wanted:
+            return False
+        try:
+            module = importlib.import_module(name)
+            set_up(module)
+        except Exception as error:  # A broken installation can raise anything.
+            absent = isinstance(error, ModuleNotFoundError) and error.name == name
+            self.software[name] = "not installed" if absent else f"failed to load ({one_line(error)})"
+            return False
+        self._modules[name] = module
+        self.software[name] = str(getattr(module, "__version__", "installed"))
+        return True

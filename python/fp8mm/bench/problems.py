@@ -1,0 +1,95 @@
+"""The buffers that all contenders on one shape share, and what each must produce from them."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fp8mm import reference
+from fp8mm._quantized import Quantized
+from fp8mm.bench.check import Product, sample_cols, sample_rows
+from fp8mm.bench.matrix import BFLOAT16, CODE_DEVIATION, E4M3, FLOAT32, Matrix
+from fp8mm.bench.rig import Block, Rig
+from fp8mm.bench.shapes import Shape
+
+TENSOR_SCALE = np.float32(1 / CODE_DEVIATION)
+
+
+class Gemm:
+    """Random e4m3 operands with row scales, and a bfloat16 output. `column_major` may hold "a" and "b"."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        shape: Shape,
+        column_major: str = "",
+        weights: Quantized | None = None,
+        rotate: bool = True,
+    ) -> None:
+        self.rig, self.shape = rig, shape
+        m, n, k = shape
+        self.a = Matrix(rig, m, k, E4M3, column_major="a" in column_major).randomize(seed=1)
+        self.d = Matrix(rig, m, n, BFLOAT16)
+        if weights is None:
+            self.b = Matrix(rig, n, k, E4M3, rotate, column_major="b" in column_major).randomize(seed=2)
+            self.b_scale = _random_scales(rig, n, seed=3)
+        else:
+            self.b, self.b_scale = Matrix.of(rig, weights.data, rotate), Matrix.of(rig, weights.scale)
+        self.a_scale = _random_scales(rig, m, seed=4)
+        self._rows, self._cols = sample_rows(m), sample_cols(n)
+        self._scratch: dict[int, Block] = {}
+
+    def scratch(self, size: int) -> int:
+        if size not in self._scratch:
+            self._scratch[size] = self.rig.allocate(size)
+        return self._scratch[size].address
+
+    @functools.cached_property
+    def x(self) -> Matrix:
+        """Float activations, which `linear` quantises into a and a_scale."""
+        return Matrix(self.rig, self.shape.m, self.shape.k, BFLOAT16).randomize(seed=1)
+
+    @functools.cached_property
+    def w(self) -> Matrix:
+        """Float weights, for those who don't quantise."""
+        return Matrix(self.rig, self.shape.n, self.shape.k, BFLOAT16, rotate=True).randomize(seed=2)
+
+    @functools.cached_property
+    def row_scaled(self) -> Product:
+        a = Quantized(self.a.known_rows(self._rows), self.a_scale.known_rows(self._rows))
+        return Product(self.d, a, self._b_sample)
+
+    @functools.cached_property
+    def tensor_scaled(self) -> Product:
+        """With TENSOR_SCALE for both operands."""
+        scale = np.asarray(TENSOR_SCALE)
+        a, b = Quantized(self.a.known_rows(self._rows), scale), Quantized(self._b_sample.data, scale)
+        return Product(self.d, a, b)
+
+    @functools.cached_property
+    def linear(self) -> Product:
+        return Product(self.d, reference.quantize(self.x.known_rows(self._rows)), self._b_sample)
+
+    @functools.cached_property
+    def unquantized(self) -> Product:
+        return Product(self.d, self.x.known_rows(self._rows), self.w.known_rows(self._cols))
+
+    @functools.cached_property
+    def _b_sample(self) -> Quantized:
+        return Quantized(self.b.known_rows(self._cols), self.b_scale.known_rows(self._cols))
+
+
+class Quantize:
+    """bfloat16 rows to e4m3 with row scales."""
+
+    def __init__(self, rig: Rig, rows: int, cols: int) -> None:
+        self.x = Matrix(rig, rows, cols, BFLOAT16, rotate=True).randomize(seed=1)
+        self.q = Matrix(rig, rows, cols, E4M3)
+        self.scale = Matrix(rig, rows, 1, FLOAT32)
+
+
+def _random_scales(rig: Rig, rows: int, seed: int) -> Matrix:
+    # Unlike each other, so that using another row's scale shows.
+    factors = np.random.default_rng(seed).uniform(0.5, 2, (rows, 1))
+    return Matrix.of(rig, (factors * TENSOR_SCALE).astype(np.float32))

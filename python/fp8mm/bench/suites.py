@@ -1,0 +1,82 @@
+"""What each suite measures on a shape, and against whom."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from fp8mm.bench import ours
+from fp8mm.bench.matrix import Matrix
+from fp8mm.bench.peers import Peers
+from fp8mm.bench.problems import Gemm, Quantize
+from fp8mm.bench.report import Case, make_case
+from fp8mm.bench.rig import Rig
+from fp8mm.bench.shapes import Shape
+from fp8mm.bench.timing import Contender, Timing, Work, measure
+
+Step = Callable[[Rig, Peers], Case]
+
+_LAYOUT_NAMES = {"": "", "a": " a.T", "b": " b.T", "ab": " a.T b.T"}
+
+
+def plan(suite: str, shape: Shape) -> list[Step]:
+    if suite == "layouts":
+        layouts = ("a", "b", "ab") if shape == shape.aligned() else ("", "ab")
+        return [partial(_layout, shape, column_major) for column_major in layouts]
+    return [
+        partial({"gemm": _gemm, "random": _random, "quantize": _quantize, "linear": _linear}[suite], shape)
+    ]
+
+
+def our_contenders(
+    prepare: Callable[[Gemm, str], Work], problem: Gemm, constant: bool = False
+) -> list[Contender]:
+    modes = problem.rig.modes
+    if constant and problem.rig.is_gpu and problem.shape.regime == "decode":
+        modes += ("constant",)
+    return [Contender("fp8mm", "ours", mode, partial(prepare, problem, mode)) for mode in modes]
+
+
+def product_case(suite: str, label: str, problem: Gemm, a: Matrix, timings: list[Timing]) -> Case:
+    m, n, k = problem.shape
+    moved = a.nbytes + problem.b.nbytes + problem.d.nbytes
+    return make_case(suite, label, problem.shape, 2 * m * n * k, moved, problem.b, timings)
+
+
+def _gemm(shape: Shape, rig: Rig, peers: Peers) -> Case:
+    problem = Gemm(rig, shape)
+    contenders = our_contenders(ours.gemm, problem, constant=True)
+    contenders += peers.gemm(problem) + peers.gemm_limits(problem)
+    return product_case("gemm", str(shape), problem, problem.a, measure(rig, contenders, chain=True))
+
+
+def _random(shape: Shape, rig: Rig, peers: Peers) -> Case:
+    problem = Gemm(rig, shape)
+    contenders = our_contenders(ours.gemm, problem) + peers.gemm(problem)
+    return product_case("random", str(shape), problem, problem.a, measure(rig, contenders))
+
+
+def _layout(shape: Shape, column_major: str, rig: Rig, _: Peers) -> Case:
+    problem, aligned = Gemm(rig, shape, column_major), Gemm(rig, shape.aligned())
+    contenders = our_contenders(ours.gemm, problem)
+    contenders += [
+        Contender("aligned", "baseline", mode, partial(ours.gemm, aligned, mode)) for mode in rig.modes
+    ]
+    label = f"{shape}{_LAYOUT_NAMES[column_major]}"
+    return product_case("layouts", label, problem, problem.a, measure(rig, contenders))
+
+
+def _linear(shape: Shape, rig: Rig, peers: Peers) -> Case:
+    problem = Gemm(rig, shape)
+    contenders = our_contenders(ours.linear, problem, constant=True) + peers.linear(problem)
+    return product_case("linear", str(shape), problem, problem.x, measure(rig, contenders))
+
+
+def _quantize(shape: Shape, rig: Rig, peers: Peers) -> Case:
+    problem = Quantize(rig, shape.m, shape.k)
+    contenders = [
+        Contender("fp8mm", "ours", "any", partial(ours.quantize, problem)),
+        *peers.quantize(problem),
+    ]
+    moved = problem.x.nbytes + problem.q.nbytes + problem.scale.nbytes
+    return make_case("quantize", f"{shape.m}x{shape.k}", shape, 0, moved, problem.x, measure(rig, contenders))

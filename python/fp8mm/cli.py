@@ -1,0 +1,140 @@
+"""The command line: `fp8mm info | bench | tune`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import fp8mm
+from fp8mm import _library
+from fp8mm.bench.command import bench
+from fp8mm.bench.cuda import DriverError
+from fp8mm.bench.errors import UsageError, one_line
+from fp8mm.bench.report import library_version
+from fp8mm.bench.shapes import SUITES, Shape
+from fp8mm.bench.table import describe
+from fp8mm.tune import tune
+
+_FAILED, _BAD_USAGE, _SIGNALLED = 1, 2, 128
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        failures = _run(_parser().parse_args(argv))
+        sys.stdout.flush()
+    except UsageError as error:
+        return _complain([one_line(error)], _BAD_USAGE)
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _SIGNALLED + signal.SIGPIPE
+    except MemoryError:
+        return _complain(["out of memory; try a smaller --shape"], _FAILED)
+    except (fp8mm.Error, DriverError, OSError) as error:
+        return _complain([one_line(error)], _FAILED)
+    except KeyboardInterrupt:
+        return _complain(["interrupted"], _SIGNALLED + signal.SIGINT)
+    return _complain(failures, _FAILED) if failures else 0
+
+
+def _run(args: argparse.Namespace) -> list[str]:
+    if args.command == "info":
+        _info()
+        return []
+    device = _device(args.device)
+    suites, shapes = list(dict.fromkeys(args.suite)), list(dict.fromkeys(args.shape))
+    if shapes and "random" in suites:
+        raise UsageError("--suite random brings its own shapes, so leave out --shape")
+    if args.command == "tune":
+        return tune(device, suites, shapes, args.file, args.json)
+    return bench(device, suites, shapes, args.weights, args.json, args.plot)
+
+
+def _info() -> None:
+    print(f"fp8mm {library_version()}\n\nDevices, best first")
+    for device in fp8mm.devices():
+        info = _library.device_info(device)
+        print(
+            f"  {device:8}{describe(device, dataclasses.asdict(info))}, {len(fp8mm.kernels(device))} kernels"
+        )
+    print("\nBack ends")
+    for name, problem in _library.backend_problems().items():
+        print(f"  {name:8}{problem or 'ready'}")
+
+
+def _device(name: str | None) -> str:
+    devices = fp8mm.devices()
+    if name is None:
+        return devices[0]
+    for spelling in (name, f"{name}:0"):
+        if spelling in devices:
+            return spelling
+    problem = _library.backend_problems().get(name.partition(":")[0])
+    reason = f" ({problem})" if problem else ""
+    raise UsageError(f"--device {name} is not available{reason}; choose from {', '.join(devices)}")
+
+
+def _shape(text: str) -> Shape:
+    match = re.fullmatch(r"(\d{1,10})x(\d{1,10})x(\d{1,10})", text, re.IGNORECASE)
+    if not match or not all(0 < int(size) < 2**31 for size in match.groups()):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not MxNxK with sizes from 1 to 2^31 - 1, as in 16x4096x4096"
+        )
+    return Shape(*map(int, match.groups()))
+
+
+def _complain(lines: Sequence[str], status: int) -> int:
+    for line in lines:
+        print(f"fp8mm: {line}", file=sys.stderr)
+    return status
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+
+def _parser() -> argparse.ArgumentParser:
+    # Abbreviations are off: a script that relied on one would break when a flag is added.
+    parser = _Parser(prog="fp8mm", description="FP8 matrix multiplication.", allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, suites: Sequence[str] = ()) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if suites:
+            add = sub.add_argument
+            add(
+                "--shape",
+                type=_shape,
+                action="append",
+                default=[],
+                metavar="MxNxK",
+                help="in place of the suite's shapes; repeatable",
+            )
+            add("--suite", choices=suites, action="append", default=[], help="repeatable (default: gemm)")
+            add("--device", help="such as cpu or cuda:0 (default: the best)")
+            add("--json", type=Path, metavar="FILE", help="write every measurement")
+        return sub
+
+    command("info", "list the devices, and say why any back end has none")
+    add = command("bench", "check results, then time fp8mm against the installed peers", SUITES).add_argument
+    add("--plot", type=Path, metavar="FILE", help="draw the ratios, as .png, .svg or .pdf")
+    add("--weights", type=Path, metavar="FILE.safetensors", help="measure a float model's linear layers")
+    add = command(
+        "tune", "time every kernel on each shape and record the best", ("gemm", "random")
+    ).add_argument
+    add(
+        "file",
+        type=Path,
+        nargs="?",
+        default="fp8mm-tuning.json",
+        help="the tuning file (default: %(default)s)",
+    )
+    return parser

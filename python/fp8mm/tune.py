@@ -1,0 +1,130 @@
+"""`fp8mm tune`: times the kernel table on each shape, and records the winners."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import statistics
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fp8mm._errors import Unsupported
+from fp8mm._library import kernel_table
+from fp8mm.bench import ours, output, table
+from fp8mm.bench.problems import Gemm
+from fp8mm.bench.report import new_report
+from fp8mm.bench.rig import Rig, open_rig
+from fp8mm.bench.shapes import Shape, default_shapes
+from fp8mm.bench.timing import Contender, Work, interleave, measure
+from fp8mm.bench.tuning_file import TuningFile
+
+_FINALISTS = 4
+_HOPELESS = 3  # A variant whose one call takes this many times the best's isn't timed again.
+_QUICK_ROUNDS, _QUICK_SHARE, _MOST_QUICK_CALLS = 2, 0.25, 24
+_COLUMNS = "{:<17}  {:<8}  {:>9}  {:>9}  {:>7}  {}"
+
+
+def tune(
+    device: str, suite_names: Sequence[str], shapes: Sequence[Shape], path: Path, json_path: Path | None
+) -> list[str]:
+    """Returns the kernels' failures."""
+    # The library reads it on first use. It would hide the model's pick, or fail on the file to be replaced.
+    os.environ.pop("FP8MM_TUNING", None)
+    output.check_outputs({"the tuning file": path, "--json": json_path})
+    gpu = device != "cpu"
+    shapes = shapes or [shape for name in suite_names or ["gemm"] for shape in default_shapes(name, gpu)]
+
+    rig = open_rig(device)
+    file, report = TuningFile(path, rig), new_report("fp8mm-tune", rig)
+    output.say(table.heading(report))
+    if file.replaces:
+        output.say(f"Replacing {path}: {file.replaces}.")
+    output.say(
+        "\n" + _COLUMNS.format("shape", "mode", "best us", "model us", "behind", "best (model's pick)")
+    )
+    failures: list[str] = []
+    for shape in output.progress(shapes):
+        problem = Gemm(rig, shape)
+        for mode in rig.modes:
+            case = _tune(problem, mode)
+            report["cases"].append(case)
+            failures += [
+                f"{each['name']} on {shape} ({mode}): {each['problem']}"
+                for each in case["careful"]
+                if each["problem"]
+            ]
+            if case["best"]:
+                file.set(shape, mode == "fast", case["best"], case["best_microseconds"])
+            output.say(_row(shape, case))
+        if json_path:
+            output.write_json(json_path, report)
+    if json_path:
+        output.write_json(json_path, {**report, "complete": True})
+
+    output.say("")
+    for mode in rig.modes:
+        _say_average(mode, [case for case in report["cases"] if case["mode"] == mode])
+    if len(file):
+        output.say(f"{path} has {len(file)} entries. To use it, set FP8MM_TUNING={path.absolute()}")
+    return failures
+
+
+def _tune(problem: Gemm, mode: str) -> dict[str, Any]:
+    rig, pick = problem.rig, ours.gemm(problem, mode).kernel
+    accepted = {}
+    for kernel in kernel_table(rig.device):
+        for variant in kernel.variants if mode == "fast" or not kernel.needs_fast_accum else ():
+            with suppress(Unsupported):
+                accepted[variant] = ours.gemm(problem, mode, variant)
+    quick = _quick_pass(rig, accepted)
+    finalists = dict.fromkeys([str(pick), *list(quick)[:_FINALISTS]])
+    careful = measure(
+        rig, [Contender(name, "ours", mode, partial(ours.gemm, problem, mode, name)) for name in finalists]
+    )
+    times = {timing.name: timing.microseconds for timing in careful if timing.microseconds}
+    best = min(times, key=times.__getitem__, default=None)
+    return {
+        **problem.shape._asdict(),
+        "mode": mode,
+        "best": best,
+        "best_microseconds": times[best] if best else None,
+        "model": pick,
+        "model_microseconds": careful[0].microseconds,
+        "behind": times[pick] / times[best] - 1 if best and pick in times else None,
+        "quick": quick,
+        "careful": [dataclasses.asdict(timing) for timing in careful],
+    }
+
+
+def _quick_pass(rig: Rig, variants: dict[str, Work]) -> dict[str, float]:
+    """Rough microseconds of every variant, fastest first. A hopeless one's include the cost of a launch."""
+    once = interleave(rig, [rig.record(work.call, 1) for work in variants.values()], rounds=1)
+    times = dict(zip(variants, once, strict=True))
+    hopeful = [name for name in times if times[name] < _HOPELESS * min(once)]
+    count = min(math.ceil(_QUICK_SHARE * rig.run_microseconds / min(once)), _MOST_QUICK_CALLS)
+    if len(times) > _FINALISTS:
+        runs = [rig.record(variants[name].call, count) for name in hopeful]
+        for name, microseconds in zip(hopeful, interleave(rig, runs, _QUICK_ROUNDS), strict=True):
+            times[name] = microseconds / count
+    return dict(sorted(times.items(), key=lambda item: item[1]))
+
+
+def _row(shape: Shape, case: dict[str, Any]) -> str:
+    times = table.figure(case["best_microseconds"]), table.figure(case["model_microseconds"])
+    behind = "FAILED" if case["behind"] is None else f"{case['behind']:.1%}"
+    kernels = (case["best"] or "-") + (f" ({case['model']})" if case["model"] != case["best"] else "")
+    return _COLUMNS.format(str(shape), case["mode"], *times, behind, kernels)
+
+
+def _say_average(mode: str, cases: Sequence[dict[str, Any]]) -> None:
+    if gaps := [
+        (case["behind"], Shape(*map(case.__getitem__, "mnk"))) for case in cases if case["behind"] is not None
+    ]:
+        mean, (worst, shape) = statistics.mean(gap for gap, _ in gaps), max(gaps)
+        output.say(
+            f"{mode}: the model's pick is {mean:.1%} behind the best on average, and {worst:.1%} at {shape}."
+        )

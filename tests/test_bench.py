@@ -1,0 +1,160 @@
+"""`fp8mm bench` from end to end, on the CPU."""
+
+import dataclasses
+import json
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from fp8mm.bench import host_peers, ours, rig
+from fp8mm.bench.plot import plot
+from fp8mm.cli import main
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    monkeypatch.setattr(rig, "_SPIN_SECONDS", 0)
+    monkeypatch.setattr(rig.CpuRig, "run_microseconds", 200)
+    monkeypatch.setattr("fp8mm.bench.matrix._MOST_COPIES", 4)
+
+
+@pytest.fixture
+def bench(tmp_path, capsys):
+    def run(*arguments):
+        path = tmp_path / "report.json"
+        status = main(["bench", "--device", "cpu", "--json", str(path), *map(str, arguments)])
+        return status, json.loads(path.read_text()) if path.exists() else None, capsys.readouterr()
+
+    return run
+
+
+def test_figures_follow_from_the_times(bench):
+    status, report, printed = bench("--shape", "5x96x160", "--shape", "70x33x47")
+    assert (status, report["complete"]) == (0, True)
+    assert [(case["label"], case["regime"]) for case in report["cases"]] == [
+        ("5x96x160", "decode"),
+        ("70x33x47", "mid"),
+    ]
+    case = report["cases"][0]
+    (row,) = case["ours"]
+    peers = {other["name"]: other["microseconds"] for other in case["others"]}
+    assert {"numpy", "JAX"} <= set(peers)
+    assert row["ratios"]["peer"] == pytest.approx(min(peers.values()) / row["microseconds"])
+    assert row["tflops"] == pytest.approx(2 * 5 * 96 * 160 / row["microseconds"] / 1e6)
+    moved = 5 * 160 + 96 * 160 + 2 * 5 * 96
+    assert row["gigabytes_per_second"] == pytest.approx(moved / row["microseconds"] / 1e3)
+    assert 0 < row["error"] < 2**-8
+    assert row["kernel"] in printed.out
+
+
+def test_the_other_suites(bench):
+    suites = ["--suite", "layouts", "--suite", "quantize", "--suite", "linear"]
+    status, report, _ = bench(*suites, "--shape", "9x33x50", "--shape", "9x32x48")
+    assert status == 0
+    cases = {(case["suite"], case["label"]): case["ours"][0] for case in report["cases"]}
+    for label in ("9x33x50", "9x33x50 a.T b.T", "9x32x48 a.T", "9x32x48 b.T", "9x32x48 a.T b.T"):
+        assert cases["layouts", label]["ratios"]["aligned"] > 0
+    assert cases["quantize", "9x50"]["ratios"]["copy"] > 0
+    assert cases["linear", "9x33x50"]["error"] < 2**-8
+
+
+def test_a_wrong_result_of_ours_is_a_failure(bench, monkeypatch):
+    right = ours.gemm
+
+    def misses_the_last_element(problem, mode):
+        work, d = right(problem, mode), problem.d
+        return dataclasses.replace(
+            work, call=lambda: (work.call(), d.rig.fill(d.address + d.nbytes - 2, 0x7E, 2))
+        )
+
+    monkeypatch.setattr(ours, "gemm", misses_the_last_element)
+    status, report, printed = bench("--shape", "100x300x64")
+    assert status == 1
+    assert "wrong result: d[99, 299]" in printed.err
+    assert report["cases"][0]["ours"][0]["microseconds"] is None
+
+
+def test_a_peer_that_fails_is_reported_and_left_out(bench, monkeypatch):
+    def refuse(problem):
+        raise RuntimeError("K must be a multiple of 16\nand a long trace")
+
+    monkeypatch.setattr(host_peers, "numpy_float32", refuse)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    status, report, printed = bench("--shape", "2x16x17")
+    assert status == 0
+    assert "numpy on 2x16x17 (accurate): K must be a multiple of 16\n" in printed.out
+    assert "torch not installed" in printed.out
+    assert report["cases"][0]["ours"][0]["best_peer"] == "JAX"
+
+
+def test_an_interrupted_run_keeps_what_it_measured(bench, monkeypatch):
+    right = ours.gemm
+
+    def interrupted_on_the_third(problem, mode):
+        if problem.shape.m == 3:
+            raise KeyboardInterrupt
+        return right(problem, mode)
+
+    monkeypatch.setattr(ours, "gemm", interrupted_on_the_third)
+    status, report, _ = bench("--shape", "1x16x16", "--shape", "2x16x16", "--shape", "3x16x16")
+    assert (status, report["complete"], len(report["cases"])) == (130, False, 2)
+
+
+def test_a_saved_report_plots_with_its_losses(bench, tmp_path):
+    _, report, _ = bench("--shape", "4x32x32", "--plot", tmp_path / "now.png")
+    assert (tmp_path / "now.png").read_bytes().startswith(b"\x89PNG")
+    report["cases"][0]["ours"][0]["ratios"] = {"peer": 0.5, "cuBLAS": 0.4}
+    plot(report, tmp_path / "later.svg")
+    drawn = (tmp_path / "later.svg").read_text()
+    assert all(text in drawn for text in ("4x32x32", "best peer: a loss", "cuBLAS"))
+
+
+def save(path, tensors):
+    pytest.importorskip("safetensors.numpy").save_file(tensors, path)
+    return path
+
+
+def test_weights_checks_every_linear_layer(bench, tmp_path):
+    normal = np.random.default_rng(0).standard_normal
+    tensors = {
+        "layers.10.up.weight": normal((48, 64)).astype(ml_dtypes.bfloat16),
+        "layers.2.up.weight": normal((48, 64)).astype(np.float16),
+        "layers.2.zero.weight": np.zeros((5, 7), np.float32),
+        "layers.2.norm.weight": np.ones(64, np.float32),
+        "embed_tokens.weight": np.ones((10, 64), np.float32),
+        "positions": np.ones((4, 4), np.int64),
+    }
+    status, report, _ = bench("--weights", save(tmp_path / "model.safetensors", tensors))
+    assert status == 0
+    rows = {case["layer"]: case["ours"][0] for case in report["cases"]}
+    assert list(rows) == ["layers.2.up.weight", "layers.2.zero.weight", "layers.10.up.weight"]
+    first, zero, second = rows.values()
+    # Each e4m3 operand is off by about 2.6%.
+    assert 0.03 < first["error"] < 0.045 and 0.03 < second["error"] < 0.045
+    assert first["error"] != second["error"] and zero["error"] == 0
+    assert first["microseconds"] == second["microseconds"]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "cut", "named"),
+    [
+        (np.ones((8, 8), np.float32), 5, "can't be read"),
+        (np.ones(8, np.float32), 0, "has no 2-D"),
+        (np.full((8, 8), np.nan, np.float32), 0, "up.weight holds NaN"),
+    ],
+)
+def test_bad_weights_get_one_line(bench, tmp_path, tensor, cut, named):
+    path = save(tmp_path / "model.safetensors", {"up.weight": tensor})
+    path.write_bytes(path.read_bytes()[: -cut or None])
+    status, _, printed = bench("--weights", path)
+    assert (status, printed.err.count("\n")) == (2, 1)
+    assert named in printed.err
+
+
+def test_the_report_never_replaces_the_weights(tmp_path):
+    path = save(tmp_path / "model.safetensors", {"up.weight": np.ones((8, 8), np.float32)})
+    before = path.read_bytes()
+    assert main(["bench", "--weights", str(path), "--json", str(path)]) == 2
+    assert path.read_bytes() == before

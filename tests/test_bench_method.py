@@ -1,0 +1,130 @@
+"""The parts of the benchmark that its figures rest on."""
+
+import dataclasses
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fp8mm.bench import ours
+from fp8mm.bench.errors import WrongResult
+from fp8mm.bench.matrix import E4M3, Matrix
+from fp8mm.bench.problems import Gemm, Quantize
+from fp8mm.bench.report import make_case, summarize
+from fp8mm.bench.rig import open_rig
+from fp8mm.bench.shapes import Shape, default_shapes
+from fp8mm.bench.timing import Timing, interleave, verify
+
+
+@pytest.fixture
+def rig():
+    rig = open_rig("cpu")
+    rig.info = dataclasses.replace(rig.info, cache_bytes=1 << 20)
+    return rig
+
+
+def test_weights_rotate_through_three_caches(rig):
+    b = Matrix(rig, 500, 700, E4M3, rotate=True)
+    addresses = sorted({b.next_address() for _ in range(100)})
+    assert len(addresses) * b.nbytes >= 3 * rig.info.cache_bytes
+    assert min(np.diff(addresses)) >= b.nbytes
+    assert not b.fits_cache
+    assert Matrix(rig, 2, 2, E4M3, rotate=True).fits_cache
+
+
+def test_the_host_knows_a_matrix_that_is_longer_than_its_block(rig):
+    matrix, rows = Matrix(rig, 1200, 3001, E4M3).randomize(seed=1), np.arange(1200)
+    held = matrix.read_rows(rows).view(np.uint8)
+    np.testing.assert_array_equal(held, matrix.known_rows(rows).view(np.uint8))
+    assert len({row.tobytes() for row in held}) == len(rows)
+
+
+@pytest.mark.parametrize("mode", ["fast", "accurate"])
+@pytest.mark.parametrize("fault", ["nothing written", "scales shifted", "columns shifted", "half of k"])
+def test_the_check_catches(rig, mode, fault):
+    problem = Gemm(rig, Shape(40, 200, 14336))
+    work = ours.gemm(problem, mode)
+    assert verify(rig, work) < 2**-8
+    scale, d = problem.b_scale, problem.d
+    if fault == "nothing written":
+        work = dataclasses.replace(work, call=lambda: None)
+    elif fault == "scales shifted":
+        rig.write(scale.address, np.roll(scale.block, 1))
+    elif fault == "columns shifted":
+        work = dataclasses.replace(work, deliver=lambda _: rig.copy(d.address, d.address + 2, d.nbytes - 2))
+    else:
+        rig.fill(problem.a.address, 0, problem.a.cols // 2)
+    with pytest.raises(WrongResult):
+        verify(rig, work)
+
+
+def test_the_quantiser_must_write_the_reference_bytes(rig):
+    problem = Quantize(rig, 40, 64)
+    work = ours.quantize(problem)
+    assert 0.02 < verify(rig, work) < 0.03
+    last = problem.q.address + problem.q.nbytes - 1
+    rig.write(last, rig.read(last, 1) ^ 1)
+    with pytest.raises(WrongResult, match=r"x\[39, 63\]"):
+        work.check()
+
+
+def test_rounds_vary_the_order_and_give_medians():
+    order = []
+
+    def time(runs):
+        order.extend(runs)
+        return [1000 if i < 4 else run for i, run in enumerate(runs)]
+
+    assert interleave(SimpleNamespace(is_gpu=False, time=time), [10, 20, 30, 40], rounds=5) == [
+        10,
+        20,
+        30,
+        40,
+    ]
+    rounds = [order[i : i + 4] for i in range(0, 20, 4)]
+    assert all(sorted(each) == [10, 20, 30, 40] for each in rounds)
+    assert all(one != next_one for one, next_one in itertools.pairwise(rounds))
+    assert {before for before, after in itertools.pairwise(order) if after == 20} >= {10, 30}
+
+
+def case(m, *timings):
+    return make_case("gemm", f"m{m}", Shape(m, 1, 1), 2, 1, SimpleNamespace(fits_cache=False), timings)
+
+
+def test_each_mode_meets_the_best_peer_of_its_own_accumulation():
+    fast, accurate, constant = case(
+        1,
+        Timing("fp8mm", "ours", "fast", 4, 5),
+        Timing("fp8mm", "ours", "accurate", 5),
+        Timing("fp8mm", "ours", "constant", 2),
+        Timing("torch", "peer", "fast", 8, 10),
+        Timing("torch", "peer", "accurate", 10),
+        Timing("MSLK", "peer", "fast", 6, 15),
+        Timing("MSLK", "peer", "accurate", problem="refused"),
+        Timing("read", "limit", "constant", 1),
+        Timing("read", "limit", "any", 2),
+    )["ours"]
+    assert (fast["best_peer"], fast["ratios"]) == ("MSLK", {"peer": 1.5, "chain": 2, "read": 0.5})
+    assert (accurate["best_peer"], accurate["ratios"]) == ("torch", {"peer": 2, "read": 0.4})
+    assert (constant["best_peer"], constant["ratios"]) == ("MSLK", {"peer": 3, "read": 0.5})
+
+
+def test_a_regime_is_the_geometric_mean_of_its_shapes():
+    peers = {1: 8, 64: 0.5, 65: 3, 4096: 5}
+    cases = [
+        case(m, Timing("fp8mm", "ours", "fast", 1), Timing("torch", "peer", "fast", t))
+        for m, t in peers.items()
+    ]
+    summary = {group["regime"]: group["ratios"]["peer"] for group in summarize(cases)}
+    assert summary["decode"] == {"mean": pytest.approx(2), "shapes": 2, "worst": 0.5, "worst_shape": "m64"}
+    assert (summary["mid"]["worst"], summary["large"]["worst"]) == (3, 5)
+
+
+def test_random_shapes_are_seeded_and_span_their_range():
+    shapes = default_shapes("random", gpu=True)
+    assert shapes == default_shapes("random", gpu=True)
+    assert len(set(shapes)) == 30
+    assert {shape.regime for shape in shapes} == {"decode", "mid", "large"}
+    for m, n, k in shapes:
+        assert 1 <= m <= 8192 and all(512 <= side <= 32768 and side % 16 == 0 for side in (n, k))

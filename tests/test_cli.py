@@ -1,0 +1,76 @@
+"""The command line as a user meets it: its output, its exit status and its errors."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import fp8mm
+from fp8mm.cli import main
+
+SMALL = ["--device", "cpu", "--shape", "3x80x96"]
+
+
+def test_info_lists_devices_and_why_a_back_end_has_none(capsys):
+    assert main(["info"]) == 0
+    lines = {line.split()[0]: line for line in reversed(capsys.readouterr().out.splitlines()) if line}
+    for device in fp8mm.devices():
+        assert f"{len(fp8mm.kernels(device))} kernels" in lines[device]
+    assert fp8mm._library.backend_problems()["sycl"] in lines["sycl"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ([], "command"),
+        (["benchmark"], "'benchmark'"),
+        (["bench", "--sha", "1x1x1"], "--sha"),
+        (["bench", "--shape", "16x4096"], "'16x4096'"),
+        (["bench", "--shape", "0x16x16"], "'0x16x16'"),
+        (["tune", "--shape", "1x1x2147483648"], "2^31"),
+        (["bench", "--suite", "all"], "layouts"),
+        (["tune", "--suite", "linear"], "'linear'"),
+        (["bench", "--suite", "random", *SMALL], "leave out --shape"),
+        (["bench", "--device", "tpu"], "--device tpu"),
+        (["tune", "--device", "cuda:99"], "choose from"),
+        (["bench", *SMALL, "--json", "missing/report.json"], "doesn't exist"),
+        (["bench", *SMALL, "--json", "."], "not a regular file"),
+        (["bench", *SMALL, "--plot", "ratios.txt"], ".png"),
+        (["bench", *SMALL, "--json", "same.png", "--plot", "./same.png"], "its own"),
+        (["tune", "same.json", *SMALL, "--json", "same.json"], "its own"),
+        (["bench", "--weights", "absent.safetensors"], "absent.safetensors is missing"),
+        (["bench", "--weights", "."], "not a file"),
+        (["bench", "--weights", "model.safetensors", *SMALL], "leave out --shape"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_writes_nothing(arguments, named, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert named in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_shape_beyond_memory_gets_one_line(capsys):
+    assert (
+        main(["bench", "--device", "cpu", "--suite", "layouts", "--shape", "x".join(["2000000000"] * 3)]) == 1
+    )
+    assert capsys.readouterr().err == "fp8mm: out of memory; try a smaller --shape\n"
+
+
+def test_piped_output_is_plain_text():
+    command = [sys.executable, "-m", "fp8mm", "bench", "--suite", "quantize", *SMALL]
+    result = subprocess.run(command, capture_output=True, check=True)
+    assert result.stderr == b""
+    assert b"3x96" in result.stdout
+    assert not set(result.stdout) & set(b"\r\x1b")
+
+
+def test_a_closed_pipe_ends_it_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([sys.executable, "-m", "fp8mm", "info"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
