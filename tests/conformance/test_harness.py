@@ -1,9 +1,8 @@
 """The harness notices what it is there to notice, in each device's memory."""
 
-import signal
-import subprocess
-import sys
-from pathlib import Path
+import ctypes
+import errno
+import os
 
 import numpy as np
 import pytest
@@ -46,16 +45,10 @@ def test_layouts_have_the_alignment_that_they_claim(device):
 
 
 @pytest.mark.parametrize(("guard", "shift"), [("start", -1), ("end", 16)])
-def test_the_host_guard_page_faults(guard, shift):
-    code = f"""if True:
-        import ctypes, resource
-        from support.placement import Layout, Output
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        placed = Output("cpu", (1, 16), "e4m3", Layout(guard={guard!r}))
-        print(len(ctypes.string_at(placed.address, 16)), flush=True)
-        ctypes.c_uint8.from_address(placed.address + {shift}).value
-    """
-    search = f"import sys; sys.path[:0] = {[str(Path(__file__).parents[1]), *sys.path]}\n"
-    child = subprocess.run([sys.executable, "-c", search + code], capture_output=True, text=True)
-    assert child.stdout == "16\n", child.stderr
-    assert -child.returncode in (signal.SIGSEGV, signal.SIGBUS)
+def test_the_host_guard_page_is_unreadable(guard, shift, tmp_path):
+    """A system call reports a bad address instead of crashing."""
+    placed = Output("cpu", (1, 16), "e4m3", Layout(guard=guard))
+    with open(tmp_path / "bytes", "wb", buffering=0) as file:
+        assert file.write((ctypes.c_char * 16).from_address(placed.address)) == 16
+        with pytest.raises(OSError, match=os.strerror(errno.EFAULT)):
+            file.write(ctypes.c_char.from_address(placed.address + shift))

@@ -90,7 +90,10 @@ class CudaBlock:
 
     def write(self, start, image):
         _use_device(self._index)
-        cuda.upload(self.address + start, image)
+        # The calls use the default stream too, so this needn't wait for a GPU that other workers share.
+        if len(image):
+            target, source = c_uint64(self.address + start), c_void_p(image.ctypes.data)
+            cuda.call("cuMemcpyHtoD_v2", target, source, c_size_t(len(image)))
 
     def read(self, start, size):
         _use_device(self._index)

@@ -22,6 +22,9 @@ class Layout:
     offset: int = 0  # Elements from an aligned address to the lowest one used.
     guard: str | None = None  # The matrix touches an unmapped page at its "start" or "end"; overrides offset.
 
+    def __repr__(self):
+        return f"Layout({', '.join(f'{k}={v!r}' for k, v in vars(self).items() if v != getattr(Layout, k))})"
+
     def strides(self, shape, itemsize):
         length = shape[0] if self.column_major else shape[1]
         line = round_up(max(length, 1) * self.step + self.pad, max(self.align // itemsize, 1))
