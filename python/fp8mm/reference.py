@@ -32,7 +32,9 @@ _FLOATS: dict[str, np.dtype[Any]] = {
     "float32": np.dtype(np.float32),
     "float64": np.dtype(np.float64),
 }
+_LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "e4m3fnuz": 240.0, "e5m2fnuz": 57344.0}
 _SMALLEST_SCALE = np.float32(2.0**-126)
+_BFLOAT16_MANTISSA_BITS, _BFLOAT16_LOWEST_EXPONENT = 7, -126
 
 
 @np.errstate(all="ignore")
@@ -52,7 +54,7 @@ def quantize(
     if scale is not None and (power_of_two or amax_limit is not None):
         raise InvalidArgument("scale is fixed, so leave out amax_limit and power_of_two")
     format = _name_of(format, _FORMATS, "format")
-    largest = np.float32(ml_dtypes.finfo(_FORMATS[format]).max)
+    largest = np.float32(_LARGEST[format])
     y = _activate(np.asarray(x).astype(np.float32), activation)
     if scale is None:
         scale = _choose_scale(y, block, largest, amax_limit, power_of_two)
@@ -164,8 +166,7 @@ def _round_once(exact: _Array, name: str) -> _Array:
     if name != "bfloat16":
         return exact.astype(_FLOATS[name], copy=False)
     # ml_dtypes goes through float32, and so rounds twice. Rounding here first leaves it nothing to round.
-    info = ml_dtypes.finfo(_FLOATS[name])
-    last_place = np.maximum(np.frexp(exact)[1] - 1, info.minexp) - info.nmant
+    last_place = np.maximum(np.frexp(exact)[1] - 1, _BFLOAT16_LOWEST_EXPONENT) - _BFLOAT16_MANTISSA_BITS
     return np.asarray(np.ldexp(np.rint(np.ldexp(exact, -last_place)), last_place).astype(_FLOATS[name]))
 
 
