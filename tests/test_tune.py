@@ -45,7 +45,8 @@ def python(path, *arguments):
     )
 
 
-def test_it_records_the_fastest_and_the_library_uses_it(path, tmp_path, capsys):
+def test_it_records_the_fastest_and_the_library_uses_it(path, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("fp8mm.tune._FINALISTS", 1)
     assert tune(path, "--json", tmp_path / "times.json") == 0
     (case,) = json.loads((tmp_path / "times.json").read_text())["cases"]
     times = {timing["name"]: timing["microseconds"] for timing in case["careful"]}
@@ -53,7 +54,7 @@ def test_it_records_the_fastest_and_the_library_uses_it(path, tmp_path, capsys):
     assert entry["kernel"] == min(times, key=times.get)
     assert case["behind"] == pytest.approx(times[case["model"]] / min(times.values()) - 1)
     assert f"{case['behind']:.1%} behind the best on average" in capsys.readouterr().out
-    assert {name.partition("/")[0] for name in case["quick"]} <= set(fp8mm.kernels("cpu"))
+    assert {name.partition("/")[0] for name in case["quick"]} == set(fp8mm.kernels("cpu"))
     kernel, reason = python(path, "-c", EXPLAIN).stdout.splitlines()[:2]
     assert kernel == entry["kernel"]
     assert "tuning file" in reason

@@ -24,7 +24,8 @@ from fp8mm.bench.tuning_file import TuningFile
 
 _FINALISTS = 4
 _HOPELESS = 3  # A variant whose one call takes this many times the best's isn't timed again.
-_QUICK_ROUNDS, _QUICK_SHARE, _MOST_QUICK_CALLS = 2, 0.25, 24
+_LAUNCH_JITTER = 50  # Microseconds by which a busy host can delay that one call.
+_QUICK_ROUNDS, _QUICK_SHARE, _MOST_QUICK_CALLS = 3, 0.2, 32
 _COLUMNS = "{:<17}  {:<8}  {:>9}  {:>9}  {:>7}  {}"
 
 
@@ -104,12 +105,16 @@ def _quick_pass(rig: Rig, variants: dict[str, Work]) -> dict[str, float]:
     """Rough microseconds of every variant, fastest first. A hopeless one's include the cost of a launch."""
     once = interleave(rig, [rig.record(work.call, 1) for work in variants.values()], rounds=1)
     times = dict(zip(variants, once, strict=True))
-    hopeful = [name for name in times if times[name] < _HOPELESS * min(once)]
-    count = min(math.ceil(_QUICK_SHARE * rig.run_microseconds / min(once)), _MOST_QUICK_CALLS)
     if len(times) > _FINALISTS:
-        runs = [rig.record(variants[name].call, count) for name in hopeful]
-        for name, microseconds in zip(hopeful, interleave(rig, runs, _QUICK_ROUNDS), strict=True):
-            times[name] = microseconds / count
+        budget, hopeless = _QUICK_SHARE * rig.run_microseconds, _HOPELESS * min(once) + _LAUNCH_JITTER
+        counts = {
+            name: min(math.ceil(budget / microseconds), _MOST_QUICK_CALLS)
+            for name, microseconds in times.items()
+            if microseconds < hopeless
+        }
+        runs = [rig.record(variants[name].call, count) for name, count in counts.items()]
+        for name, microseconds in zip(counts, interleave(rig, runs, _QUICK_ROUNDS), strict=True):
+            times[name] = microseconds / counts[name]
     return dict(sorted(times.items(), key=lambda item: item[1]))
 
 

@@ -56,9 +56,9 @@ class Matrix:
         self.strides = (1, rows) if column_major else (cols, 1)
         self.nbytes = rows * cols * self.dtype.itemsize
         self.pitch = math.ceil(self.nbytes / ALIGNMENT) * ALIGNMENT
-        needed = math.ceil(_CACHES_TO_EXCEED * rig.info.cache_bytes / self.pitch) if rotate else 1
-        self.copies = min(max(needed, 1), _MOST_COPIES)
-        self.fits_cache = needed > self.copies
+        needed = math.ceil(_CACHES_TO_EXCEED * rig.info.cache_bytes / self.pitch)
+        self.copies = min(max(needed, 1), _MOST_COPIES) if rotate else 1
+        self.fits_cache = needed > _MOST_COPIES  # Even when rotated.
         self.address, self._owner = rig.allocate(self.pitch * self.copies)
         self._turn = 0
 

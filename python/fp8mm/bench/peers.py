@@ -59,10 +59,9 @@ class Peers:
             found.append(Contender("bfloat16", "limit", "any", partial(self._torch.bfloat16, problem)))
         if "deep_gemm" in self._modules:
             found.append(Contender("DeepGEMM", "limit", "any", partial(self._torch.deepgemm, problem)))
-        read = partial(floors.read_weights, self._rig, problem)
-        if problem.shape.regime != "large":
-            found.append(Contender("read", "limit", "any", partial(read, early=False)))
         if problem.shape.regime == "decode":
+            read = partial(floors.read_weights, self._rig, problem)
+            found.append(Contender("read", "limit", "any", partial(read, early=False)))
             found.append(Contender("read", "limit", "constant", partial(read, early=True)))
         return found
 

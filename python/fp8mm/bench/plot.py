@@ -26,7 +26,8 @@ _MARKS = {
     "copy": ("a copy of as many bytes", "x", "#8a5a2b"),
 }
 _WIN, _LOSS = "#6aa7d8", "#e8743b"
-_TICKS = (0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.25, 1.5, 2, 3, 5, 10, 30, 100)
+_FINE_TICKS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.2, 1.5, 2, 3, 4, 6, 10)
+_COARSE_TICKS = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 1000)
 
 
 def check_can_plot(path: Path) -> None:
@@ -82,7 +83,7 @@ def _draw(axes: Any, labels: Sequence[str], ratios: Sequence[dict[str, float]], 
     if not values:
         axes.text(0.5, 0.7, "nothing to compare with", ha="center", transform=axes.transAxes)
     low, high = min([0.8, *values]) / 1.1, max([1.25, *values]) * 1.1
-    ticks = [tick for tick in _TICKS if low <= tick <= high and (tick != 1.25 or high / low < 12)]
+    ticks = [tick for tick in (_FINE_TICKS if high / low < 16 else _COARSE_TICKS) if low <= tick <= high]
     axes.set_yscale("log")
     axes.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()

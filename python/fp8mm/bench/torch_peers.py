@@ -109,7 +109,8 @@ class TorchPeers:
         if self._rig.is_gpu:
             shape, data = (matrix.copies, matrix.pitch), (matrix.address, False)
             interface = {"shape": shape, "typestr": "|u1", "data": data, "strides": None, "version": 2}
-            memory = self._torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
+            source = SimpleNamespace(__cuda_array_interface__=interface)
+            memory = self._torch.as_tensor(source, device=self._rig.device)
         else:
             memory = self._torch.from_numpy(host_bytes(matrix))
         elements = memory.view(getattr(self._torch, matrix.dtype.name))
