@@ -12,8 +12,9 @@ struct Shape {
 };
 
 // `variant` picks the layouts and the float types. fill(a, b) must make every sum exact in float32.
+// False if the kernel refuses the problem.
 template <class Fill>
-void check_product(const Kernel& kernel, const Device& device, Shape shape, fp8mm_type a_type,
+bool check_product(const Kernel& kernel, const Device& device, Shape shape, fp8mm_type a_type,
                    fp8mm_type b_type, int variant, Fill fill) {
   const auto [m, n, k] = shape;
   Array a(m, k, a_type, variant % kLayouts), b(n, k, b_type, variant / 2 % kLayouts);
@@ -33,6 +34,7 @@ void check_product(const Kernel& kernel, const Device& device, Shape shape, fp8m
   const std::string what = kernel.description().name + " " + std::to_string(m) + "x" + std::to_string(n) +
                            "x" + std::to_string(k) + ", formats " + std::to_string(a_type) + " and " +
                            std::to_string(b_type) + ", variant " + std::to_string(variant);
+  if (kernel.estimate(gemm, device, 0).refusal) return false;
   require(kernel.launch(gemm, device, 0, nullptr).ok(), what);
 
   std::vector<float> a_values(m * k), b_values(n * k);
@@ -48,6 +50,7 @@ void check_product(const Kernel& kernel, const Device& device, Shape shape, fp8m
     }
   }
   require(d.only_elements_written(m, n), what + " wrote outside d");
+  return true;
 }
 
 // Row i of one operand holds code i, alone and at a different k in each row; the other is all ones.
@@ -92,8 +95,12 @@ void check_gemm(const Kernel& kernel, Device device) {
     };
     device.units = 1 + variant % 5;
     const fp8mm_type a_type = kFormats[random() % 4], b_type = kFormats[random() % 4];
-    check_product(kernel, device, shape, a_type, b_type, variant++,
-                  [&](Array& a, Array& b) { fill(a, shape.m), fill(b, shape.n); });
+    const auto check = [&](fp8mm_type format) {
+      return check_product(kernel, device, shape, a_type, format, variant,
+                           [&](Array& a, Array& b) { fill(a, shape.m), fill(b, shape.n); });
+    };
+    require(check(b_type) || check(FP8MM_E4M3), kernel.description().name + " refused e4m3 weights");
+    ++variant;
   }
 }
 

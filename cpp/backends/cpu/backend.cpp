@@ -8,6 +8,7 @@
 #include "backends/cpu/quantize.hpp"
 #include "backends/cpu/settings.hpp"
 #include "backends/cpu/x86_features.hpp"
+#include "core/lazy.hpp"
 
 namespace fp8mm {
 namespace cpu {
@@ -29,6 +30,7 @@ class CpuKernel : public Kernel {
   }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
+    if (kernel_.needs_e4m3_b && gemm.b.type != FP8MM_E4M3) return {.refusal = "b is not e4m3"};
     Gemm priced = gemm;
     Estimate estimate;
     if (gemm.batch_invariant) {
@@ -51,7 +53,7 @@ class CpuKernel : public Kernel {
  private:
   const GemmKernel kernel_;
   const int level_;
-  const bool present_;  // False if the CPU lacks an optional part of the instruction set.
+  const bool present_;  // False if the CPU lacks something else that the kernel needs.
 };
 
 #if defined(FP8MM_CPU_X86)
@@ -97,6 +99,7 @@ class CpuBackend : public Backend {
       new CpuKernel(kPortablePacked, "portable"),
 #if defined(FP8MM_CPU_X86)
       new CpuKernel(kAvx2Stream, "avx2"),
+      new CpuKernel(kAvx2ShiftStream, "avx2", is_amd()),
       new CpuKernel(kAvx2Packed, "avx2"),
       new CpuKernel(kAvx512Stream, "avx512"),
       new CpuKernel(kAvx512Packed, "avx512"),
@@ -113,9 +116,8 @@ class CpuBackend : public Backend {
 }  // namespace cpu
 
 const Backend& cpu_backend() {
-  // Never destroyed, because another thread may be in a call while the process exits.
-  static const Backend* const backend = new cpu::CpuBackend;
-  return *backend;
+  static constinit Lazy<cpu::CpuBackend> backend;
+  return backend.get([] { return cpu::CpuBackend(); });
 }
 
 }  // namespace fp8mm

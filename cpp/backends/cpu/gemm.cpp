@@ -13,6 +13,7 @@
 #include "backends/cpu/gemm_plan.hpp"
 #include "backends/cpu/rounding.hpp"
 #include "backends/cpu/thread_pool.hpp"
+#include "core/lazy.hpp"
 
 namespace fp8mm::cpu {
 namespace {
@@ -21,16 +22,23 @@ namespace {
 // b.
 constexpr int kStagedRows = 192;
 
-// This thread's packing memory, or null. It is kept, because fresh pages cost more than a small GEMM.
-uint8_t* thread_memory(size_t bytes) {
-  thread_local std::unique_ptr<uint8_t, decltype(&std::free)> memory(nullptr, std::free);
-  thread_local size_t capacity = 0;
-  if (bytes > capacity) {
-    memory.reset();
-    memory.reset(static_cast<uint8_t*>(std::aligned_alloc(kCacheLine, bytes)));
-    capacity = memory ? bytes : 0;
+// A thread's packing memory. It is kept, because fresh pages cost more than a small GEMM.
+struct Packing {
+  std::unique_ptr<uint8_t, decltype(&std::free)> memory{nullptr, std::free};
+  size_t capacity = 0;
+};
+
+// Null if there isn't enough.
+uint8_t* thread_memory(size_t bytes) try {
+  Packing& packing = per_thread<Packing>();
+  if (bytes > packing.capacity) {
+    packing.memory.reset();
+    packing.memory.reset(static_cast<uint8_t*>(std::aligned_alloc(kCacheLine, bytes)));
+    packing.capacity = packing.memory ? bytes : 0;
   }
-  return memory.get();
+  return packing.memory.get();
+} catch (const std::bad_alloc&) {
+  return nullptr;
 }
 
 Range part_of(Range whole, int offset, int size) {

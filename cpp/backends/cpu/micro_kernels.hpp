@@ -34,7 +34,8 @@ struct Tile {
   int64_t sums_stride;
 };
 
-// One thread's speed, in elements per nanosecond.
+// One thread's speed, in elements per nanosecond. Unless a kernel says otherwise they were measured on an AMD
+// Zen 1 at 2.5 GHz. Only the order of the estimates matters, and that carries over to other CPUs.
 struct Rates {
   double products, a_codes, b_codes;
 };
@@ -53,6 +54,13 @@ struct GemmKernel {
   void (*multiply)(const Tile& tile);
   void (*enter)() = nullptr;  // Around a run of calls to multiply, on the same thread.
   void (*leave)() = nullptr;
+  bool needs_e4m3_b = false;
+};
+
+// An array that the caller will read next, as long as the one in hand. Only for prefetching.
+struct Upcoming {
+  uintptr_t address;
+  int element_bytes;
 };
 
 // The steps of quantising, dequantising and the epilogue. They agree with core/numerics.hpp bit for bit.
@@ -61,13 +69,14 @@ struct RowKernels {
   void (*narrow)(const float* values, int count, fp8mm_type type, void* target);
   void (*activate)(fp8mm_activation activation, float* values, const float* ups, int count);
   float (*amax)(const float* values, int count);
-  void (*encode)(const float* values, int count, float scale, const Format& format, uint8_t* codes);
+  void (*encode)(const float* values, int count, float scale, const Format& format, uint8_t* codes,
+                 Upcoming upcoming);
   void (*decode)(const uint8_t* codes, fp8mm_type type, int count, float scale, float* values);
   void (*scale_sums)(float* sums, int count, float a_scale, const float* b_scales, const float* biases);
 };
 
 extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;
-extern const GemmKernel kPortableStream, kAvx2Stream, kAvx512Stream, kNeonStream;
+extern const GemmKernel kPortableStream, kAvx2Stream, kAvx2ShiftStream, kAvx512Stream, kNeonStream;
 extern const GemmKernel kPortablePacked, kAvx2Packed, kAvx512Packed, kAvx512Bf16Packed, kAmxPacked,
     kNeonPacked;
 

@@ -60,7 +60,7 @@ class Quantizer {
       const Range cols = piece_of(problem_.cols, piece);
       float* slot = values[std::min<int64_t>(piece, kKeptPieces)];
       if (piece >= kKeptPieces) read(row, cols, slot);
-      write_codes(kernels_, slot, scale, row_of(problem_.q, row), cols);
+      write(slot, scale, row, cols);
     }
   }
 
@@ -80,7 +80,7 @@ class Quantizer {
     alignas(kCacheLine) float values[kPiece];
     read(row, cols, values);
     const float scale = read_float(kernels_, problem_.scale, problem_.per_tensor ? 0 : row);
-    write_codes(kernels_, values, scale, row_of(problem_.q, row), cols);
+    write(values, scale, row, cols);
   }
 
  private:
@@ -92,6 +92,17 @@ class Quantizer {
     if (problem_.activation == FP8MM_SWIGLU)
       read_floats(kernels_, x, {problem_.cols + cols.first, cols.count}, ups);
     kernels_.activate(problem_.activation, values, ups, padded(cols));
+  }
+
+  // Encoding is all arithmetic, so meanwhile the next row, or the next piece of a long one, comes from
+  // memory.
+  void write(const float* values, float scale, int64_t row, Range cols) const {
+    const Matrix& x = problem_.x;
+    const int64_t next =
+        row * x.row_stride + cols.first + (problem_.cols > kElementsPerTask ? kPiece : x.row_stride);
+    const int bytes = x.col_stride == 1 ? bytes_of(x.type) : 0;
+    write_codes(kernels_, values, scale, row_of(problem_.q, row), cols,
+                {reinterpret_cast<uintptr_t>(x.data) + next * bytes, bytes});
   }
 
   float write_scale(int64_t row, float amax) const {

@@ -88,9 +88,10 @@ void read_codes(const RowKernels& kernels, const Vector& source, Range range, fl
 }
 
 void write_codes(const RowKernels& kernels, const float* values, float scale, const Vector& target,
-                 Range range) {
+                 Range range, Upcoming upcoming) {
   const Format format = format_of(target.type);
-  scatter(target, range, [&](uint8_t* to) { kernels.encode(values, padded(range), scale, format, to); });
+  scatter(target, range,
+          [&](uint8_t* to) { kernels.encode(values, padded(range), scale, format, to, upcoming); });
 }
 
 float read_float(const RowKernels& kernels, const Vector& source, int64_t index) {

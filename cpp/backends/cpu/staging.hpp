@@ -26,7 +26,7 @@ void read_floats(const RowKernels& kernels, const Vector& source, Range range, f
 void write_floats(const RowKernels& kernels, const float* values, const Vector& target, Range range);
 void read_codes(const RowKernels& kernels, const Vector& source, Range range, float scale, float* values);
 void write_codes(const RowKernels& kernels, const float* values, float scale, const Vector& target,
-                 Range range);
+                 Range range, Upcoming upcoming);
 
 float read_float(const RowKernels& kernels, const Vector& source, int64_t index);
 

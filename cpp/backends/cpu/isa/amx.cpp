@@ -74,6 +74,7 @@ void multiply(const Tile& tile) {
 
 }  // namespace
 
+// These rates are counted from the instructions, for Sapphire Rapids, and not measured.
 constinit const GemmKernel kAmxPacked = [] {
   GemmKernel kernel = Packing::kernel("amx_packed", 512, {600, 8, 10}, multiply);
   kernel.enter = enter;

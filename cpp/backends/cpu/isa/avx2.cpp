@@ -18,20 +18,22 @@ struct Avx2 : Vectors<8> {
   static FP8MM_INLINE __m128i load_128(const void* source) {
     return _mm_loadu_si128(static_cast<const __m128i*>(source));
   }
-  static FP8MM_INLINE __m128i to_shorts(Bits x) {
-    return _mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)), _mm256_extracti128_si256(__m256i(x), 1));
-  }
 
   static FP8MM_INLINE Bits load_shorts(const void* source) {
     return Bits(_mm256_cvtepu16_epi32(load_128(source)));
   }
   static FP8MM_INLINE Floats load_halves(const void* source) { return _mm256_cvtph_ps(load_128(source)); }
-  static FP8MM_INLINE void store_shorts(void* target, Bits x) { store(target, to_shorts(x)); }
+  static FP8MM_INLINE void store_shorts(void* target, Bits x) {
+    store(target,
+          _mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)), _mm256_extracti128_si256(__m256i(x), 1)));
+  }
   static FP8MM_INLINE void store_halves(void* target, Floats x) {
     store(target, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
   }
-  static FP8MM_INLINE void store_bytes(void* target, Bits x) {
-    store(target, _mm_cvtsi128_si64(_mm_packus_epi16(to_shorts(x), to_shorts(x))));
+  static FP8MM_INLINE Bytes saturate_to_bytes(const Ints (&x)[4]) {
+    const Ints packed = Ints(_mm256_packs_epi16(_mm256_packs_epi32(__m256i(x[0]), __m256i(x[1])),
+                                                _mm256_packs_epi32(__m256i(x[2]), __m256i(x[3]))));
+    return Bytes(shuffle<AfterPacking>(packed, packed));
   }
 
   template <fp8mm_type kType>
@@ -50,7 +52,7 @@ struct Avx2 : Vectors<8> {
 }  // namespace
 
 constinit const RowKernels kAvx2Rows = Rows<Avx2>::kernels();
-constinit const GemmKernel kAvx2Stream = Stream<Avx2, 8>::kernel("avx2_stream", {40, 8, 14});
-constinit const GemmKernel kAvx2Packed = Packed<Avx2, 2, 6, 256>::kernel("avx2_packed", 256, {45, 3, 8});
+constinit const GemmKernel kAvx2Stream = Stream<Avx2, 8>::kernel("avx2_stream", {12, 3.1, 6.4});
+constinit const GemmKernel kAvx2Packed = Packed<Avx2, 2, 6, 256>::kernel("avx2_packed", 256, {17, 2.1, 3.4});
 
 }  // namespace fp8mm::cpu

@@ -36,8 +36,10 @@ struct Avx512 : Vectors<16> {
   static FP8MM_INLINE void store_shorts(void* target, Bits x) {
     store(target, _mm512_maskz_cvtepi32_epi16(kAll, __m512i(x)));
   }
-  static FP8MM_INLINE void store_bytes(void* target, Bits x) {
-    store(target, _mm512_maskz_cvtepi32_epi8(kAll, __m512i(x)));
+  static FP8MM_INLINE Bytes saturate_to_bytes(const Ints (&x)[4]) {
+    const Ints packed = Ints(_mm512_packs_epi16(_mm512_packs_epi32(__m512i(x[0]), __m512i(x[1])),
+                                                _mm512_packs_epi32(__m512i(x[2]), __m512i(x[3]))));
+    return Bytes(shuffle<AfterPacking>(packed, packed));
   }
   static FP8MM_INLINE void store_halves(void* target, Floats x) {
     store(target, _mm512_maskz_cvtps_ph(kAll, x, _MM_FROUND_TO_NEAREST_INT));
@@ -50,7 +52,7 @@ struct Avx512 : Vectors<16> {
     Bfloat16Pairs::Decoder<kType> pairs_decoder;
 
     FP8MM_INLINE void operator()(const uint8_t* codes, Floats (&values)[kVectors]) const {
-      const auto bytes = load<Bfloat16Pairs::Bytes>(codes);
+      const auto bytes = load<Bytes>(codes);
       Floats pairs[2];
       pairs_decoder.look_up(__m512i(shuffle<InOrder>(bytes, bytes)), pairs);
       FP8MM_UNROLL
@@ -65,6 +67,7 @@ struct Avx512 : Vectors<16> {
 }  // namespace
 
 constinit const RowKernels kAvx512Rows = Rows<Avx512>::kernels();
+// These rates are counted from the instructions, for Sapphire Rapids, and not measured.
 constinit const GemmKernel kAvx512Stream = Stream<Avx512, 16>::kernel("avx512_stream", {65, 12, 16});
 constinit const GemmKernel kAvx512Packed =
     Packed<Avx512, 2, 12, 256>::kernel("avx512_packed", 512, {75, 5, 9});

@@ -27,9 +27,10 @@ struct Neon : Vectors<4> {
   static FP8MM_INLINE void store_halves(void* target, Floats x) {
     store(target, vcvt_f16_f32(float32x4_t(x)));
   }
-  static FP8MM_INLINE void store_bytes(void* target, Bits x) {
-    const uint16x4_t shorts = vmovn_u32(uint32x4_t(x));
-    store(target, vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(shorts, shorts))), 0));
+  static FP8MM_INLINE Bytes saturate_to_bytes(const Ints (&x)[4]) {
+    const int16x8_t first = vqmovn_high_s32(vqmovn_s32(int32x4_t(x[0])), int32x4_t(x[1]));
+    const int16x8_t second = vqmovn_high_s32(vqmovn_s32(int32x4_t(x[2])), int32x4_t(x[3]));
+    return Bytes(vqmovn_high_s16(vqmovn_s16(first), second));
   }
 
   template <fp8mm_type kType>

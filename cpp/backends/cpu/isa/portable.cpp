@@ -9,7 +9,6 @@ namespace {
 
 struct Portable : Vectors<4> {
   typedef uint16_t Shorts __attribute__((vector_size(2 * kLanes)));
-  typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
 
   static constexpr int kHalfDropped = kFloatMantissaBits - 10;
   static constexpr int32_t kHalfRebias = (kFloatBias - 15) << kFloatMantissaBits;
@@ -24,7 +23,22 @@ struct Portable : Vectors<4> {
 
   static Bits load_shorts(const void* source) { return __builtin_convertvector(load<Shorts>(source), Bits); }
   static void store_shorts(void* target, Bits x) { store(target, __builtin_convertvector(x, Shorts)); }
-  static void store_bytes(void* target, Bits x) { store(target, __builtin_convertvector(x, Bytes)); }
+
+  // The narrower half of each lane of x, then of y.
+  struct LowHalves {
+    static constexpr int source(int lane, int) { return 2 * lane + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__); }
+  };
+
+  static FP8MM_INLINE Bytes saturate_to_bytes(const Ints (&x)[4]) {
+    typedef int16_t Words __attribute__((vector_size(sizeof(Ints))));
+    Words words[4];
+    for (int v = 0; v < 4; ++v) {
+      const Ints raised = x[v] > INT8_MIN ? x[v] : INT8_MIN;
+      words[v] = Words(raised < INT8_MAX ? raised : INT8_MAX);
+    }
+    return shuffle<LowHalves>(Bytes(shuffle<LowHalves>(words[0], words[1])),
+                              Bytes(shuffle<LowHalves>(words[2], words[3])));
+  }
 
   static Floats load_halves(const void* source) {
     const Bits half = load_shorts(source), magnitude = half & ~kHalfSign;
@@ -61,8 +75,8 @@ struct Portable : Vectors<4> {
 }  // namespace
 
 constinit const RowKernels kPortableRows = Rows<Portable>::kernels();
-constinit const GemmKernel kPortableStream = Stream<Portable, 8>::kernel("portable_stream", {10, 2, 2.5});
+constinit const GemmKernel kPortableStream = Stream<Portable, 8>::kernel("portable_stream", {11, 2.1, 2.7});
 constinit const GemmKernel kPortablePacked =
-    Packed<Portable, 3, 3, 256>::kernel("portable_packed", 192, {12, 1.5, 2});
+    Packed<Portable, 3, 3, 256>::kernel("portable_packed", 192, {10, 1.4, 2});
 
 }  // namespace fp8mm::cpu

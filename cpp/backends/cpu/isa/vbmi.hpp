@@ -13,7 +13,6 @@ namespace {
 // through it: of every 16 codes, the first 8 go to the first vector and the rest to the second.
 struct Bfloat16Pairs : Vectors<16> {
   static constexpr int kCodesPerLane = 2;
-  typedef uint8_t Bytes __attribute__((vector_size(64)));
 
   template <fp8mm_type kType>
   class Decoder {

@@ -87,9 +87,9 @@ struct Packed {
     }
   }
 
-  // For an instruction set that packs this way but has a multiply of its own.
+  // The last is for an instruction set that packs this way but has a multiply of its own.
   static constexpr GemmKernel kernel(const char* name, int block_m, Rates rates,
-                                     void (*product)(const Tile&)) {
+                                     void (*product)(const Tile&) = multiply<>) {
     return {.name = name,
             .tile_m = kVectors * kLanes,
             .tile_n = kTileN,
@@ -101,10 +101,6 @@ struct Packed {
             .pack_a = pack_a,
             .pack_b = pack_b,
             .multiply = product};
-  }
-
-  static constexpr GemmKernel kernel(const char* name, int block_m, Rates rates) {
-    return kernel(name, block_m, rates, multiply<>);
   }
 };
 

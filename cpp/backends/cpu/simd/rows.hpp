@@ -1,4 +1,4 @@
-// core/numerics.hpp a vector at a time: the same operations in the same order, with selects for its branches.
+// core/numerics.hpp a vector at a time: the same roundings in the same order, without its branches.
 #pragma once
 
 #include "backends/cpu/simd/vectors.hpp"
@@ -12,11 +12,15 @@ struct Rows {
   using Ints = typename Isa::Ints;
   using Bits = typename Isa::Bits;
   static constexpr int kLanes = Isa::kLanes;
-  static constexpr int32_t kInfinity = kFloatInfinity;
+  static constexpr int32_t kInfinity = kFloatInfinity, kExponentOne = 1 << kFloatMantissaBits;
 
   static FP8MM_INLINE Floats all(float value) { return splat<Floats>(value); }
   // As integers, magnitudes sort as their values do, with NaN above infinity.
   static FP8MM_INLINE Ints magnitude_of(Floats x) { return Ints(x) & 0x7FFFFFFF; }
+  static FP8MM_INLINE Ints larger(Ints x, Ints y) { return x > y ? x : y; }
+  static FP8MM_INLINE int32_t largest_lane(Ints x) {
+    return fold(x, [](Ints y, Ints z) { return larger(y, z); });
+  }
   static FP8MM_INLINE Bits round_off(Bits bits, int dropped) {
     return (bits + ((1u << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
   }
@@ -86,42 +90,58 @@ struct Rows {
   }
 
   static float amax(const float* values, int count) {
-    Ints largest = {};
+    // One more in the exponent overflows into the sign exactly for infinity and NaN.
+    Ints largest = splat<Ints>(kExponentOne);
     for (int i = 0; i < count; i += kLanes) {
-      const Ints magnitude = magnitude_of(load<Floats>(values + i));
-      const Ints finite = magnitude & (magnitude < kInfinity);
-      largest = finite > largest ? finite : largest;
+      largest = larger(largest, Ints(Bits(magnitude_of(load<Floats>(values + i))) + kExponentOne));
     }
-    int32_t result = 0;
-    for (int lane = 0; lane < kLanes; ++lane) result = largest[lane] > result ? largest[lane] : result;
-    return __builtin_bit_cast(float, result);
+    return __builtin_bit_cast(float, largest_lane(largest) - kExponentOne);
   }
 
   template <int kMantissaBits, bool kFnuz>
-  static void encode_as(const float* values, int count, float scale, const Format& format, uint8_t* codes) {
+  static void encode_as(const float* values, int count, float scale, const Format& format, uint8_t* codes,
+                        Upcoming upcoming) {
     constexpr int kDropped = kFloatMantissaBits - kMantissaBits;
     const Ints largest = Ints(all(format.largest));
-    const int32_t rebias = (kFloatBias - format.bias) << kFloatMantissaBits;
-    const int32_t smallest_normal = rebias + (1 << kFloatMantissaBits);
-    const Floats anchor = Floats(splat<Ints>(smallest_normal + (kDropped << kFloatMantissaBits)));
-    for (int i = 0; i < count; i += kLanes) {
-      const Floats x = load<Floats>(values + i), quotient = x / scale;
-      const Ints unbounded = magnitude_of(quotient), magnitude = unbounded < largest ? unbounded : largest;
-      const Bits subnormal = Bits(Floats(magnitude) + anchor) - Bits(anchor);
-      const Bits code =
-          magnitude < smallest_normal ? subnormal : round_off(Bits(magnitude - rebias), kDropped);
-      Bits sign = (Bits(quotient) >> 24) & 0x80;
-      if constexpr (kFnuz) sign &= Bits(code != 0);
-      // x - x is NaN exactly where x isn't finite.
-      const Floats probe = (x - x) + quotient;
-      Isa::store_bytes(codes + i, probe == probe ? code | sign : splat<Bits>(kFnuz ? 0x80u : 0x7Fu));
+    const int32_t smallest_normal = (kFloatBias + 1 - format.bias) * kExponentOne;
+    // Beside 2^kDropped times a value's power of two, float32's last place is the format's, so an addition
+    // does the rounding and leaves the significand in the low bits. The anchor's own low bits cancel the
+    // exponents' biases.
+    const int32_t to_anchor = kDropped * kExponentOne + (-(smallest_normal >> kDropped) & 0x7F);
+    Ints peak = {};
+    for (int step = 0; step < count; step += kStep) {
+      for (int line = 0; line < upcoming.element_bytes; ++line) {
+        prefetch(upcoming.address + step * upcoming.element_bytes + line * kCacheLine);
+      }
+      for (int i = step; i < step + kStep; i += 4 * kLanes) {
+        Ints quotients[4], magnitudes[4];
+        FP8MM_UNROLL
+        for (int v = 0; v < 4; ++v) {
+          quotients[v] = Ints(load<Floats>(values + i + v * kLanes) / scale);
+          const Ints unbounded = magnitude_of(Floats(quotients[v])),
+                     bounded = unbounded < largest ? unbounded : largest;
+          const Ints power = larger(bounded & kInfinity, splat<Ints>(smallest_normal));
+          magnitudes[v] = (Ints(Floats(bounded) + Floats(power + to_anchor)) + (power >> kDropped)) & 0x7F;
+          peak = larger(peak, unbounded);
+        }
+        const auto magnitude = Isa::saturate_to_bytes(magnitudes);
+        auto sign = Isa::saturate_to_bytes(quotients) & INT8_MIN;
+        if constexpr (kFnuz) sign &= magnitude != 0;
+        store(codes + i, magnitude | sign);
+      }
+    }
+    if (largest_lane(peak) < kInfinity) return;
+    for (int i = 0; i < count; ++i) {
+      if (!__builtin_isfinite(values[i]) || __builtin_isnan(values[i] / scale))
+        codes[i] = kFnuz ? 0x80 : 0x7F;
     }
   }
 
-  static void encode(const float* values, int count, float scale, const Format& format, uint8_t* codes) {
+  static void encode(const float* values, int count, float scale, const Format& format, uint8_t* codes,
+                     Upcoming upcoming) {
     const auto encoder = format.mantissa_bits == 3 ? (format.fnuz ? encode_as<3, true> : encode_as<3, false>)
                                                    : (format.fnuz ? encode_as<2, true> : encode_as<2, false>);
-    encoder(values, count, scale, format, codes);
+    encoder(values, count, scale, format, codes, upcoming);
   }
 
   static void decode(const uint8_t* codes, fp8mm_type type, int count, float scale, float* values) {

@@ -22,7 +22,7 @@ struct Stream {
   }
 
   template <int kRows, int kCols, class Decoder>
-  static FP8MM_INLINE void multiply_cols(const Tile& tile, int first_col, const Decoder& decoder) {
+  static FP8MM_INLINE void multiply_cols(const Tile& tile, int first_col, Decoder& decoder) {
     const float* a = static_cast<const float*>(tile.a);
     const uint8_t* b = tile.b.data + first_col * tile.b.stride;
     Floats sums[kRows][kCols] = {};
@@ -48,23 +48,28 @@ struct Stream {
     for (int i = 0; i < kRows * kCols; ++i) {
       const int col = i / kRows, row = i % kRows;
       tile.sums[(first_col + col) * tile.sums_stride + row] +=
-          sum_lanes<Isa::kLanes>(sums[row][col]) * Decoder::kGain;
+          fold(sums[row][col], [](Floats x, Floats y) { return x + y; }) * Decoder::kGain;
     }
   }
 
-  template <int kRows = kTileM>
-  static void multiply(const Tile& tile) {
+  template <int kRows = kTileM, class Decoder>
+  static FP8MM_INLINE void multiply_with(const Tile& tile, Decoder& decoder) {
     if constexpr (kRows > 1) {
-      if (tile.rows < kRows) return multiply<kRows - 1>(tile);
+      if (tile.rows < kRows) return multiply_with<kRows - 1>(tile, decoder);
     }
     constexpr int kCols = kRows * kTileN <= kSums ? kTileN : kTileN / 2;
-    with_decoder<Isa>(tile.b.type, [&](auto decoder) {
 #pragma GCC unroll 1
-      for (int col = 0; col < kTileN; col += kCols) multiply_cols<kRows, kCols>(tile, col, decoder);
-    });
+    for (int col = 0; col < kTileN; col += kCols) multiply_cols<kRows, kCols>(tile, col, decoder);
   }
 
-  static constexpr GemmKernel kernel(const char* name, Rates rates) {
+  static void multiply(const Tile& tile) {
+    with_decoder<Isa>(tile.b.type, [&](auto decoder) { multiply_with(tile, decoder); });
+  }
+
+  // The last two are for a kernel with a decoder of its own.
+  static constexpr GemmKernel kernel(const char* name, Rates rates,
+                                     decltype(GemmKernel::pack_a) packer = pack_a,
+                                     void (*product)(const Tile&) = multiply) {
     return {.name = name,
             .tile_m = kTileM,
             .tile_n = kTileN,
@@ -73,9 +78,9 @@ struct Stream {
             .block_m = 32,
             .packed_bytes = sizeof(float),
             .rates = rates,
-            .pack_a = pack_a,
+            .pack_a = packer,
             .pack_b = nullptr,
-            .multiply = multiply<>};
+            .multiply = product};
   }
 };
 

@@ -4,7 +4,8 @@
 //
 //   fma                     rounds once
 //   multiply_add            for exact products, so it need not be fused
-//   load_shorts, store_shorts, store_bytes, load_halves, store_halves     to and from narrower lanes
+//   load_shorts, store_shorts, load_halves, store_halves     from and to uint16 and float16
+//   saturate_to_bytes       four vectors of int32 to one of int8
 //   Decoder<type>           turns kVectors vectors' worth of codes into their values over kGain
 //
 // The unnamed namespaces give every file its own copy, compiled with its own flags.
@@ -29,6 +30,7 @@ struct Vectors {
   typedef float Floats __attribute__((vector_size(4 * kCount)));
   typedef int32_t Ints __attribute__((vector_size(4 * kCount)));
   typedef uint32_t Bits __attribute__((vector_size(4 * kCount)));
+  typedef int8_t Bytes __attribute__((vector_size(4 * kCount)));
 };
 
 template <class Vector>
@@ -83,6 +85,11 @@ struct Alternate {
   }
 };
 
+// x86 packs each 16 bytes on their own. After two rounds of that, this puts the 32-bit lanes back in order.
+struct AfterPacking {
+  static constexpr int source(int lane, int lanes) { return lane % (lanes / 4) * 4 + lane / (lanes / 4); }
+};
+
 template <int kGroup, class Vector, int kRows>
 FP8MM_INLINE void exchange_groups(Vector (&rows)[kRows]) {
   if constexpr (kGroup < kRows) {
@@ -117,12 +124,13 @@ FP8MM_INLINE void transpose(Vector (&rows)[kRows]) {
   exchange_groups<kGroup>(rows);
 }
 
-template <int kGroup, class Vector>
-FP8MM_INLINE float sum_lanes(Vector x) {
+// Combines all the lanes, in a tree.
+template <class Vector, class Combine, int kGroup = kLanesOf<Vector>>
+FP8MM_INLINE auto fold(Vector x, Combine combine) {
   if constexpr (kGroup == 1) {
     return x[0];
   } else {
-    return sum_lanes<kGroup / 2>(x + shuffle<Alternate<kGroup / 2, 1>>(x, x));
+    return fold<Vector, Combine, kGroup / 2>(combine(x, shuffle<Alternate<kGroup / 2, 1>>(x, x)), combine);
   }
 }
 
@@ -157,8 +165,11 @@ FP8MM_INLINE void decode_step(const Decoder& decoder, const uint8_t* codes, floa
 }
 
 // Into L2 only: rows a power of two apart would evict each other from L1. A prefetch never faults.
+FP8MM_INLINE void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
 FP8MM_INLINE void prefetch_next(const Codes& codes, int row, int k) {
-  __builtin_prefetch(reinterpret_cast<const void*>(codes.next + row * codes.stride + k), 0, 2);
+  prefetch(codes.next + row * codes.stride + k);
 }
 
 }  // namespace
