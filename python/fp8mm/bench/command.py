@@ -53,12 +53,12 @@ def bench(
         report["complete"] = True
     finally:
         _save(report, json_path)
+    if plot_path:
+        plot.plot(report, plot_path)
     for line in table.summary_lines(report):
         output.say(line)
     if left_out := problems(report["cases"], ours=False):
         output.say("\nRefused or failed, and so left out of the ratios:\n  " + "\n  ".join(left_out))
-    if plot_path:
-        plot.plot(report, plot_path)
     return problems(report["cases"], ours=True)
 
 

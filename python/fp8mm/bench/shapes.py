@@ -43,7 +43,7 @@ def default_shapes(suite: str, gpu: bool) -> list[Shape]:
         return [Shape(8192, 1, 8192) if gpu else Shape(2048, 1, 4096), Shape(16, 1, 4096)]
     if gpu:
         return [Shape(m, n, k) for m in _TOKENS for n, k in _LAYERS] + [Shape(8192, 8192, 8192)]
-    return [Shape(1, 4096, 4096), Shape(16, 4096, 4096), Shape(256, 2048, 2048), Shape(2048, 1024, 1024)]
+    return [Shape(1, 4096, 4096), Shape(16, 4096, 4096), Shape(256, 1024, 2048), Shape(2048, 512, 1024)]
 
 
 def _random_shapes(largest_m: int, sides: tuple[int, int]) -> list[Shape]:
