@@ -57,7 +57,7 @@ class CpuKernel : public Kernel {
 };
 
 #if defined(FP8MM_CPU_X86)
-// Intel's bfloat16 dot product does fewer products in a cycle than its float32 multiply-add.
+// Intel's bfloat16 dot product does half as many products in a cycle as its float32 multiply-add.
 GemmKernel priced_for_vendor(GemmKernel kernel) {
   if (!is_amd()) kernel.rates.products = kAvx512Packed.rates.products / 2;
   return kernel;

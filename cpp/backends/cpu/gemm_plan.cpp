@@ -15,8 +15,8 @@ constexpr int64_t kMaxTaskN = 1024;
 
 constexpr double kNanosecondsPerCall = 500;
 constexpr double kNanosecondsPerTile = 10;
-constexpr double kNanosecondsPerOutput = 0.7;
-constexpr double kNanosecondsPerTransposedCode = 0.25;
+constexpr double kNanosecondsPerOutput = 2;
+constexpr double kNanosecondsPerTransposedCode = 0.6;
 constexpr double kNanosecondsPerGatheredCode = 1;
 
 double staging_nanoseconds(const Matrix& matrix) {

@@ -74,9 +74,9 @@ void multiply(const Tile& tile) {
 
 }  // namespace
 
-// These rates are counted from the instructions, for Sapphire Rapids, and not measured.
+// These rates were measured on Emerald Rapids.
 constinit const GemmKernel kAmxPacked = [] {
-  GemmKernel kernel = Packing::kernel("amx_packed", 512, {600, 8, 10}, multiply);
+  GemmKernel kernel = Packing::kernel("amx_packed", 512, {500, 11, 14}, multiply);
   kernel.enter = enter;
   kernel.leave = leave;
   return kernel;

@@ -67,9 +67,9 @@ struct Avx512 : Vectors<16> {
 }  // namespace
 
 constinit const RowKernels kAvx512Rows = Rows<Avx512>::kernels();
-// These rates are counted from the instructions, for Sapphire Rapids, and not measured.
-constinit const GemmKernel kAvx512Stream = Stream<Avx512, 16>::kernel("avx512_stream", {65, 12, 16});
+// These rates were measured on Emerald Rapids.
+constinit const GemmKernel kAvx512Stream = Stream<Avx512, 16>::kernel("avx512_stream", {58, 17, 18});
 constinit const GemmKernel kAvx512Packed =
-    Packed<Avx512, 2, 12, 256>::kernel("avx512_packed", 512, {75, 5, 9});
+    Packed<Avx512, 2, 12, 256>::kernel("avx512_packed", 512, {70, 6, 16});
 
 }  // namespace fp8mm::cpu

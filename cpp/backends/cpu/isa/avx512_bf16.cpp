@@ -16,6 +16,6 @@ struct Avx512Bf16 : Bfloat16Pairs {
 
 // The rate is AMD's, from its documented throughput of twice that of float32, and not measured.
 constinit const GemmKernel kAvx512Bf16Packed =
-    Packed<Avx512Bf16, 2, 12, 512>::kernel("avx512_bf16_packed", 512, {130, 8, 12});
+    Packed<Avx512Bf16, 2, 12, 512>::kernel("avx512_bf16_packed", 512, {130, 10, 18});
 
 }  // namespace fp8mm::cpu

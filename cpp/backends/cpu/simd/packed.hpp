@@ -15,8 +15,9 @@ struct Packed {
   using Floats = typename Isa::Floats;
   static constexpr int kLanes = Isa::kLanes;
   static constexpr int kLanesPerStep = kStep / Isa::kCodesPerLane;
+  static constexpr int kLineLanes = kCacheLine / sizeof(float), kLinesAhead = 12;
   // From one packed row of b to the next. The extra line spreads the rows over the cache's sets.
-  static constexpr int kPitch = kTileK / Isa::kCodesPerLane + kCacheLine / sizeof(float);
+  static constexpr int kPitch = kTileK / Isa::kCodesPerLane + kLineLanes;
 
   static void pack_a(const Codes& a, int depth, void* packed) {
     with_decoder<Isa>(a.type, [=](auto decoder) {
@@ -67,12 +68,20 @@ struct Packed {
     FP8MM_UNROLL
     for (int i = 0; i < kTileN * kUsed; ++i) sums[i / kUsed][i % kUsed] = Floats{};
     FP8MM_UNROLL
-    for (int col = 0; col < kTileN; ++col) __builtin_prefetch(totals + col * sums_stride, 1);
+    for (int col = 0; col < kTileN; ++col) {
+      for (int row = 0; row < kUsed * kLanes; row += kLineLanes)
+        __builtin_prefetch(totals + col * sums_stride + row, 1);
+    }
 #pragma GCC unroll 2
     for (int64_t k = 0; k < depth; ++k) {
       Floats values[kUsed];
       FP8MM_UNROLL
-      for (int v = 0; v < kUsed; ++v) values[v] = load<Floats>(a + (v * depth + k) * kLanes);
+      for (int v = 0; v < kUsed; ++v) {
+        const float* vector = a + (v * depth + k) * kLanes;
+        values[v] = load<Floats>(vector);
+        // a comes from L2, and at a line for every load it needs more notice than the hardware gives.
+        if constexpr (kLanes == kLineLanes) __builtin_prefetch(vector + kLinesAhead * kLineLanes);
+      }
       FP8MM_UNROLL
       for (int col = 0; col < kTileN; ++col) {
         const Floats weight = splat<Floats>(b[col * kPitch + k]);
