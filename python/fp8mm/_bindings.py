@@ -1,4 +1,4 @@
-"""The private library that turns arrays into calls of fp8mm.h. cpp/bindings/operations.hpp is the other side."""
+"""The private library that turns arrays into calls of fp8mm.h: see cpp/bindings/operations.hpp."""
 
 import ctypes
 import dataclasses
@@ -15,7 +15,7 @@ Arrays = tuple[Array, Array, Array, Array, Array, Array]
 X, X_SCALE, W, W_SCALE, BIAS, OUT = range(6)
 
 # x_format, w_format, activation, amax_limit, out_type, flags, max_sms, kernel. Zero is always the default.
-# A plain tuple, because building a named one would be a fifth of a call's cost.
+# A plain tuple, because a named one is slow to build.
 Options = tuple[int, int, int, float, int, int, int, str]
 
 

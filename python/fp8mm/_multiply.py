@@ -111,7 +111,7 @@ def _layer(
         return (x, w.input_scale, w.data, w.scale, bias, out), layer
     if activation is not None:
         raise InvalidArgument(
-            f"activation is {activation!r}, but x is already quantised; pass it to quantize, or a float x here"
+            f"activation is {activation!r}, but x is already quantised; pass it to quantize instead"
         )
     return (x.data, x.scale, w.data, w.scale, bias, out), (_options.FORMATS[x.format], w_format, 0, 0.0)
 

@@ -33,6 +33,7 @@ DTYPE_NAMES: dict[int, str] = {
 }
 _ACTIVATIONS: dict[str, int] = {"relu": lib.FP8MM_RELU, "relu2": lib.FP8MM_RELU2, "swiglu": lib.FP8MM_SWIGLU}
 _SMALLEST_FLOAT32 = 2.0**-149
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _LARGEST_INT32 = 2**31 - 1
 
 
@@ -54,6 +55,14 @@ def amax_limit(value: Any, argument: str) -> float:
     if not isinstance(value, numbers.Real) or not float(value) >= _SMALLEST_FLOAT32:
         raise InvalidArgument(f"{argument} is {value!r}; pass a positive number, or None for no limit")
     return float(value)
+
+
+def check_divisor(value: Any, argument: str) -> None:
+    """Refuses a fixed scale that would wipe out every value. One in an array is on its device, unseen."""
+    if isinstance(value, numbers.Real) and not _SMALLEST_FLOAT32 <= abs(float(value)) <= _LARGEST_FLOAT32:
+        raise InvalidArgument(
+            f"{argument} is {value!r}; pass a number that is finite and not zero in float32"
+        )
 
 
 def max_sms(value: Any) -> int:

@@ -32,6 +32,8 @@ def quantize(
     if scale is not None and (limit or power_of_two):
         other = f"amax_limit is {amax_limit}" if limit else "power_of_two is set"
         raise InvalidArgument(f"{other}, but scale is fixed; pass one of them")
+    if scale is not None:
+        _options.check_divisor(scale, "scale")
     *leading, cols = (1,) if isinstance(block, str) else shape_of(x) or (1,)
     block = _options.block(block, math.prod(leading), cols // 2 if activation == "swiglu" else cols)
 

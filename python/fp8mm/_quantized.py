@@ -12,7 +12,7 @@ from fp8mm._errors import InvalidArgument
 class Quantized:
     """The values `data * scale`, with `data` of shape [..., K].
 
-    `scale` is a number, an array of one element, or an array with one element for each row: [...] or [..., 1].
+    `scale` is a number, or an array with one element in all or one for each row, as [...] or [..., 1].
     `block`, "row" or "tensor", follows from its shape. `format` lets uint8 data stand for FP8. `input_scale`,
     one fixed scale, or `input_amax_limit` tells `linear` how to quantise a float `x` for this weight.
     """
@@ -47,13 +47,14 @@ class Quantized:
             input_amax_limit = _options.amax_limit(input_amax_limit, "input_amax_limit")
             if input_scale is not None:
                 raise InvalidArgument(
-                    f"input_amax_limit is {input_amax_limit}, but input_scale fixes the scale; pass one of them"
+                    f"input_amax_limit is {input_amax_limit}, but input_scale fixes the scale; drop one"
                 )
+        _options.check_divisor(input_scale, "input_scale")
         format_code = 0 if format is None else _options.format_code(format)
         arrays = _frameworks.without_numbers(_bindings.DESCRIBE, (data, scale, None, input_scale, None, None))
         if block is not None:
-            shape = shape_of(data)
-            block = _options.block(block, math.prod(shape[:-1]), shape[-1] if shape else 1)
+            *leading, cols = shape_of(data) or (1,)
+            block = _options.block(block, math.prod(leading), cols)
         format_code, fits_rows, fits_tensor = _frameworks.run(
             _bindings.DESCRIBE, arrays, _bindings.options(format_code)
         )
@@ -63,9 +64,11 @@ class Quantized:
         self.format = _options.FORMAT_NAMES[format_code]
         self.input_scale = arrays[_bindings.W_SCALE]
         self.input_amax_limit = input_amax_limit
-        if not (fits_rows if self.block == "row" else fits_tensor):
+        one_row = fits_tensor and block == "row" and math.prod(leading) == 1
+        if not (fits_rows or one_row if self.block == "row" else fits_tensor):
+            found = "in all" if fits_tensor else "for each row"
             raise InvalidArgument(
-                f"block is {block!r}, but scale has one element {'in all' if fits_tensor else 'for each row'}; "
+                f"block is {block!r}, but scale has one element {found}; "
                 "leave block out, or pass a scale that matches it"
             )
 

@@ -28,7 +28,8 @@ _by_slot_types: dict[tuple[type, ...], Framework] = {}
 
 def run(operation: Operation, arrays: Arrays, options: Options, stream: Any = None) -> tuple[Any, ...]:
     """Gives the operation's results."""
-    framework = _by_slot_types.get(tuple(map(type, arrays)))
+    x, x_scale, w, w_scale, bias, out = arrays
+    framework = _by_slot_types.get((type(x), type(x_scale), type(w), type(w_scale), type(bias), type(out)))
     if framework is not None and stream is None:
         return framework.call(operation, arrays, options)
     framework = _choose(operation, arrays)

@@ -90,5 +90,6 @@ def stream_on_cpu(stream: Any) -> InvalidArgument:
 
 def stream_elsewhere(stream_index: int, array_index: int) -> InvalidArgument:
     return InvalidArgument(
-        f"stream belongs to cuda:{stream_index}, but the arrays are on cuda:{array_index}; pass a stream of theirs"
+        f"stream belongs to cuda:{stream_index}, but the arrays are on cuda:{array_index}; "
+        "pass a stream of theirs"
     )

@@ -1,7 +1,7 @@
 """JAX: every call is a custom call inside jit, on XLA's buffers and stream.
 
-While tracing, the bindings run the operation on shapes alone. That checks the arguments and tells which results
-and how much workspace to ask of XLA. The handler then runs the same operation on the buffers.
+While tracing, the bindings run the operation on shapes alone. That checks the arguments and tells which
+results and how much workspace to ask of XLA. The handler then runs the same operation on the buffers.
 """
 
 import functools
@@ -35,8 +35,9 @@ class Jax(Framework):
         return (*self._device, *array.shape), array.dtype.name
 
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
-        self.buffers.append(jax.ShapeDtypeStruct(shape, DTYPES[type_code]))
-        return self.buffers[-1], 0
+        buffer = jax.ShapeDtypeStruct(shape, DTYPES[type_code])  # type: ignore[no-untyped-call]
+        self.buffers.append(buffer)
+        return buffer, 0
 
     def current_stream(self, device_index: int) -> int:
         return 0
@@ -45,7 +46,8 @@ class Jax(Framework):
         raise InvalidArgument(f"stream is {stream!r}, but JAX chooses its own streams; leave it out")
 
     def scalar(self, like: Array, value: float) -> Array:
-        return jax.numpy.full((), value, np.float32)
+        placed = not isinstance(like, jax.core.Tracer) and like.committed and len(like.devices()) == 1
+        return jax.device_put(np.float32(value), like.device if placed else None)
 
     def call(self, operation: Operation, arrays: Arrays, options: Options) -> tuple[Any, ...]:
         if arrays[OUT] is not None:
@@ -119,7 +121,7 @@ def _devices(operation: Operation, arrays: Arrays) -> tuple[str, ...]:
             )
     if committed:
         return (_name(next(iter(committed[0][1]))),)
-    default = _name(jax.config.jax_default_device or jax.default_backend())
+    default = _name(jax.default_device.value or jax.default_backend())
     traced = len(concrete) < sum(array is not None for array in arrays)
     return (default, "cpu") if traced and default != "cpu" else (default,)
 
@@ -144,7 +146,8 @@ def _name(device: Any) -> str:
 def _target(function: str) -> str:
     """Registers the handlers under a name that tells the function in a profile."""
     for platform, handler in _HANDLERS.items():
-        jax.ffi.register_ffi_target(f"fp8mm_{function}", jax.ffi.pycapsule(handler), platform=platform)
+        capsule = jax.ffi.pycapsule(handler)  # type: ignore[no-untyped-call]
+        jax.ffi.register_ffi_target(f"fp8mm_{function}", capsule, platform=platform)
     return f"fp8mm_{function}"
 
 

@@ -11,15 +11,17 @@ from fp8mm._frameworks.producer import Producer, consumer_stream
 
 
 class Mixed(Framework):
+    name = "mixed"
+
     def __init__(self, operation: Operation, arrays: Arrays, members: dict[int, Framework]) -> None:
         other = next(slot for slot, member in members.items() if member is not members[X])
-        self.name = (
+        self._difference = (
             f"{operation.slots[X]} is a {members[X].name} array and "
             f"{operation.slots[other]} is a {members[other].name} array"
         )
         if any(member.name == "JAX" for member in members.values()):
             raise InvalidArgument(
-                f"{self.name}, but JAX takes no out= and no other framework's arrays; "
+                f"{self._difference}, but JAX takes no out= and no other framework's arrays; "
                 "convert the inputs with jax.device_put"
             )
         lead = min(members, key=lambda slot: (isinstance(members[slot], Producer), slot != OUT))
@@ -34,7 +36,8 @@ class Mixed(Framework):
 
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
         raise InvalidArgument(
-            f"{self.name}, so the result has no framework; pass out= to gemm or linear, or use one framework"
+            f"{self._difference}, so the result has no framework; "
+            "pass out= to gemm or linear, or use one framework"
         )
 
     def workspace(self, like: Array, size: int) -> tuple[object, int] | None:

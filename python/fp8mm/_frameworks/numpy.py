@@ -11,6 +11,7 @@ from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.base import Framework, stream_on_cpu
 from fp8mm._options import DTYPE_NAMES
 
+_CPU = (1, 0)
 DTYPES: dict[int, np.dtype[Any]] = {
     code: np.dtype(getattr(ml_dtypes, name, name)) for code, name in DTYPE_NAMES.items()
 }
@@ -33,14 +34,15 @@ class Numpy(Framework):
         # A scalar becomes a new array above, and a result written there would be lost.
         if isinstance(array, np.generic):
             view.flags.writeable = False
-        return view.__dlpack__(max_version=(1, 0)), name
+        # A view of a GPU's managed memory would otherwise claim to be on that GPU, unlike the results.
+        return view.__dlpack__(max_version=(1, 0), dl_device=_CPU), name
 
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
         array = np.empty(shape, DTYPES[type_code])
         return array, array.ctypes.data
 
     def current_stream(self, device_index: int) -> int:
-        raise InvalidArgument("the numpy arrays view a GPU's managed memory; pass the arrays that they view")
+        return 0
 
     def on_stream(self, stream: Any, like: Array) -> AbstractContextManager[Framework]:
         raise stream_on_cpu(stream)
@@ -52,7 +54,7 @@ class Numpy(Framework):
         return np.asarray(array, np.float32).reshape(shape)
 
     def check_class(self, cls: type, name: str) -> None:
-        if cls.__module__.startswith("numpy.ma.") or cls.__module__ == "numpy.ma":
+        if hasattr(cls, "filled") and hasattr(cls, "mask"):
             raise InvalidArgument(
                 f"{name} is a masked array, whose mask would be lost; pass {name}.filled(0)"
             )

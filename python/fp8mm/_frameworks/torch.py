@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.autograd.graph import increment_version
 
 from fp8mm._bindings import Array, Arrays, Operation
 from fp8mm._errors import InvalidArgument, Unsupported
@@ -26,11 +27,13 @@ class Torch(Framework):
             return array.detach().__dlpack__(stream=stream or NO_STREAM), None
 
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
-        tensor = like.new_empty(shape, dtype=_DTYPES[type_code])
+        # Naming the size spares torch's argument parser a third of the call.
+        tensor = like.new_empty(size=shape, dtype=_DTYPES[type_code])
         return tensor, tensor.data_ptr()
 
     def current_stream(self, device_index: int) -> int:
-        return int(torch.cuda.current_stream(device_index).cuda_stream)
+        cuda: Any = torch.cuda
+        return int(cuda.current_stream(device_index).cuda_stream) if cuda.is_initialized() else 0
 
     @contextlib.contextmanager
     def on_stream(self, stream: Any, like: Array) -> Iterator[Framework]:
@@ -70,7 +73,7 @@ class Torch(Framework):
                 raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
 
     def mark_written(self, out: Array) -> None:
-        torch.autograd.graph.increment_version(out)
+        increment_version(out)
 
 
 def _name_of(tensor: Array, operation: Operation, arrays: Arrays) -> str:
