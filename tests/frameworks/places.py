@@ -1,0 +1,121 @@
+"""A framework on a device, and the way there and back from numpy."""
+
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import fp8mm
+
+# JAX would otherwise take most of the GPU from the other frameworks.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+MUTABLE = ["numpy-cpu", "torch-cpu", "torch-cuda", "cupy-cuda"]
+ALL = [*MUTABLE, "jax-cpu", "jax-cuda"]
+
+
+def dtype(name):
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def as_integers(array):
+    return array.view(f"i{array.itemsize}")
+
+
+class Place:
+    has_fp8 = True
+
+    def put_quantized(self, q, **options):
+        return fp8mm.Quantized(self.put(q.data), self.put(q.scale), format=q.format, **options)
+
+    def dtype(self, name):
+        return dtype(name)
+
+
+class Numpy(Place):
+    def __init__(self, device):
+        self.device = device
+
+    def put(self, array):
+        return array.copy()
+
+    def get(self, array):
+        assert type(array) is np.ndarray
+        return array
+
+    def permute(self, array, axes):
+        return array.transpose(axes)
+
+
+class Torch(Place):
+    def __init__(self, device):
+        self.torch = pytest.importorskip("torch")
+        if device != "cpu" and not self.torch.cuda.is_available():
+            pytest.skip("torch has no GPU")
+        self.device = device
+
+    def dtype(self, name):
+        return getattr(self.torch, name)
+
+    def put(self, array):
+        integers = self.torch.tensor(as_integers(array.copy()), device=self.device)
+        return integers.view(self.dtype(array.dtype.name))
+
+    def get(self, tensor):
+        assert type(tensor) is self.torch.Tensor and str(tensor.device) == self.device
+        integers = tensor.view(getattr(self.torch, f"int{8 * tensor.element_size()}"))
+        return integers.cpu().numpy().view(dtype(str(tensor.dtype).removeprefix("torch.")))
+
+    def permute(self, tensor, axes):
+        return tensor.permute(axes)
+
+
+class Jax(Place):
+    def __init__(self, device):
+        self.jax = pytest.importorskip("jax")
+        if device != "cpu" and self.jax.default_backend() == "cpu":
+            pytest.skip("JAX has no GPU")
+        self.device = device
+        self.jax_device = self.jax.devices("cpu" if device == "cpu" else None)[0]
+
+    def dtype(self, name):
+        return getattr(self.jax.numpy, name)
+
+    def put(self, array):
+        return self.jax.device_put(array, self.jax_device)
+
+    def get(self, array):
+        assert isinstance(array, self.jax.Array) and array.devices() == {self.jax_device}
+        return np.asarray(array)
+
+
+class Cupy(Place):
+    has_fp8 = False
+
+    def __init__(self, device):
+        self.cupy = pytest.importorskip("cupy", minversion="14")
+        self.device = device
+
+    def put(self, array):
+        return self.cupy.asarray(array.copy().view(np.uint8) if array.itemsize == 1 else array.copy())
+
+    def get(self, array):
+        assert type(array) is self.cupy.ndarray
+        return array.get()
+
+    def permute(self, array, axes):
+        return array.transpose(axes)
+
+
+def open_place(name):
+    framework, backend = name.split("-")
+    device = "cpu" if backend == "cpu" else "cuda:0"
+    if device not in fp8mm.devices():
+        pytest.skip(f"there is no {device}")
+    return {"numpy": Numpy, "torch": Torch, "jax": Jax, "cupy": Cupy}[framework](device)
+
+
+def on(*names):
+    """Runs a test that takes `place` on each of these."""
+    return pytest.mark.parametrize("place", names, indirect=True)

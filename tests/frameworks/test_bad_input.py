@@ -1,0 +1,105 @@
+"""Each mistake gets an error that names the argument."""
+
+import numpy as np
+import pytest
+
+import fp8mm
+from fp8mm import InvalidArgument, Quantized, Unsupported, dequantize, gemm, linear, quantize
+from frameworks.examples import assert_equal, floats, quantized
+from frameworks.places import ALL, MUTABLE, on
+
+X, A, W = floats(5, 48), quantized(5, 48), quantized(24, 48)
+
+INVALID = {
+    "x is a list": lambda: linear([1.0], W),
+    "x is None": lambda: linear(None, W),
+    "x is float64": lambda: linear(X.astype(float), W),
+    "x is float8_e4m3fn.*Quantized": lambda: linear(A.data, W),
+    "x has no dimensions": lambda: quantize(np.float32(1)),
+    "x can't be read through DLPack": lambda: linear(X.astype(">f4"), W),
+    "x is a masked array": lambda: quantize(np.ma.array(X)),
+    "x is .*2147483648.*at most": lambda: linear(np.broadcast_to(X[0], (2**31, 48)), W),
+    "x is .*65536, 65536.*at most": lambda: quantize(np.broadcast_to(X[0], (2**16, 2**16, 48))),
+    "x has 47 columns": lambda: linear(X[:, :47], W, activation="swiglu"),
+    "w is a ndarray": lambda: linear(X, W.data),
+    r"w is \[24, 48\].*K = 24": lambda: linear(X, W, activation="swiglu"),
+    r"w is \[48\]": lambda: linear(X, quantized(48)),
+    r"bias is \[5\]": lambda: linear(X, W, floats(5)),
+    r"bias is \[24, 1\]": lambda: linear(X, W, floats(24, 1)),
+    "bias is a float": lambda: linear(X, W, 1.0),
+    r"out is \[24, 5\].*\[5, 24\]": lambda: linear(X, W, out=floats(24, 5)),
+    "out is read-only": lambda: linear(X, W, out=np.broadcast_to(floats(5, 24), (5, 24))),
+    "out_dtype is float16, but out is float32": lambda: linear(X, W, out=floats(5, 24), out_dtype="float16"),
+    "out_dtype is 'e4m3'": lambda: linear(X, W, out_dtype="e4m3"),
+    r"out_dtype is \[\]": lambda: linear(X, W, out_dtype=[]),
+    "activation is 'gelu'": lambda: linear(X, W, activation="gelu"),
+    "activation is 'relu', but x is already": lambda: linear(A, W, activation="relu"),
+    "max_sms is 0": lambda: linear(X, W, max_sms=0),
+    "max_sms is 1.5": lambda: linear(X, W, max_sms=1.5),
+    "kernel is 3": lambda: linear(X, W, kernel=3),
+    "kernel is 'none'": lambda: linear(X, W, kernel="none"),
+    "stream is 0": lambda: linear(X, W, stream=0),
+    "a is a Quantized": lambda: gemm(A, W.data, 1.0, 1.0),
+    r"a is \[48\].*linear": lambda: gemm(A.data[0], W.data, 1.0, 1.0),
+    "b is None": lambda: gemm(A.data, None, 1.0, 1.0),
+    "a_scale is None": lambda: gemm(A.data, W.data, None, 1.0),
+    r"a_scale has 5 elements, as \[1, 5\]": lambda: gemm(A.data, W.data, A.scale.T, 1.0),
+    "format is 'e3m4'": lambda: quantize(X, format="e3m4"),
+    "format is .*float8_e4m3'": lambda: quantize(X, format=np.dtype("float8_e4m3").type),
+    "block is 'column'": lambda: quantize(X, block="column"),
+    r"block is \(0, 48\)": lambda: quantize(X, block=(0, 48)),
+    "amax_limit is 0": lambda: quantize(X, amax_limit=0),
+    "amax_limit is nan": lambda: quantize(X, amax_limit=np.nan),
+    "power_of_two is set, but scale": lambda: quantize(X, scale=1.0, power_of_two=True),
+    "scale is 0": lambda: quantize(X, scale=0),
+    "input_scale is inf": lambda: Quantized(A.data, 1.0, input_scale=np.inf),
+    "scale has 48 elements": lambda: quantize(X, scale=floats(48)),
+    "q is a ndarray": lambda: dequantize(A.data),
+    "dtype is 'float64'": lambda: dequantize(A, "float64"),
+    "data is float32": lambda: Quantized(X, 1.0),
+    "data is uint8.*format=": lambda: Quantized(A.data.view(np.uint8), 1.0),
+    "format is float8_e5m2, but data is float8_e4m3fn": lambda: Quantized(A.data, 1.0, format="e5m2"),
+    r"scale has 48 elements, as \[1, 48\]": lambda: Quantized(quantized(48, 48).data, floats(1, 48)),
+    "block is 'row', but scale": lambda: Quantized(A.data, 1.0, block="row"),
+    "block is 'tensor', but scale": lambda: Quantized(A.data, A.scale, block="tensor"),
+    r"input_scale is \[5, 1\]": lambda: Quantized(A.data, 1.0, input_scale=A.scale),
+    "input_amax_limit is -1": lambda: Quantized(A.data, 1.0, input_amax_limit=-1),
+    "input_scale fixes": lambda: Quantized(A.data, 1.0, input_scale=1.0, input_amax_limit=1),
+    "device is 'gpu'": lambda: fp8mm.kernels("gpu"),
+}
+UNSUPPORTED = {
+    r"block is \(1, 16\)": lambda: quantize(X, block=(1, 16)),
+    r"block is \(4, 128\)": lambda: Quantized(A.data, floats(2, 1), block=(4, 128)),
+    r"w is \[2, 24, 48\], but batches": lambda: linear(floats(2, 5, 48), quantized(2, 24, 48)),
+    r"b is \[2, 24, 48\], but batches": lambda: gemm(
+        quantized(2, 5, 48).data, quantized(2, 24, 48).data, 1, 1
+    ),
+}
+
+
+@pytest.mark.parametrize("message", INVALID)
+def test_invalid(message):
+    with pytest.raises(InvalidArgument, match=message):
+        INVALID[message]()
+
+
+@pytest.mark.parametrize("message", UNSUPPORTED)
+def test_unsupported(message):
+    with pytest.raises(Unsupported, match=message):
+        UNSUPPORTED[message]()
+
+
+@on(*ALL)
+def test_gemm_on_bytes_points_to_quantized(place):
+    a, b = place.put(A.data.view(np.uint8)), place.put(W.data.view(np.uint8))
+    with pytest.raises(InvalidArgument, match=r"a is uint8.*Quantized\(data, scale, format="):
+        gemm(a, b, place.put(A.scale), place.put(W.scale))
+
+
+@on(*MUTABLE)
+def test_a_refused_call_leaves_out_alone(place):
+    x, w, out = place.put(X), place.put_quantized(W), place.put(floats(5, 24))
+    for options in ({"kernel": "none"}, {"bias": out[0]}, {"bias": place.put(floats(23))}):
+        with pytest.raises(InvalidArgument, match=next(iter(options))):
+            linear(x, w, out=out, **options)
+    assert_equal(place.get(out), floats(5, 24))

@@ -1,0 +1,95 @@
+"""The package as a whole: its import, its public names and its manual."""
+
+import copy
+import importlib.util
+import inspect
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+
+import fp8mm
+from fp8mm import _bindings, _library
+from frameworks.examples import assert_equal, floats, quantized, run_python
+
+MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
+
+
+def test_numpy_calls_load_no_framework_and_no_plugin():
+    run_python("""
+        import fp8mm, numpy as np
+        x = np.ones((2, 16), np.float32)
+        assert (fp8mm.linear(x, fp8mm.quantize(x)) > 15.9).all()
+        assert not {"torch", "jax", "cupy", "fp8mm.reference"} & set(sys.modules)
+        assert not [name for name in ("libfp8mm_cuda", "libcuda") if name in open("/proc/self/maps").read()]
+        assert fp8mm.reference.gemm
+    """)
+
+
+def test_names():
+    assert all(hasattr(fp8mm, name) for name in fp8mm.__all__)
+    assert re.fullmatch(r"\d+\.\d+\.\d+", fp8mm.__version__)
+    assert issubclass(fp8mm.InvalidArgument, ValueError) and issubclass(
+        fp8mm.Unsupported, NotImplementedError
+    )
+    assert issubclass(fp8mm.InvalidArgument, fp8mm.Error) and issubclass(fp8mm.Unsupported, fp8mm.Error)
+    assert inspect.signature(fp8mm.explain).parameters == inspect.signature(fp8mm.linear).parameters
+    assert (Path(fp8mm.__file__).parent / "py.typed").exists()
+
+
+def test_devices_and_kernels():
+    assert fp8mm.devices()[-1] == "cpu"
+    problems = _library.backend_problems()
+    assert {name.partition(":")[0] for name in fp8mm.devices()} == {n for n in problems if not problems[n]}
+    assert fp8mm.kernels("cpu") == [kernel.name for kernel in _library.kernel_table("cpu")] != []
+
+
+@pytest.mark.parametrize(
+    ("option", "flag"),
+    [(None, 0), ("fast_accum", 1), ("batch_invariant", 2), ("constant_weights", 4)],
+)
+def test_only_the_caller_sets_flags(monkeypatch, option, flag):
+    x, w, flags, call = quantized(2, 16), quantized(3, 16), [], _bindings.call
+    monkeypatch.setattr(
+        _bindings, "call", lambda *arguments: flags.append(arguments[4][5]) or call(*arguments)
+    )
+    options = {option: True} if option else {}
+    fp8mm.linear(floats(2, 16), w, **options)
+    fp8mm.linear(x, w, **options)
+    fp8mm.gemm(x.data, w.data, x.scale, w.scale, **options)
+    assert flags == [flag] * 3
+
+
+@pytest.mark.parametrize(
+    ("block", "expected"), [((1, 48), "row"), ((1, 128), "row"), ((6, 48), "tensor"), ((128, 128), "tensor")]
+)
+def test_a_block_that_is_a_row_or_the_tensor(block, expected):
+    x = floats(2, 3, 48)
+    q = fp8mm.quantize(x, block=block)
+    assert q.block == fp8mm.Quantized(q.data, q.scale, block=block).block == expected
+    assert_equal(q.scale, fp8mm.reference.quantize(x, block=expected).scale)
+
+
+def test_one_row_takes_either_block():
+    data = quantized(1, 16).data
+    for scale in (0.5, floats(1, 1)):
+        assert [fp8mm.Quantized(data, scale, block=b).block for b in ("row", "tensor")] == ["row", "tensor"]
+
+
+def test_quantized_survives_copying():
+    w = fp8mm.Quantized(quantized(3, 16).data, 0.5, input_amax_limit=1.75)
+    for twin in (pickle.loads(pickle.dumps(w)), copy.deepcopy(w)):
+        assert repr(twin) == "Quantized(shape=(3, 16), format='e4m3', block='tensor')"
+        assert_equal(fp8mm.linear(floats(2, 16), twin), fp8mm.linear(floats(2, 16), w))
+
+
+EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("index", range(len(EXAMPLES)))
+def test_the_manuals_examples(index):
+    for module in re.findall(r"^import (\w+)", EXAMPLES[index], re.MULTILINE):
+        if not importlib.util.find_spec(module) or (module == "cupy" and fp8mm.devices() == ["cpu"]):
+            pytest.skip(f"{module} can't run here")
+    exec(EXAMPLES[index], {})
