@@ -44,15 +44,16 @@ struct Estimate {
   const char* advice = nullptr;
 };
 
-// One compiled GEMM kernel. A schedule is a run-time way to spread its tiles over the device, such as splitting
-// k; `schedule` below is an index into schedules(), or 0 where that is empty.
+// One compiled GEMM kernel. A schedule is a run-time way to spread its tiles over the device, such as
+// splitting k; `schedule` below is an index into schedules(), or 0 where that is empty.
 class Kernel {
  public:
   struct Description {
     std::string name;
     int tile_m, tile_n, tile_k;
-    bool needs_fast_accum = false;  // The core offers it only calls with fast_accum and without batch_invariant.
-    bool general = false;           // It takes every problem; `explain` then says why the others didn't.
+    bool needs_fast_accum =
+        false;             // The core offers it only calls with fast_accum and without batch_invariant.
+    bool general = false;  // It takes every problem; `explain` then says why the others didn't.
     std::vector<std::string> schedules = {};
   };
 
@@ -64,7 +65,8 @@ class Kernel {
   virtual bool runs_on(const Device& device) const = 0;
 
   // Pure, so the core caches it. Of the pointers it uses only the low four bits of a, b and d.
-  // With batch_invariant, all that accept a problem give the same bits, or else the cheapest doesn't depend on m.
+  // With batch_invariant, all that accept a problem give the same bits, or else the cheapest doesn't depend
+  // on m.
   virtual Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const = 0;
 
   virtual Status launch(const Gemm& gemm, const Device& device, int schedule, void* stream) const = 0;
@@ -77,7 +79,8 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Called once. Without a device, the status is unsupported and says whether the driver or the device is missing.
+  // Called once. Without a device, the status is unsupported and says whether the driver or the device is
+  // missing.
   virtual Status count_devices(int& count) const = 0;
   // Called once for each device, on its first use, which may be inside a graph capture.
   virtual Status describe(int index, Device& device) const = 0;

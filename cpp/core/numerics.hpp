@@ -1,6 +1,6 @@
-// The scalar definition of the FP8 formats and of quantising, compiled for the host and for GPUs alike, so that
-// every back end writes the same bytes. Vectorised code must agree with it bit for bit.
-// No product here feeds a sum except through fmaf, so a compiler's contraction can't change a result.
+// The scalar definition of the FP8 formats and of quantising, compiled for the host and for GPUs alike, so
+// that every back end writes the same bytes. Vectorised code must agree with it bit for bit. No product here
+// feeds a sum except through fmaf, so a compiler's contraction can't change a result.
 #pragma once
 
 #include <cmath>
@@ -17,9 +17,15 @@
 
 namespace fp8mm {
 
-FP8MM_HOST_DEVICE constexpr bool is_fp8(fp8mm_type type) { return type >= FP8MM_E4M3 && type <= FP8MM_E5M2FNUZ; }
-FP8MM_HOST_DEVICE constexpr bool is_float(fp8mm_type type) { return type >= FP8MM_BFLOAT16 && type <= FP8MM_FLOAT32; }
-FP8MM_HOST_DEVICE constexpr int bytes_of(fp8mm_type type) { return is_fp8(type) ? 1 : type == FP8MM_FLOAT32 ? 4 : 2; }
+FP8MM_HOST_DEVICE constexpr bool is_fp8(fp8mm_type type) {
+  return type >= FP8MM_E4M3 && type <= FP8MM_E5M2FNUZ;
+}
+FP8MM_HOST_DEVICE constexpr bool is_float(fp8mm_type type) {
+  return type >= FP8MM_BFLOAT16 && type <= FP8MM_FLOAT32;
+}
+FP8MM_HOST_DEVICE constexpr int bytes_of(fp8mm_type type) {
+  return is_fp8(type) ? 1 : type == FP8MM_FLOAT32 ? 4 : 2;
+}
 
 FP8MM_HOST_DEVICE inline uint32_t to_bits(float value) {
   uint32_t bits;
@@ -38,7 +44,9 @@ inline constexpr uint32_t kFloatNan = 0x7FC00000;
 inline constexpr int kFloatMantissaBits = 23;
 inline constexpr int kFloatBias = 127;
 
-FP8MM_HOST_DEVICE inline bool is_finite(float value) { return (to_bits(value) & kFloatInfinity) != kFloatInfinity; }
+FP8MM_HOST_DEVICE inline bool is_finite(float value) {
+  return (to_bits(value) & kFloatInfinity) != kFloatInfinity;
+}
 
 // For exponents from -126 to 127.
 FP8MM_HOST_DEVICE inline float power_of_two(int exponent) {
@@ -90,11 +98,13 @@ FP8MM_HOST_DEVICE inline uint8_t encode(float value, const Format& format) {
   const int dropped = kFloatMantissaBits - format.mantissa_bits;
   uint32_t code;
   if (magnitude < power_of_two(1 - format.bias)) {
-    // Beside this number, float32's last place is the format's smallest step, so the addition does the rounding.
+    // Beside this number, float32's last place is the format's smallest step, so the addition does the
+    // rounding.
     const float anchor = power_of_two(1 - format.bias + dropped);
     code = to_bits(magnitude + anchor) - to_bits(anchor);
   } else {
-    const uint32_t bits = to_bits(magnitude) - (static_cast<uint32_t>(kFloatBias - format.bias) << kFloatMantissaBits);
+    const uint32_t bits =
+        to_bits(magnitude) - (static_cast<uint32_t>(kFloatBias - format.bias) << kFloatMantissaBits);
     code = (bits + (1u << (dropped - 1)) - 1 + ((bits >> dropped) & 1)) >> dropped;
   }
   const uint32_t sign = format.fnuz && code == 0 ? 0 : (to_bits(value) >> 24) & 0x80;
@@ -112,7 +122,8 @@ FP8MM_HOST_DEVICE inline uint8_t quantize_value(float value, float scale, const 
   return is_finite(value) ? encode(value / scale, format) : format.nan();
 }
 
-// e^x to a few units in the last place, for |x| <= 87. Each vendor's expf rounds differently, so this is ours.
+// e^x to a few units in the last place, for |x| <= 87. Each vendor's expf rounds differently, so this is
+// ours.
 FP8MM_HOST_DEVICE inline float reproducible_exp(float x) {
   constexpr float kLog2E = 1.44269502f, kLn2High = 0.693145752f, kLn2Low = 1.42860677e-6f;
   constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer in the low bits.

@@ -55,8 +55,8 @@ typedef struct fp8mm_device {
   int32_t index;
 } fp8mm_device;
 
-/* Counts a back end's devices, opening its plug-in on first use. If the plug-in, the driver or every device is
- * missing, *count is 0, the status is FP8MM_UNSUPPORTED and fp8mm_last_error() says which. */
+/* Counts a back end's devices, opening its plug-in on first use. If the plug-in, the driver or every device
+ * is missing, *count is 0, the status is FP8MM_UNSUPPORTED and fp8mm_last_error() says which. */
 FP8MM_API fp8mm_status fp8mm_device_count(fp8mm_backend backend, int32_t* count);
 
 /* The strings in the two info structs live as long as the library. */
@@ -99,9 +99,9 @@ enum {
   FP8MM_FLOAT32 = 7
 };
 
-/* Element (row, col) is at data + row * row_stride + col * col_stride, counted in elements. The call gives the
- * shape. Strides are literal: those of an input may be zero or negative. An output may overlap neither itself
- * nor an input. `data` is aligned to its element's size, and may be NULL if the matrix is empty. */
+/* Element (row, col) is at data + row * row_stride + col * col_stride, counted in elements. The call gives
+ * the shape. Strides are literal: those of an input may be zero or negative. An output may overlap neither
+ * itself nor an input. `data` is aligned to its element's size, and may be NULL if the matrix is empty. */
 typedef struct fp8mm_matrix {
   void* data;
   fp8mm_type type;
@@ -114,8 +114,9 @@ typedef struct fp8mm_matrix {
 /* A block size that spans its whole dimension. */
 enum { FP8MM_WHOLE = 0x7FFFFFFF };
 
-/* Element (row, col) of a scaled matrix is multiplied by values(row / block_rows, col / block_cols), of a float
- * type. Blocks are rows (1, FP8MM_WHOLE) or the tensor (FP8MM_WHOLE, FP8MM_WHOLE); others are unsupported. */
+/* Element (row, col) of a scaled matrix is multiplied by values(row / block_rows, col / block_cols), of a
+ * float type. Blocks are rows (1, FP8MM_WHOLE) or the tensor (FP8MM_WHOLE, FP8MM_WHOLE); others are
+ * unsupported. */
 typedef struct fp8mm_scale {
   fp8mm_matrix values;
   int32_t block_rows;
@@ -153,12 +154,13 @@ static inline fp8mm_scale fp8mm_tensor_scale(const void* data, fp8mm_type type) 
 /* ---- GEMM ---- */
 
 enum {
-  /* Allows sums to stay in the tensor cores, which on Hopper keep fewer bits than float32. Without it, partial
-   * sums move to float32 at least every 128 products. */
+  /* Allows sums to stay in the tensor cores, which on Hopper keep fewer bits than float32. Without it,
+   * partial sums move to float32 at least every 128 products. */
   FP8MM_FAST_ACCUM = 1,
   /* A row of d gets the same bits whatever m and the other rows of a are. */
   FP8MM_BATCH_INVARIANT = 2,
-  /* Promises that no work in flight writes b, so that loading it may start before the previous kernel ends. */
+  /* Promises that no work in flight writes b, so that loading it may start before the previous kernel ends.
+   */
   FP8MM_CONSTANT_WEIGHTS = 4
 };
 
