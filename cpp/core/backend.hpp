@@ -64,7 +64,7 @@ class Kernel {
 
   virtual bool runs_on(const Device& device) const = 0;
 
-  // Pure, so the core caches it. Of the pointers it uses only the low four bits of a, b and d.
+  // Pure, so the core caches it. Of the pointers it uses only the low four bits of a, b, d and the metadata.
   // With batch_invariant, all that accept a problem give the same bits, or else the cheapest doesn't depend
   // on m.
   virtual Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const = 0;

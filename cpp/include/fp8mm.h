@@ -96,7 +96,9 @@ enum {
   FP8MM_E5M2FNUZ = 4,
   FP8MM_BFLOAT16 = 5, /* The three float types. */
   FP8MM_FLOAT16 = 6,
-  FP8MM_FLOAT32 = 7
+  FP8MM_FLOAT32 = 7,
+  FP8MM_UINT8 = 8, /* 2:4 metadata. */
+  FP8MM_INT32 = 9  /* Group sizes. */
 };
 
 /* Element (row, col) is at data + row * row_stride + col * col_stride, counted in elements. The call gives
@@ -115,8 +117,8 @@ typedef struct fp8mm_matrix {
 enum { FP8MM_WHOLE = 0x7FFFFFFF };
 
 /* Element (row, col) of a scaled matrix is multiplied by values(row / block_rows, col / block_cols), of a
- * float type. Blocks are rows (1, FP8MM_WHOLE) or the tensor (FP8MM_WHOLE, FP8MM_WHOLE); others are
- * unsupported. */
+ * float type. A row is the block (1, FP8MM_WHOLE), and the tensor (FP8MM_WHOLE, FP8MM_WHOLE). The last blocks
+ * may be partial. */
 typedef struct fp8mm_scale {
   fp8mm_matrix values;
   int32_t block_rows;
@@ -151,6 +153,31 @@ static inline fp8mm_scale fp8mm_tensor_scale(const void* data, fp8mm_type type) 
   return scale;
 }
 
+/* One scale for each block, contiguous, for a matrix of `cols` columns. */
+static inline fp8mm_scale fp8mm_block_scale(const void* data, fp8mm_type type, int32_t block_rows,
+                                            int32_t block_cols, int64_t cols) {
+  int64_t across = block_cols > 0 ? (cols + block_cols - 1) / block_cols : 0;
+  fp8mm_scale scale = {fp8mm_row_major(data, type, across), block_rows, block_cols};
+  return scale;
+}
+
+/* ---- 2:4 sparsity ---- */
+
+/* A [rows, cols] matrix that keeps two of every four neighbours in a row is stored as two arrays. With R and
+ * C the rows and columns rounded up to a multiple of FP8MM_SPARSE_PADDING: values  FP8 [rows, C / 2]: the
+ * kept elements, in order. meta    FP8MM_UINT8 [C / 128, R, 16], a batch of matrices. The four columns from 4
+ * * g on have the nibble i0 | i1 << 2, where i0 < i1 say which are kept. It is in byte (g / 32, row, g % 32 /
+ * 2), the low half for an even g. Padding counts as zeros, so its nibbles are 0x4. Any other nibble gives an
+ * unspecified result, but no access out of bounds. */
+enum { FP8MM_SPARSE_FORMAT_VERSION = 1, FP8MM_SPARSE_PADDING = 128 };
+
+/* The contiguous metadata of a matrix of `rows` rows. */
+static inline fp8mm_matrix fp8mm_sparse_meta(const void* data, int64_t rows) {
+  fp8mm_matrix meta = fp8mm_row_major(data, FP8MM_UINT8, 16);
+  meta.batch_stride = (rows + FP8MM_SPARSE_PADDING - 1) / FP8MM_SPARSE_PADDING * FP8MM_SPARSE_PADDING * 16;
+  return meta;
+}
+
 /* ---- GEMM ---- */
 
 enum {
@@ -161,7 +188,12 @@ enum {
   FP8MM_BATCH_INVARIANT = 2,
   /* Promises that no work in flight writes b, so that loading it may start before the previous kernel ends.
    */
-  FP8MM_CONSTANT_WEIGHTS = 4
+  FP8MM_CONSTANT_WEIGHTS = 4,
+  /* For decoding with activations that are mostly zero: reads only the columns of b where some row of a is
+   * not zero, so a NaN of b counts only there. b must be column-major (row_stride 1). a may be of a float
+   * type, and then needs no a_scale. Scales cover rows or the tensor. It excludes batches and 2:4 operands.
+   */
+  FP8MM_SELECTIVE = 8
 };
 
 typedef struct fp8mm_gemm_args {
@@ -175,15 +207,28 @@ typedef struct fp8mm_gemm_args {
   fp8mm_scale b_scale;
   fp8mm_matrix bias; /* [1, n], float; none if its data is NULL. */
   fp8mm_matrix d;    /* [m, n], float: the output. */
-  uint32_t flags;    /* Any of the three above. */
+  uint32_t flags;    /* Any of those above. */
   int32_t max_sms;   /* Keeps to this many of a GPU's multiprocessors; 0 is all. The CPU ignores it. */
   /* Forces a kernel, as "name" or "name/schedule". One that can't take the call gives FP8MM_UNSUPPORTED. */
   const char* kernel;
   void* scratch; /* Optional device memory, of any alignment: see fp8mm_gemm_scratch_bytes. */
   size_t scratch_bytes;
+  /* Multiplies this many pairs of matrices at once; 0 is a single pair. Every matrix, scale and bias steps by
+   * its batch_stride. */
+  int64_t batch;
+  /* FP8MM_INT32 [1, batch], in the device's memory; none if its data is NULL. With it, a, a_scale and d are
+   * single matrices whose rows form consecutive groups of these sizes, and group g is multiplied by matrix g
+   * of b, b_scale and bias. Rows past the last group become zero. A negative size counts as 0, and groups end
+   * at row m. */
+  fp8mm_matrix group_sizes;
+  /* At most one of the two is set. That operand is 2:4, its matrix holds the values, and k is the dense
+   * width. Scales then cover rows or the tensor, and there is no batch. */
+  fp8mm_matrix a_meta;
+  fp8mm_matrix b_meta;
 } fp8mm_gemm_args;
 
-/* d = fma(sum * a_scale, b_scale, bias) in float32, rounded once to d's type. Deterministic. */
+/* d = fma(sum * a_scale, b_scale, bias) in float32, rounded once to d's type. Scales that change along k are
+ * applied to float32 partial sums instead. Deterministic. */
 FP8MM_API fp8mm_status fp8mm_gemm(const fp8mm_gemm_args* args);
 
 /* The scratch memory that the fastest kernel for this call needs; usually 0. With less, the call still works,
@@ -229,6 +274,24 @@ typedef struct fp8mm_quantize_args {
  * Every back end writes the same bytes. */
 FP8MM_API fp8mm_status fp8mm_quantize(const fp8mm_quantize_args* args);
 
+typedef struct fp8mm_sparsify_args {
+  size_t struct_size;
+  fp8mm_device device;
+  void* stream;
+  int64_t rows, cols;
+  fp8mm_matrix x;      /* As for fp8mm_quantize. */
+  fp8mm_matrix values; /* These three are outputs, padding included. */
+  fp8mm_matrix meta;
+  fp8mm_scale scale; /* float32, one for each row. */
+  fp8mm_activation activation;
+  int32_t reserved; /* Zero. */
+} fp8mm_sparsify_args;
+
+/* Keeps the two largest magnitudes of every four of y = activation(x), compared in float32. Ties go to the
+ * lower index, and values that are not finite tie above all others. What is kept is then quantised as a row
+ * of fp8mm_quantize. Every back end writes the same bytes. */
+FP8MM_API fp8mm_status fp8mm_sparsify(const fp8mm_sparsify_args* args);
+
 typedef struct fp8mm_dequantize_args {
   size_t struct_size;
   fp8mm_device device;
@@ -236,7 +299,8 @@ typedef struct fp8mm_dequantize_args {
   int64_t rows, cols;
   fp8mm_matrix q; /* [rows, cols], FP8. */
   fp8mm_scale scale;
-  fp8mm_matrix x; /* [rows, cols], float: the output. */
+  fp8mm_matrix x;    /* [rows, cols], float: the output. */
+  fp8mm_matrix meta; /* If its data is not NULL, the matrix is 2:4 and q holds its values. */
 } fp8mm_dequantize_args;
 
 /* x = q * scale in float32, rounded to x's type. */
