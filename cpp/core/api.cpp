@@ -154,7 +154,7 @@ fp8mm_status fp8mm_quantize(const fp8mm_quantize_args* given) {
     const Quantize problem = validate(args);
     const Target& target = find_target(args.device);
     const bool writes_values = problem.rows > 0 && problem.cols > 0;
-    const bool writes_scales = !problem.fixed_scale && (problem.rows > 0 || problem.per_tensor);
+    const bool writes_scales = !problem.fixed_scale && (problem.rows > 0 || !problem.scale.by_row());
     if (writes_values || writes_scales)
       require(target.backend->quantize(problem, target.device, args.stream));
   });

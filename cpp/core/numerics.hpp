@@ -24,7 +24,7 @@ FP8MM_HOST_DEVICE constexpr bool is_float(fp8mm_type type) {
   return type >= FP8MM_BFLOAT16 && type <= FP8MM_FLOAT32;
 }
 FP8MM_HOST_DEVICE constexpr int bytes_of(fp8mm_type type) {
-  return is_fp8(type) ? 1 : type == FP8MM_FLOAT32 ? 4 : 2;
+  return type == FP8MM_FLOAT32 || type == FP8MM_INT32 ? 4 : is_float(type) ? 2 : 1;
 }
 
 FP8MM_HOST_DEVICE inline uint32_t to_bits(float value) {
@@ -149,6 +149,25 @@ FP8MM_HOST_DEVICE inline float activate(fp8mm_activation activation, float x, fl
   }
   const float positive = x <= 0.0f ? 0.0f : x;
   return activation == FP8MM_RELU2 ? positive * positive : positive;
+}
+
+// What 2:4 compares: as integers, magnitudes sort as their values do. NaN ties with infinity.
+FP8MM_HOST_DEVICE inline uint32_t keeping_rank(float value) {
+  const uint32_t magnitude = to_bits(value) & 0x7FFFFFFF;
+  return magnitude < kFloatInfinity ? magnitude : kFloatInfinity;
+}
+
+inline constexpr int kPaddingNibble = 0x4;  // That of four zeros.
+
+// The nibble i0 | i1 << 2 of the two largest magnitudes, with i0 < i1. Ties go to the lower index.
+FP8MM_HOST_DEVICE inline int keep_two(float x0, float x1, float x2, float x3) {
+  const uint32_t r0 = keeping_rank(x0), r1 = keeping_rank(x1), r2 = keeping_rank(x2), r3 = keeping_rank(x3);
+  // An element stays if it beats two others.
+  const bool keep0 = (r0 >= r1) + (r0 >= r2) + (r0 >= r3) >= 2;
+  const bool keep1 = (r1 > r0) + (r1 >= r2) + (r1 >= r3) >= 2;
+  const bool keep2 = (r2 > r0) + (r2 > r1) + (r2 >= r3) >= 2;
+  const bool keep3 = (r3 > r0) + (r3 > r1) + (r3 > r2) >= 2;
+  return (keep0 ? 0 : keep1 ? 1 : 2) | (keep3 ? 3 : keep2 ? 2 : 1) << 2;
 }
 
 }  // namespace fp8mm

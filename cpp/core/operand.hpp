@@ -22,7 +22,9 @@ struct ScaleOperand {
   Operand values;
   bool per_tensor;
 
-  Vector vector() const { return {values.matrix.data, values.matrix.type, values.matrix.row_stride}; }
+  Scale scale(bool is_output = false) const {
+    return {values.matrix, is_output && per_tensor ? FP8MM_WHOLE : 1, FP8MM_WHOLE};
+  }
 };
 
 void check_dimension(const char* name, int64_t size);

@@ -20,26 +20,26 @@ Key key_of(const Target& target, const Gemm& gemm, Variant forced, size_t scratc
     ((packed = packed << 4 | (static_cast<int64_t>(fields) & 15)), ...);
     return packed;
   };
-  return {
-      address(&target),
-      address(forced.kernel),
-      static_cast<int64_t>(gemm.max_sms) << 32 | static_cast<uint32_t>(forced.schedule),
-      static_cast<int64_t>(scratch_bytes),
-      gemm.m,
-      gemm.n,
-      gemm.k,
-      gemm.a.row_stride,
-      gemm.a.col_stride,
-      gemm.b.row_stride,
-      gemm.b.col_stride,
-      gemm.d.row_stride,
-      gemm.d.col_stride,
-      gemm.a_scale.stride,
-      gemm.b_scale.stride,
-      gemm.bias.stride,
-      nibbles(gemm.a.type, gemm.b.type, gemm.d.type, gemm.a_scale.type, gemm.b_scale.type, gemm.bias.type),
-      nibbles(address(gemm.a.data), address(gemm.b.data), address(gemm.d.data), gemm.bias.data != nullptr,
-              gemm.fast_accum, gemm.batch_invariant, gemm.constant_weights)};
+  return {address(&target),
+          address(forced.kernel),
+          static_cast<int64_t>(gemm.max_sms) << 32 | static_cast<uint32_t>(forced.schedule),
+          static_cast<int64_t>(scratch_bytes),
+          gemm.m,
+          gemm.n,
+          gemm.k,
+          gemm.a.row_stride,
+          gemm.a.col_stride,
+          gemm.b.row_stride,
+          gemm.b.col_stride,
+          gemm.d.row_stride,
+          gemm.d.col_stride,
+          gemm.a_scale.values.row_stride,
+          gemm.b_scale.values.row_stride,
+          gemm.bias.col_stride,
+          nibbles(gemm.a.type, gemm.b.type, gemm.d.type, gemm.a_scale.values.type, gemm.b_scale.values.type,
+                  gemm.bias.type),
+          nibbles(address(gemm.a.data), address(gemm.b.data), address(gemm.d.data), gemm.fast_accum,
+                  gemm.batch_invariant, gemm.constant_weights)};
 }
 
 struct KeyHash {

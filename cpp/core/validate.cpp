@@ -36,7 +36,7 @@ Gemm validate(const fp8mm_gemm_args& args, Purpose purpose) {
   const ScaleOperand a_scale = check_scale("a_scale", args.a_scale, Elements::kFloat, m, k, purpose);
   const ScaleOperand b_scale = check_scale("b_scale", args.b_scale, Elements::kFloat, n, k, purpose);
   const Operand bias = args.bias.data ? check_matrix("bias", args.bias, Elements::kFloat, 1, n, purpose)
-                                      : Operand{"bias", {nullptr, FP8MM_FLOAT32, 0, 0}, 0, 0, 0, 0};
+                                      : Operand{"bias", {}, 0, 0, 0, 0};
   const Operand d = check_matrix("d", args.d, Elements::kFloat, m, n, purpose);
   check_output(d, {&a, &b, &a_scale.values, &b_scale.values, &bias});
   if (purpose == Purpose::kLaunch && args.scratch_bytes > 0) {
@@ -47,15 +47,20 @@ Gemm validate(const fp8mm_gemm_args& args, Purpose purpose) {
   return {.m = m,
           .n = n,
           .k = k,
+          .batch = 1,
           .a = a.matrix,
           .b = b.matrix,
           .d = d.matrix,
-          .a_scale = a_scale.vector(),
-          .b_scale = b_scale.vector(),
-          .bias = {bias.matrix.data, bias.matrix.type, bias.matrix.col_stride},
+          .a_scale = a_scale.scale(),
+          .b_scale = b_scale.scale(),
+          .bias = bias.matrix,
+          .group_sizes = {},
+          .a_meta = {},
+          .b_meta = {},
           .fast_accum = (args.flags & FP8MM_FAST_ACCUM) != 0,
           .batch_invariant = (args.flags & FP8MM_BATCH_INVARIANT) != 0,
           .constant_weights = (args.flags & FP8MM_CONSTANT_WEIGHTS) != 0,
+          .selective = false,
           .max_sms = args.device.backend == FP8MM_CPU ? 0 : args.max_sms,
           .scratch = nullptr};
 }
@@ -92,12 +97,12 @@ Quantize validate(const fp8mm_quantize_args& args) {
           .cols = cols,
           .x = x.matrix,
           .q = q.matrix,
-          .scale = scale.vector(),
-          .per_tensor = scale.per_tensor,
+          .scale = scale.scale(!fixed),
           .fixed_scale = fixed,
           .power_of_two = power_of_two,
           .activation = args.activation,
-          .amax_limit = amax_limit};
+          .amax_limit = amax_limit,
+          .meta = {}};
 }
 
 Dequantize validate(const fp8mm_dequantize_args& args) {
@@ -108,7 +113,7 @@ Dequantize validate(const fp8mm_dequantize_args& args) {
   const ScaleOperand scale = check_scale("scale", args.scale, Elements::kFloat, rows, cols, Purpose::kLaunch);
   const Operand x = check_matrix("x", args.x, Elements::kFloat, rows, cols, Purpose::kLaunch);
   check_output(x, {&q, &scale.values});
-  return {.rows = rows, .cols = cols, .q = q.matrix, .x = x.matrix, .scale = scale.vector()};
+  return {.rows = rows, .cols = cols, .q = q.matrix, .x = x.matrix, .scale = scale.scale(), .meta = {}};
 }
 
 }  // namespace fp8mm

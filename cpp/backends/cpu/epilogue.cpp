@@ -29,12 +29,12 @@ void write_output(const Gemm& gemm, const RowKernels& kernels, Range rows, Range
   alignas(kCacheLine) float b_scales[kWidth], biases[kWidth] = {}, values[kSumsSquare][kWidth] = {};
   for (int col = 0; col < cols.count; col += kWidth) {
     const Range piece{cols.first + col, std::min(kWidth, cols.count - col)};
-    read_floats(kernels, gemm.b_scale, piece, b_scales);
-    if (gemm.bias.data) read_floats(kernels, gemm.bias, piece, biases);
+    read_floats(kernels, col_of(gemm.b_scale.values, 0), piece, b_scales);
+    if (gemm.bias.type) read_floats(kernels, row_of(gemm.bias, 0), piece, biases);
     for (int row = 0; row < rows.count; ++row) {
       if (row % kSumsSquare == 0) read_rows(sums + col * sums_stride + row, sums_stride, piece.count, values);
       float* line = values[row % kSumsSquare];
-      const float a_scale = read_float(kernels, gemm.a_scale, rows.first + row);
+      const float a_scale = read_float(kernels, col_of(gemm.a_scale.values, 0), rows.first + row);
       kernels.scale_sums(line, padded(piece), a_scale, b_scales, biases);
       write_floats(kernels, line, row_of(gemm.d, rows.first + row), piece);
     }

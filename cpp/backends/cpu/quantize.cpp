@@ -79,7 +79,7 @@ class Quantizer {
   void quantize_by_stored_scale(int64_t row, Range cols) const {
     alignas(kCacheLine) float values[kPiece];
     read(row, cols, values);
-    const float scale = read_float(kernels_, problem_.scale, problem_.per_tensor ? 0 : row);
+    const float scale = read_float(kernels_, col_of(problem_.scale.values, 0), row);
     write(values, scale, row, cols);
   }
 
@@ -108,7 +108,7 @@ class Quantizer {
   float write_scale(int64_t row, float amax) const {
     const float scale =
         scale_for(amax, problem_.amax_limit, problem_.power_of_two, format_of(problem_.q.type));
-    static_cast<float*>(problem_.scale.data)[row * problem_.scale.stride] = scale;
+    static_cast<float*>(problem_.scale.values.data)[row * problem_.scale.values.row_stride] = scale;
     return scale;
   }
 
@@ -120,7 +120,7 @@ class Quantizer {
 
 void run_quantize(const Quantize& quantize, const RowKernels& kernels, int threads) {
   const Quantizer quantizer(quantize, kernels);
-  if (!quantize.fixed_scale && !quantize.per_tensor) {
+  if (!quantize.fixed_scale && quantize.scale.by_row()) {
     return for_each(quantize.rows, quantize.cols, threads, [&](int64_t row) { quantizer.quantize_row(row); });
   }
   if (!quantize.fixed_scale) quantizer.write_tensor_scale(threads);
@@ -131,7 +131,8 @@ void run_quantize(const Quantize& quantize, const RowKernels& kernels, int threa
 void run_dequantize(const Dequantize& dequantize, const RowKernels& kernels, int threads) {
   for_each_piece(dequantize.rows, dequantize.cols, threads, [&](int64_t row, Range cols) {
     alignas(kCacheLine) float values[kPiece];
-    read_codes(kernels, row_of(dequantize.q, row), cols, read_float(kernels, dequantize.scale, row), values);
+    read_codes(kernels, row_of(dequantize.q, row), cols,
+               read_float(kernels, col_of(dequantize.scale.values, 0), row), values);
     write_floats(kernels, values, row_of(dequantize.x, row), cols);
   });
 }

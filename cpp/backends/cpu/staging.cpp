@@ -73,6 +73,10 @@ Vector row_of(const Matrix& matrix, int64_t row) {
   return {address({matrix.data, matrix.type, matrix.row_stride}, row), matrix.type, matrix.col_stride};
 }
 
+Vector col_of(const Matrix& matrix, int64_t col) {
+  return {address({matrix.data, matrix.type, matrix.col_stride}, col), matrix.type, matrix.row_stride};
+}
+
 void read_floats(const RowKernels& kernels, const Vector& source, Range range, float* values) {
   gather(source, range,
          [&](const uint8_t* from) { kernels.widen(from, source.type, padded(range), values); });

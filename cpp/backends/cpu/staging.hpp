@@ -13,6 +13,13 @@ struct Range {
   int count;
 };
 
+// Elements along one dimension.
+struct Vector {
+  void* data;
+  fp8mm_type type;
+  int64_t stride;
+};
+
 // The most elements that the functions on vectors take at once.
 inline constexpr int kPiece = 1024;
 
@@ -20,6 +27,7 @@ inline constexpr int kPiece = 1024;
 inline int padded(Range range) { return (range.count + kStep - 1) / kStep * kStep; }
 
 Vector row_of(const Matrix& matrix, int64_t row);
+Vector col_of(const Matrix& matrix, int64_t col);
 
 // `values` has room for padded(range) floats.
 void read_floats(const RowKernels& kernels, const Vector& source, Range range, float* values);
