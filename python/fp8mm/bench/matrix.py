@@ -28,7 +28,9 @@ CODE_DEVIATION = _LARGEST / 4
 # 16 times a prime: copies of the block stay aligned, and no two of a matrix's first 65521 rows are alike.
 _PERIOD = 16 * 65521
 _CACHES_TO_EXCEED = 3
-_MOST_COPIES = 2048  # A graph holds a call for each.
+# Loads with an eviction hint leave part of a cycle in a GPU's cache, which only a long cycle makes negligible.
+_CACHES_TO_EXCEED_ON_GPU = 20
+_MOST_COPIES = 1024  # A graph holds a call for each.
 _NAN_BYTE = 0xFF  # In every type used here.
 
 
@@ -56,9 +58,10 @@ class Matrix:
         self.strides = (1, rows) if column_major else (cols, 1)
         self.nbytes = rows * cols * self.dtype.itemsize
         self.pitch = math.ceil(self.nbytes / ALIGNMENT) * ALIGNMENT
-        needed = math.ceil(_CACHES_TO_EXCEED * rig.info.cache_bytes / self.pitch)
-        self.copies = min(max(needed, 1), _MOST_COPIES) if rotate else 1
-        self.fits_cache = needed > _MOST_COPIES  # Even when rotated.
+        per_cache = rig.info.cache_bytes / self.pitch
+        wanted = math.ceil(per_cache * (_CACHES_TO_EXCEED_ON_GPU if rig.is_gpu else _CACHES_TO_EXCEED))
+        self.copies = min(max(wanted, 1), _MOST_COPIES) if rotate else 1
+        self.fits_cache = per_cache * _CACHES_TO_EXCEED > _MOST_COPIES  # Even when rotated.
         self.address, self._owner = rig.allocate(self.pitch * self.copies)
         self._turn = 0
 

@@ -1,0 +1,101 @@
+// The CUDA plug-in's entry point: its devices and its kernel table.
+#include <cstring>
+
+#include "backends/cuda/general.hpp"
+#include "backends/cuda/occupancy.hpp"
+#include "backends/cuda/quantize.hpp"
+#include "backends/cuda/repack.hpp"
+#include "backends/cuda/sm90/dense.hpp"
+
+namespace fp8mm::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend() {
+    for (const auto& kernel : dense_) table_.push_back(kernel.get());
+    table_.push_back(&general_kernel());
+  }
+
+  Status count_devices(int& count) const override {
+    int driver_version = 0;
+    if (cudaDriverGetVersion(&driver_version) != cudaSuccess || driver_version == 0) {
+      return {FP8MM_UNSUPPORTED, "there is no NVIDIA driver (libcuda.so.1)"};
+    }
+    const cudaError_t error = cudaGetDeviceCount(&count);
+    if (error == cudaErrorInsufficientDriver) {
+      return {FP8MM_UNSUPPORTED, "the NVIDIA driver is for CUDA " + std::to_string(driver_version / 1000) +
+                                     ", but the plug-in was built with CUDA " +
+                                     std::to_string(CUDART_VERSION / 1000) +
+                                     "; update the driver, or rebuild with an older toolkit"};
+    }
+    if (error != cudaSuccess) {
+      return {FP8MM_UNSUPPORTED,
+              std::string("the NVIDIA driver offers no device: ") + cudaGetErrorString(error)};
+    }
+    return open_driver(count);
+  }
+
+  Status describe(int index, Device& device) const override {
+    cudaDeviceProp properties;
+    int memory_khz = 0;
+    cudaError_t error = cudaGetDeviceProperties(&properties, index);
+    if (error == cudaSuccess) error = cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, index);
+    if (error != cudaSuccess) return check(error, "describing the device");
+    device.index = index;
+    device.name = properties.name;
+    device.architecture = "sm" + std::to_string(10 * properties.major + properties.minor);
+    device.units = properties.multiProcessorCount;
+    device.cache_bytes = properties.l2CacheSize;
+    device.shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
+    device.bytes_per_us =
+        2.0 * memory_khz / 1000 * properties.memoryBusWidth / 8;  // Two transfers per clock.
+
+    const DeviceScope scope(index);
+    if (!scope.status().ok()) return scope.status();
+    if (!has_code()) {
+      return {FP8MM_UNSUPPORTED, "the CUDA plug-in has no code for " + device.name + " (" +
+                                     device.architecture + "); it needs a Hopper GPU, such as an H100"};
+    }
+    return properties.clusterLaunch ? count_clusters(device) : Status{};
+  }
+
+  Status preload(const Device& device) const override {
+    const DeviceScope scope(device.index);
+    Status status = scope.status();
+    for (const auto load_part : {load_quantizers, load_dequantizer, load_repack}) {
+      if (status.ok()) status = load_part();
+    }
+    for (const Kernel* kernel : table_) {
+      if (status.ok() && kernel->runs_on(device))
+        status = static_cast<const CudaKernel*>(kernel)->preload(device);
+    }
+    return status;
+  }
+
+  std::span<const Kernel* const> kernels() const override { return table_; }
+
+  Status quantize(const Quantize& job, const Device& device, void* stream) const override {
+    const DeviceScope scope(device.index);
+    return scope.status().ok() ? cuda::quantize(job, device, stream) : scope.status();
+  }
+
+  Status dequantize(const Dequantize& job, const Device& device, void* stream) const override {
+    const DeviceScope scope(device.index);
+    return scope.status().ok() ? cuda::dequantize(job, device, stream) : scope.status();
+  }
+
+ private:
+  const std::vector<std::unique_ptr<CudaKernel>> dense_ = sm90::dense_kernels();
+  std::vector<const Kernel*> table_;
+};
+
+}  // namespace
+}  // namespace fp8mm::cuda
+
+const fp8mm::Backend* fp8mm_plugin(const char* version) {
+  if (std::strcmp(version, FP8MM_VERSION) != 0) return nullptr;
+  // Never destroyed: other threads may still call while the process exits.
+  static const auto* backend = new fp8mm::cuda::CudaBackend;
+  return backend;
+}

@@ -1,0 +1,34 @@
+#include "backends/cuda/occupancy.hpp"
+
+namespace fp8mm::cuda {
+namespace {
+
+__global__ void probe(int) {}
+
+}  // namespace
+
+bool has_code() {
+  cudaFuncAttributes attributes;
+  const cudaError_t error = cudaFuncGetAttributes(&attributes, probe);
+  return error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction;
+}
+
+Status count_clusters(Device& device) {
+  Status status = allow_all_shared_memory(as_function(probe), device);
+  for (unsigned size = 1; size <= kMaxCluster && status.ok(); ++size) {
+    cudaLaunchAttribute cluster = {};
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {size, 1, 1};
+    cudaLaunchConfig_t config = {};
+    config.gridDim = size;
+    config.blockDim = 1;
+    config.dynamicSmemBytes = device.shared_bytes;
+    config.attrs = &cluster;
+    config.numAttrs = 1;
+    status = check(cudaOccupancyMaxActiveClusters(&device.clusters[size], probe, &config),
+                   "describing the device");
+  }
+  return status;
+}
+
+}  // namespace fp8mm::cuda

@@ -1,0 +1,12 @@
+// The Hopper kernels' entries in the kernel table.
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/kernel.hpp"
+
+namespace fp8mm::cuda::sm90 {
+
+std::vector<std::unique_ptr<CudaKernel>> dense_kernels();
+
+}  // namespace fp8mm::cuda::sm90
