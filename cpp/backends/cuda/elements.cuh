@@ -25,6 +25,11 @@ __device__ T* element(const Matrix& matrix, int64_t row, int64_t col) {
   return static_cast<T*>(matrix.data) + row * matrix.row_stride + col * matrix.col_stride;
 }
 
+__device__ inline Matrix matrix_at(Matrix batch, int64_t index) {
+  batch.data = static_cast<char*>(batch.data) + index * batch.batch_stride * bytes_of(batch.type);
+  return batch;
+}
+
 // Loading and converting are apart, so that several loads can be in flight whatever the type.
 __device__ inline uint32_t load_bits(const void* data, fp8mm_type type, int64_t index) {
   return type == FP8MM_FLOAT32 ? static_cast<const uint32_t*>(data)[index]
@@ -36,8 +41,14 @@ __device__ inline float to_float(uint32_t bits, fp8mm_type type) {
   return from_bits(type == FP8MM_BFLOAT16 ? bits << 16 : bits);
 }
 
-__device__ inline float load_float(const Vector& vector, int64_t index) {
-  return to_float(load_bits(vector.data, vector.type, index * vector.stride), vector.type);
+__device__ inline float load_float(const Matrix& matrix, int64_t row, int64_t col) {
+  const int64_t index = row * matrix.row_stride + col * matrix.col_stride;
+  return to_float(load_bits(matrix.data, matrix.type, index), matrix.type);
+}
+
+// The scale of an element.
+__device__ inline float load_scale(const Scale& scale, uint32_t row, uint32_t col) {
+  return load_float(scale.values, row / scale.block_rows, col / scale.block_cols);
 }
 
 template <class T>

@@ -17,7 +17,7 @@ constexpr int kThreads = kTile * kRunsAcross / kRunsPerThread;
 
 struct Repack {
   Matrix source;
-  int64_t rows, cols;
+  int64_t batch, rows, cols;
   uint8_t* target;
 };
 
@@ -28,18 +28,22 @@ __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
   const int64_t stride = packed_stride(job.cols), tiles_across = stride / kTile;
   const bool turn = job.rows > 1 && job.source.col_stride != 1 &&
                     llabs(job.source.row_stride) < llabs(job.source.col_stride);
-  const Matrix transpose{job.source.data, job.source.type, job.source.col_stride, job.source.row_stride};
+  const int64_t tiles_down = divide_up(job.rows, kTile);
   let_next_kernel_start();
   wait_for_previous_kernel();
 
-  for (int64_t tile = blockIdx.x; tile < divide_up(job.rows, kTile) * tiles_across; tile += gridDim.x) {
-    const int64_t first_row = tile / tiles_across * kTile, first_col = tile % tiles_across * kTile;
+  for (int64_t tile = blockIdx.x; tile < job.batch * tiles_down * tiles_across; tile += gridDim.x) {
+    const int64_t band = tile / tiles_across, matrix = band / tiles_down;
+    const int64_t first_row = band % tiles_down * kTile, first_col = tile % tiles_across * kTile;
+    const Matrix source = matrix_at(job.source, matrix);
+    const Matrix transpose{source.data, source.type, source.col_stride, source.row_stride};
+    uint8_t* target = job.target + matrix * job.rows * stride;
     Run runs[kRunsPerThread];
 #pragma unroll
     for (int i = 0; i < kRunsPerThread; ++i) {
       const int line = quad * kRunsPerThread + i, offset = across * kRunBytes;
       runs[i] = turn ? load_run(transpose, job.cols, job.rows, first_col + line, first_row + offset)
-                     : load_run(job.source, job.rows, job.cols, first_row + line, first_col + offset);
+                     : load_run(source, job.rows, job.cols, first_row + line, first_col + offset);
     }
     if (turn) {
 #pragma unroll
@@ -58,17 +62,17 @@ __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
 #pragma unroll
     for (int i = 0; i < kRunsPerThread; ++i) {
       const int64_t row = first_row + quad * kRunsPerThread + i;
-      if (row < job.rows) reinterpret_cast<Run*>(job.target + row * stride + first_col)[across] = runs[i];
+      if (row < job.rows) reinterpret_cast<Run*>(target + row * stride + first_col)[across] = runs[i];
     }
   }
 }
 
 }  // namespace
 
-Status repack(const Matrix& source, int64_t rows, int64_t cols, void* target, int max_sms,
+Status repack(const Matrix& source, int64_t batch, int64_t rows, int64_t cols, void* target, int max_sms,
               const Device& device, void* stream) {
-  const Repack job{source, rows, cols, static_cast<uint8_t*>(target)};
-  const unsigned blocks = grid_size(divide_up(rows, kTile) * divide_up(cols, kTile), max_sms);
+  const Repack job{source, batch, rows, cols, static_cast<uint8_t*>(target)};
+  const unsigned blocks = grid_size(batch * divide_up(rows, kTile) * divide_up(cols, kTile), max_sms);
   return launch({as_function(repack_tiles), blocks, kThreads}, &job, device, stream);
 }
 

@@ -8,8 +8,8 @@ namespace fp8mm::cuda {
 // Whole cache lines, which TMA reads fastest.
 constexpr int64_t packed_stride(int64_t cols) { return round_up(cols, 128); }
 
-// `target` is aligned, and holds `rows` rows of packed_stride(cols) bytes.
-Status repack(const Matrix& source, int64_t rows, int64_t cols, void* target, int max_sms,
+// `target` is aligned, and holds batch * rows rows of packed_stride(cols) bytes.
+Status repack(const Matrix& source, int64_t batch, int64_t rows, int64_t cols, void* target, int max_sms,
               const Device& device, void* stream);
 
 inline double repack_microseconds(size_t bytes, const Device& device) {
