@@ -1,0 +1,11 @@
+"""The specification: fp8mm's operations in plain numpy, summing in float64.
+
+It shares no arithmetic with the library. Quantising, sparsifying and dequantising define the bytes that every
+back end writes, except after swiglu, whose exponential is exact here. A product is the true value, rounded
+once.
+"""
+
+from fp8mm.reference._products import gemm, grouped_linear, linear, selective_linear
+from fp8mm.reference._rows import dequantize, quantize, sparsify
+
+__all__ = ["dequantize", "gemm", "grouped_linear", "linear", "quantize", "selective_linear", "sparsify"]
