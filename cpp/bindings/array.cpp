@@ -6,11 +6,15 @@
 namespace fp8mm::bindings {
 namespace {
 
-constexpr std::pair<fp8mm_type, std::string_view> kTypeNames[] = {
-    {FP8MM_E4M3, "float8_e4m3fn"},       {FP8MM_E5M2, "float8_e5m2"},
-    {FP8MM_E4M3FNUZ, "float8_e4m3fnuz"}, {FP8MM_E5M2FNUZ, "float8_e5m2fnuz"},
-    {FP8MM_BFLOAT16, "bfloat16"},        {FP8MM_FLOAT16, "float16"},
-    {FP8MM_FLOAT32, "float32"},          {kBytes, "uint8"}};
+constexpr std::pair<fp8mm_type, std::string_view> kTypeNames[] = {{FP8MM_E4M3, "float8_e4m3fn"},
+                                                                  {FP8MM_E5M2, "float8_e5m2"},
+                                                                  {FP8MM_E4M3FNUZ, "float8_e4m3fnuz"},
+                                                                  {FP8MM_E5M2FNUZ, "float8_e5m2fnuz"},
+                                                                  {FP8MM_BFLOAT16, "bfloat16"},
+                                                                  {FP8MM_FLOAT16, "float16"},
+                                                                  {FP8MM_FLOAT32, "float32"},
+                                                                  {kBytes, "uint8"},
+                                                                  {FP8MM_INT32, "int32"}};
 
 int64_t saturating_product(int64_t left, int64_t right) {
   int64_t product;
@@ -52,6 +56,13 @@ void set_row_major_strides(Array& array, int64_t row_stride) {
     array.strides[i] = row_stride;
     row_stride = saturating_product(row_stride, array.shape.sizes[i]);
   }
+}
+
+void transpose(Array& array) {
+  const int last = array.shape.rank - 1;
+  if (last < 1) return;
+  std::swap(array.shape.sizes[last - 1], array.shape.sizes[last]);
+  std::swap(array.strides[last - 1], array.strides[last]);
 }
 
 void set_type(Array& array, std::string_view name) {

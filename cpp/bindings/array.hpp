@@ -14,7 +14,7 @@ inline constexpr int kMaxRank = 16;
 inline constexpr int64_t kMaxDimension = INT32_MAX;
 
 // uint8, which stands for FP8 where a format is given.
-inline constexpr fp8mm_type kBytes = -1;
+inline constexpr fp8mm_type kBytes = FP8MM_UINT8;
 
 // Seen as a matrix, the last dimension is the columns and all the others are the rows.
 struct Shape {
@@ -47,6 +47,9 @@ struct Array {
 Array row_major(const char* name, const Shape& shape, fp8mm_type type, int64_t row_stride);
 void set_row_major_strides(Array& array, int64_t row_stride);
 
+// Swaps the last two dimensions, if there are two.
+void transpose(Array& array);
+
 // Types are named as numpy, JAX and torch name them.
 void set_type(Array& array, std::string_view name);
 std::string_view type_name(fp8mm_type type);
@@ -54,7 +57,11 @@ std::string_view type_name(const Array& array);
 
 inline bool is_fp8(fp8mm_type type) { return type >= FP8MM_E4M3 && type <= FP8MM_E5M2FNUZ; }
 inline bool is_float(fp8mm_type type) { return type >= FP8MM_BFLOAT16 && type <= FP8MM_FLOAT32; }
-inline int64_t size_of(fp8mm_type type) { return type == FP8MM_FLOAT32 ? 4 : is_float(type) ? 2 : 1; }
+inline int64_t size_of(fp8mm_type type) {
+  return type == FP8MM_FLOAT32 || type == FP8MM_INT32 ? 4 : is_float(type) ? 2 : 1;
+}
+
+inline int64_t ceil_div(int64_t size, int64_t step) { return size / step + (size % step > 0); }
 
 std::string device_name(fp8mm_device device);
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);

@@ -1,16 +1,27 @@
-// quantize, dequantize, and the checks of a Quantized.
+// quantize, sparsify, dequantize, and the checks of a Quantized or a Sparse24.
 #include "bindings/conversions.hpp"
 
 #include "bindings/failure.hpp"
 #include "bindings/operations.hpp"
 #include "bindings/rows.hpp"
+#include "bindings/stored.hpp"
 
 namespace fp8mm::bindings {
 namespace {
 
-Scale new_scale(Caller& caller, const Shape& matrix, bool per_tensor) {
-  Scale scale{row_major("scale", matrix.with_cols(1), FP8MM_FLOAT32, per_tensor ? 0 : 1), per_tensor};
-  scale.values.data = caller.result(per_tensor ? Shape{} : scale.values.shape, FP8MM_FLOAT32);
+Array new_array(Caller& caller, const char* name, const Shape& shape, fp8mm_type type) {
+  Array array = row_major(name, shape, type, shape.cols());
+  array.data = caller.result(shape, type);
+  return array;
+}
+
+Scale new_scale(Caller& caller, const Shape& matrix, Block block) {
+  return {new_array(caller, "scale", grid(matrix, block), FP8MM_FLOAT32), block, block.rows > 1};
+}
+
+Scale new_tensor_scale(Caller& caller, const Shape& matrix) {
+  Scale scale{row_major("scale", matrix.with_cols(1), FP8MM_FLOAT32, 0), kMatrix};
+  scale.values.data = caller.result(Shape{}, FP8MM_FLOAT32);
   return scale;
 }
 
@@ -23,7 +34,7 @@ void expect_usable(fp8mm_device device) {
 }  // namespace
 
 void quantize_rows(fp8mm_quantize_args args, const Array& x, const Array& q, const Scale& scale) {
-  const Runs runs{&x, &q, &scale.values};
+  const Runs runs({&x, &q, &scale.values}, walk_for(scale));
   args.struct_size = sizeof args;
   args.rows = runs.rows();
   args.cols = q.shape.cols();
@@ -36,41 +47,75 @@ void quantize_rows(fp8mm_quantize_args args, const Array& x, const Array& q, con
 }
 
 void quantize(Caller& caller, bool per_tensor, const Options& options) {
-  const Array x = caller.read(kX);
+  Array x = caller.read(kX);
+  if (options.x.transposed) transpose(x);
   expect_floats(x);
   const Shape shape = activated_shape(x, options.activation);
+  Array q = row_major(x.name, shape, options.x.format, shape.cols());
+  q.device = x.device;
   const bool fixed = caller.has(kXScale);
   Scale scale;
-  if (fixed) scale = as_scale(caller.read(kXScale), x);
+  if (fixed) scale = as_scale(caller.read(kXScale), q, options.x.block);
   expect_usable(x.device);
 
   fp8mm_quantize_args args{};
   args.device = x.device;
   args.stream = caller.stream(x.device);
-  args.flags = options.flags | (fixed ? FP8MM_FIXED_SCALE : 0);
+  args.flags = options.quantize_flags | (fixed ? FP8MM_FIXED_SCALE : 0);
   args.activation = options.activation;
   args.amax_limit = options.amax_limit;
-  Array q = row_major("q", shape, options.x_format, shape.cols());
   q.data = caller.result(shape, q.type);
-  if (!fixed) scale = new_scale(caller, shape, per_tensor && Runs{&x}.count() == 1);
+  if (!fixed) {
+    const Block block = options.x.block.rows > 0 ? options.x.block : kRow;
+    scale = per_tensor && Runs{&x}.count() == 1 ? new_tensor_scale(caller, shape)
+                                                : new_scale(caller, shape, block);
+  }
   caller.run([&] { quantize_rows(args, x, q, scale); });
 }
 
+void sparsify(Caller& caller, const Options& options) {
+  const Array x = caller.read(kX);
+  expect_floats(x);
+  const Shape shape = activated_shape(x, options.activation);
+  const Runs runs{&x};
+  // Each call writes the padding after its rows, so runs can't be joined.
+  if (runs.count() > 1) {
+    unsupported(x.name, " is ", x.shape, ", and no one stride spans its rows, which sparsify needs; ",
+                "pass a contiguous copy");
+  }
+  expect_usable(x.device);
+
+  fp8mm_sparsify_args args{};
+  args.struct_size = sizeof args;
+  args.device = x.device;
+  args.stream = caller.stream(x.device);
+  args.rows = shape.rows();
+  args.cols = shape.cols();
+  args.activation = options.activation;
+  args.x = runs.matrix(x, 0);
+  const Shape values = values_shape(shape);
+  args.values = fp8mm_row_major(caller.result(values, options.x.format), options.x.format, values.cols());
+  args.meta = fp8mm_sparse_meta(caller.result(meta_shape(shape), kBytes), args.rows);
+  args.scale = fp8mm_row_scale(caller.result(values.with_cols(1), FP8MM_FLOAT32), FP8MM_FLOAT32);
+  caller.run([&] { check(fp8mm_sparsify(&args)); });
+}
+
 void dequantize(Caller& caller, const Options& options) {
-  Array q = caller.read(kX);
-  expect_fp8(q, options.x_format);
-  const Scale scale = as_scale(caller.read(kXScale), q);
+  const Array q = read_values(caller, kX, options.x);
+  const Scale scale = read_scale(caller, kXScale, options.x, q);
+  const std::optional<Array> meta = read_meta(caller, options.x, q);
   expect_usable(q.device);
 
-  Array x = row_major("x", q.shape, options.out_type, q.shape.cols());
-  const Runs runs{&q, &scale.values, &x};
   fp8mm_dequantize_args args{};
   args.struct_size = sizeof args;
   args.device = q.device;
   args.stream = caller.stream(q.device);
+  const Array x = new_array(caller, "x", dense_shape(q, options.x), options.out_type);
+  if (x.shape.elements() == 0) return;
+  const Runs runs({&q, &scale.values, &x}, walk_for(scale));
   args.rows = runs.rows();
-  args.cols = q.shape.cols();
-  x.data = caller.result(x.shape, x.type);
+  args.cols = x.shape.cols();
+  if (meta) args.meta = as_batch(*meta);
   caller.run([&] {
     for (int64_t run = 0; run < runs.count(); ++run) {
       args.q = runs.matrix(q, run);
@@ -82,12 +127,15 @@ void dequantize(Caller& caller, const Options& options) {
 }
 
 Description describe(Caller& caller, const Options& options) {
-  Array data = caller.read(kX);
-  expect_fp8(data, options.x_format);
-  const Array values = caller.read(kXScale);
-  const Scale scale = as_scale(values, data);
+  const Array data = read_values(caller, kX, options.x);
   if (caller.has(kWScale)) expect_one_element(caller.read(kWScale), data);
-  return {data.type, !scale.per_tensor, values.shape.elements() == 1};
+  if (read_meta(caller, options.x, data)) {
+    read_scale(caller, kXScale, options.x, data);
+    return {data.type, false, false};
+  }
+  const Array values = caller.read(kXScale);
+  as_scale(values, data, options.x.block);
+  return {data.type, fits_rows(values.shape, data.shape), fits_matrices(values.shape, data.shape)};
 }
 
 }  // namespace fp8mm::bindings

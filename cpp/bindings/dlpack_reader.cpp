@@ -9,6 +9,7 @@ fp8mm_type known_type(DLDataType type) {
   if (type.lanes != 1) return 0;
   if (type.code == kDLFloat) return type.bits == 32 ? FP8MM_FLOAT32 : type.bits == 16 ? FP8MM_FLOAT16 : 0;
   if (type.code == kDLBfloat) return type.bits == 16 ? FP8MM_BFLOAT16 : 0;
+  if (type.code == kDLInt) return type.bits == 32 ? FP8MM_INT32 : 0;
   if (type.bits != 8) return 0;
   switch (type.code) {
     case kDLUInt:

@@ -1,4 +1,4 @@
-// gemm, linear and explain.
+// gemm, the layers and explain.
 #include <algorithm>
 #include <string_view>
 
@@ -14,12 +14,19 @@ namespace {
 // The quantised x starts on a cache line, whatever the framework's allocator gives.
 constexpr int64_t kWorkspaceAlignment = 128;
 
-Runs runs_of(const Product& product) { return {&product.a, &product.a_scale.values, &product.d}; }
+Runs runs_of(const Product& product) {
+  const Runs runs({&product.a, &product.a_scale.values, &product.d}, product.walk);
+  // Metadata is laid out for all the rows together.
+  if (runs.count() > 1 && product.args.a_meta.type != 0) {
+    unsupported("no one stride spans the rows of out, which a Sparse24 x needs; pass a contiguous out");
+  }
+  return runs;
+}
 
 const fp8mm_gemm_args* select_run(Product& product, const Runs& runs, int64_t run) {
   product.args.m = runs.rows();
   product.args.a = runs.matrix(product.a, run);
-  product.args.a_scale = runs.scale(product.a_scale, run);
+  if (!is_float(product.a.type)) product.args.a_scale = runs.scale(product.a_scale, run);
   product.args.d = runs.matrix(product.d, run);
   return &product.args;
 }
@@ -32,13 +39,14 @@ void expect_no_overlap(const Product& product, const Runs& runs) {
     expect_apart(product.d, *input);
   }
   if (product.bias) expect_apart(product.d, *product.bias);
+  if (product.indices) expect_apart(product.d, *product.indices);
 }
 
 // One allocation holds the quantised x, its scales, and then the kernel's scratch.
 void allocate_workspace(Caller& caller, Product& product, size_t scratch_bytes) {
   const int64_t rows = product.x ? product.a.shape.rows() : 0;
   const int64_t a_bytes = rows * padded(product.args.k);
-  const size_t needed = rows == 0 ? 0 : kWorkspaceAlignment + a_bytes + rows * sizeof(float);
+  const size_t needed = rows == 0 ? 0 : kWorkspaceAlignment + a_bytes + product.scale_bytes;
   if (needed + scratch_bytes == 0) return;
   const std::span<char> memory = caller.workspace(needed + scratch_bytes);
   if (memory.size() < needed) {
@@ -84,11 +92,13 @@ void multiply(Caller& caller, Operation operation, const Options& options) {
       fp8mm_quantize_args args{};
       args.device = product.args.device;
       args.stream = product.args.stream;
-      args.flags = product.fixed_scale ? FP8MM_FIXED_SCALE : 0;
+      args.flags = product.fixed_scale ? uint32_t{FP8MM_FIXED_SCALE} : options.quantize_flags;
       args.activation = options.activation;
       args.amax_limit = options.amax_limit;
       quantize_rows(args, *product.x, product.a, product.a_scale);
     }
+    // An empty batch has no arrays to show the core.
+    if (product.b.shape.rank == 3 && product.args.batch == 0) return;
     for (int64_t run = 0; run < runs.count(); ++run) {
       check_gemm(fp8mm_gemm(select_run(product, runs, run)), product);
     }

@@ -61,22 +61,45 @@ bool fits_rows(const Shape& scale, const Shape& matrix) {
          std::equal(matrix.sizes, matrix.sizes + leading, scale.sizes);
 }
 
-Scale as_scale(Array scale, const Array& matrix) {
+bool fits_matrices(const Shape& scale, const Shape& matrix) {
+  return scale.elements() == 1 || scale == grid(matrix, kMatrix);
+}
+
+Shape grid(const Shape& matrix, Block block) {
+  const auto count = [](int64_t size, int32_t step) {
+    return step == FP8MM_WHOLE ? 1 : ceil_div(size, step);
+  };
+  Shape shape = matrix.with_cols(count(matrix.cols(), block.cols));
+  if (shape.rank > 1) shape.sizes[shape.rank - 2] = count(shape.sizes[shape.rank - 2], block.rows);
+  return shape;
+}
+
+Scale as_scale(Array scale, const Array& matrix, Block block) {
   expect_float_type(scale);
   expect_same_device(scale, matrix);
-  const bool per_tensor = !fits_rows(scale.shape, matrix.shape);
-  const Shape column = matrix.shape.with_cols(1);
-  if (per_tensor) {
-    if (scale.shape.elements() != 1) {
-      invalid(scale.name, " has ", scale.shape.elements(), " elements, as ", scale.shape, ", but ",
-              matrix.name, " is ", matrix.shape, ", with ", matrix.shape.rows(),
-              " rows; pass one element, or one for each row as ", column);
+  if (block.rows > 0) {
+    if (const Shape wanted = grid(matrix.shape, block); scale.shape != wanted) {
+      invalid(scale.name, " is ", scale.shape, ", but ", matrix.name, " is ", matrix.shape, " in blocks of ",
+              block.rows, "x", block.cols, "; pass one element for each block, as ", wanted);
     }
-    std::fill_n(scale.strides, column.rank, 0);
+    return {std::move(scale), block, block.rows > 1};
   }
+
+  const Shape column = matrix.shape.with_cols(1);
+  const bool by_row = fits_rows(scale.shape, matrix.shape);
+  const bool single = !by_row && scale.shape.elements() == 1;
+  if (!by_row && !fits_matrices(scale.shape, matrix.shape)) {
+    invalid(
+        scale.name, " has ", scale.shape.elements(), " elements, as ", scale.shape, ", but ", matrix.name,
+        " is ", matrix.shape, ", with ", matrix.shape.rows(),
+        " rows; pass one element, or one for each row as ", column,
+        scale.shape.rank > 1 ? ", or give block scales as Quantized(data, scale, block=(rows, cols))" : "");
+  }
+  if (single) std::fill_n(scale.strides, column.rank, 0);
+  if (!by_row && column.rank > 1) scale.strides[column.rank - 2] = 0;
   scale.shape = column;
   scale.strides[column.rank - 1] = 0;
-  return {std::move(scale), per_tensor};
+  return {std::move(scale), by_row ? kRow : kMatrix, !by_row && !single};
 }
 
 void expect_one_element(const Array& scale, const Array& first) {

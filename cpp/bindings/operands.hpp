@@ -5,10 +5,18 @@
 
 namespace fp8mm::bindings {
 
-// A scale of shape [..., 1] beside its matrix [..., cols]. A tensor's has strides of zero.
+// What one scale covers of the last two dimensions. Zeros leave it to the scale's shape.
+struct Block {
+  int32_t rows = 0, cols = 0;
+};
+inline constexpr Block kRow{1, FP8MM_WHOLE};
+inline constexpr Block kMatrix{FP8MM_WHOLE, FP8MM_WHOLE};
+
+// `values` has as many dimensions as its matrix [..., rows, cols], with strides of zero where it repeats.
 struct Scale {
   Array values;
-  bool per_tensor;
+  Block block;
+  bool by_matrix = false;  // Its blocks start anew in each matrix, so leading dimensions can't count as rows.
 };
 
 // Floats [..., cols].
@@ -22,7 +30,13 @@ void expect_same_device(const Array& array, const Array& first);
 // Whether a scale has one element for each row of `matrix`, as [...] or [..., 1].
 bool fits_rows(const Shape& scale, const Shape& matrix);
 
-Scale as_scale(Array scale, const Array& matrix);
+// Whether it has one element in all, or one for each matrix as [..., 1, 1].
+bool fits_matrices(const Shape& scale, const Shape& matrix);
+
+// The shape of the scales of `matrix`.
+Shape grid(const Shape& matrix, Block block);
+
+Scale as_scale(Array scale, const Array& matrix, Block block = {});
 
 // A scale for matrices of any size.
 void expect_one_element(const Array& scale, const Array& first);

@@ -1,14 +1,15 @@
-// The arrays of gemm or linear, checked against each other.
+// The arrays of gemm or a layer, checked against each other.
 #pragma once
 
 #include <optional>
 
 #include "bindings/operands.hpp"
 #include "bindings/operations.hpp"
+#include "bindings/rows.hpp"
 
 namespace fp8mm::bindings {
 
-// Where x is float, `a` and `a_scale` are its quantised copy. That and a result get their memory later.
+// Where x gets quantised, `a` and `a_scale` are its quantised copy. That and a result get their memory later.
 struct Product {
   Product(Caller& caller, Operation operation, const Options& options);
 
@@ -16,8 +17,10 @@ struct Product {
   bool fixed_scale = false;
   Array a, b, d;
   Scale a_scale, b_scale;
-  std::optional<Array> bias;
-  fp8mm_gemm_args args{};  // Without m, a, a_scale, d, the stream and the scratch.
+  std::optional<Array> bias, indices;
+  Walk walk = Walk::kRows;  // Over a, a_scale and d.
+  size_t scale_bytes = 0;   // Of an a_scale that still needs its memory.
+  fp8mm_gemm_args args{};   // Without m, a, a_scale, d, the stream and the scratch.
 };
 
 // The row stride of the quantised x: the fast kernels need rows that start on 16-byte boundaries.

@@ -25,7 +25,6 @@ extern PyObject* PyExc_Exception;
 void Py_IncRef(PyObject*);
 void Py_DecRef(PyObject*);
 PyObject* Py_BuildValue(const char* format, ...);
-int PyArg_ParseTuple(PyObject*, const char* format, ...);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module);
 PyObject* PyObject_GetAttr(PyObject*, PyObject* name);
 PyObject* PyObject_GetItem(PyObject*, PyObject* key);
@@ -37,6 +36,7 @@ PyObject* PyTuple_GetItem(PyObject*, Py_ssize_t index);
 int PyTuple_SetItem(PyObject*, Py_ssize_t index, PyObject* stolen);
 PyObject* PyLong_FromLongLong(long long);
 long long PyLong_AsLongLong(PyObject*);
+double PyFloat_AsDouble(PyObject*);
 void* PyLong_AsVoidPtr(PyObject*);
 PyObject* PyUnicode_InternFromString(const char*);
 PyObject* PyUnicode_DecodeUTF8(const char*, Py_ssize_t size, const char* errors);
@@ -99,6 +99,12 @@ inline const char* to_text(PyObject* text) { return checked(PyUnicode_AsUTF8AndS
 
 inline long long to_integer(PyObject* integer) {
   const long long value = PyLong_AsLongLong(integer);
+  if (value == -1 && PyErr_Occurred()) throw PythonError{};
+  return value;
+}
+
+inline double to_number(PyObject* number) {
+  const double value = PyFloat_AsDouble(number);
   if (value == -1 && PyErr_Occurred()) throw PythonError{};
   return value;
 }

@@ -40,7 +40,7 @@ class PythonCaller final : public Caller {
   DLManagedTensorVersioned* tensors_[kSlots] = {};
   Object exports_[kSlots];
   Object workspace_;
-  Object results_[2];
+  Object results_[3];
   int result_count_ = 0;
 };
 

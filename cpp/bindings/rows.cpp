@@ -46,10 +46,24 @@ bool side_by_side(const Array& one, const Array& other) {
 
 }  // namespace
 
-Runs::Runs(std::initializer_list<const Array*> arrays) {
+fp8mm_matrix as_batch(const Array& array) {
+  fp8mm_matrix matrix = fp8mm_strided(array.data, array.type, array.strides[1], array.strides[2]);
+  matrix.batch_stride = array.strides[0];
+  return matrix;
+}
+
+Runs::Runs(std::initializer_list<const Array*> arrays, Walk walk) : walk_(walk) {
   const Shape& shape = (*arrays.begin())->shape;
   if (shape.rows() == 0) {
     rows_ = 0;
+    return;
+  }
+  if (walk != Walk::kRows && shape.rank > 2) {
+    row_axis_ = shape.rank - 2;
+    rows_ = shape.sizes[row_axis_];
+    if (walk == Walk::kBatch) return;
+    for (int axis = 0; axis < row_axis_; ++axis) outer_[outer_count_++] = {axis, shape.sizes[axis]};
+    count_ = shape.rows() / rows_;
     return;
   }
   for (int axis = shape.rank - 2; axis >= 0; --axis) {
@@ -72,6 +86,7 @@ Runs::Runs(std::initializer_list<const Array*> arrays) {
 }
 
 fp8mm_matrix Runs::matrix(const Array& array, int64_t run) const {
+  if (walk_ == Walk::kBatch) return as_batch(array);
   int64_t offset = 0;
   for (int i = 0; i < outer_count_; ++i) {
     offset += run % outer_[i].size * array.strides[outer_[i].axis];
@@ -82,7 +97,7 @@ fp8mm_matrix Runs::matrix(const Array& array, int64_t run) const {
 }
 
 fp8mm_scale Runs::scale(const Scale& scale, int64_t run) const {
-  return {matrix(scale.values, run), scale.per_tensor ? FP8MM_WHOLE : 1, FP8MM_WHOLE};
+  return {matrix(scale.values, run), scale.block.rows, scale.block.cols};
 }
 
 void expect_no_self_overlap(const Array& out) {

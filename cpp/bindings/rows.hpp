@@ -9,9 +9,21 @@
 
 namespace fp8mm::bindings {
 
+enum class Walk {
+  kRows,      // Any leading dimensions may form a run.
+  kMatrices,  // Each matrix of the last two dimensions is a run.
+  kBatch,     // [batch, rows, cols] is one run, with a batch stride.
+};
+
+inline Walk walk_for(const Scale& scale) { return scale.by_matrix ? Walk::kMatrices : Walk::kRows; }
+
+// An array of three dimensions.
+fp8mm_matrix as_batch(const Array& array);
+
 class Runs {
  public:
-  Runs(std::initializer_list<const Array*> arrays);
+  // The first array gives the shape.
+  Runs(std::initializer_list<const Array*> arrays, Walk walk = Walk::kRows);
 
   int64_t count() const { return count_; }
   int64_t rows() const { return rows_; }
@@ -27,6 +39,7 @@ class Runs {
     int64_t size;
   };
 
+  Walk walk_;
   Group outer_[kMaxRank];
   int outer_count_ = 0;
   int row_axis_ = -1;

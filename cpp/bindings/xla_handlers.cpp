@@ -13,11 +13,12 @@ namespace fp8mm::bindings {
 namespace {
 
 namespace ffi = xla::ffi;
+using Integers = ffi::Span<const int64_t>;
 
 // The attribute "integers".
-enum Field { kOperation, kPresentSlots, kXFormat, kWFormat, kActivation, kOutType, kFlags, kMaxSms, kFields };
+enum Field { kOperation, kPresentSlots, kActivation, kQuantizeFlags, kOutType, kFlags, kMaxSms, kFields };
 
-constexpr const char* kSlotNames[kSlots] = {"x", "x's scale", "w", "w's scale", "bias", "out"};
+constexpr const char* kSlotNames[kSlots] = {"x", "x's scale", "w", "w's scale", "bias", "out", "the indices"};
 
 fp8mm_type read_type(ffi::DataType type) {
   switch (type) {
@@ -37,6 +38,8 @@ fp8mm_type read_type(ffi::DataType type) {
       return FP8MM_FLOAT32;
     case ffi::U8:
       return kBytes;
+    case ffi::S32:
+      return FP8MM_INT32;
     default:
       return 0;
   }
@@ -94,16 +97,18 @@ class XlaCaller final : public Caller {
 };
 
 ffi::Error handle(fp8mm_device device, void* stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                  ffi::Span<const int64_t> integers, double amax_limit, std::string_view kernel) {
+                  Integers integers, Integers x_form, Integers w_form, double amax_limit,
+                  std::string_view kernel) {
   try {
     if (integers.size() != kFields)
       invalid("the custom call is from another version of fp8mm; trace it again");
     const auto field = [&](Field which) { return static_cast<int32_t>(integers[which]); };
     const std::string kernel_name(kernel);
-    const Options options{.x_format = field(kXFormat),
-                          .w_format = field(kWFormat),
+    const Options options{.x = Form({x_form.begin(), x_form.size()}),
+                          .w = Form({w_form.begin(), w_form.size()}),
                           .activation = field(kActivation),
                           .amax_limit = amax_limit,
+                          .quantize_flags = static_cast<uint32_t>(field(kQuantizeFlags)),
                           .out_type = field(kOutType),
                           .flags = static_cast<uint32_t>(field(kFlags)),
                           .max_sms = field(kMaxSms),
@@ -121,14 +126,16 @@ ffi::Error handle(fp8mm_device device, void* stream, ffi::RemainingArgs operands
   }
 }
 
-ffi::Error on_cpu(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Span<const int64_t> integers,
-                  double amax_limit, std::string_view kernel) {
-  return handle({FP8MM_CPU, 0}, nullptr, operands, results, integers, amax_limit, kernel);
+ffi::Error on_cpu(ffi::RemainingArgs operands, ffi::RemainingRets results, Integers integers, Integers x_form,
+                  Integers w_form, double amax_limit, std::string_view kernel) {
+  return handle({FP8MM_CPU, 0}, nullptr, operands, results, integers, x_form, w_form, amax_limit, kernel);
 }
 
 ffi::Error on_cuda(void* stream, int32_t ordinal, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                   ffi::Span<const int64_t> integers, double amax_limit, std::string_view kernel) {
-  return handle({FP8MM_CUDA, ordinal}, stream, operands, results, integers, amax_limit, kernel);
+                   Integers integers, Integers x_form, Integers w_form, double amax_limit,
+                   std::string_view kernel) {
+  return handle({FP8MM_CUDA, ordinal}, stream, operands, results, integers, x_form, w_form, amax_limit,
+                kernel);
 }
 
 template <typename Binding>
@@ -136,7 +143,9 @@ auto with_arguments(Binding&& binding) {
   return std::forward<Binding>(binding)
       .RemainingArgs()
       .RemainingRets()
-      .template Attr<ffi::Span<const int64_t>>("integers")
+      .template Attr<Integers>("integers")
+      .template Attr<Integers>("x_form")
+      .template Attr<Integers>("w_form")
       .template Attr<double>("amax_limit")
       .template Attr<std::string_view>("kernel");
 }

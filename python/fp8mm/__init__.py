@@ -9,32 +9,47 @@ from typing import TYPE_CHECKING
 
 from fp8mm import _library
 from fp8mm._errors import Error, InvalidArgument, Unsupported
+from fp8mm._join import concatenate, stack
 from fp8mm._library import devices, kernels
-from fp8mm._multiply import explain, gemm, linear
+from fp8mm._multiply import explain, gemm, grouped_linear, linear, selective_linear
 from fp8mm._quantize import dequantize, quantize
 from fp8mm._quantized import Quantized
+from fp8mm._sparse import Sparse24, sparsify, sparsity
 
 __all__ = [
     "Error",
     "InvalidArgument",
     "Quantized",
+    "Sparse24",
     "Unsupported",
+    "concatenate",
     "dequantize",
     "devices",
     "explain",
     "gemm",
+    "grouped_linear",
     "kernels",
     "linear",
+    "load",
     "quantize",
     "reference",
+    "save",
+    "selective_linear",
+    "sparsify",
+    "sparsity",
+    "stack",
 ]
 __version__ = _library.text(_library.lib.fp8mm_version())
 
 if TYPE_CHECKING:
     from fp8mm import reference
+    from fp8mm._checkpoints import load, save
 else:
 
     def __getattr__(name):
-        if name == "reference":
-            return importlib.import_module("fp8mm.reference")
+        # The last two import their framework, so they stay out of __all__.
+        if name in ("reference", "jax", "torch"):
+            return importlib.import_module(f"fp8mm.{name}")
+        if name in ("load", "save"):
+            return getattr(importlib.import_module("fp8mm._checkpoints"), name)
         raise AttributeError(f"module 'fp8mm' has no attribute {name!r}")

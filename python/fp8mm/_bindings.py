@@ -10,20 +10,29 @@ from fp8mm import _library
 # An array of any framework.
 Array = Any
 
-# The six slots of every operation; None where a slot is unused.
-Arrays = tuple[Array, Array, Array, Array, Array, Array]
-X, X_SCALE, W, W_SCALE, BIAS, OUT = range(6)
+# The slots of every operation; None where one is unused. INDICES holds 2:4 metadata or group sizes.
+Arrays = tuple[Array, ...]
+X, X_SCALE, W, W_SCALE, BIAS, OUT, INDICES = range(7)
 
-# x_format, w_format, activation, amax_limit, out_type, flags, max_sms, kernel. Zero is always the default.
-# A plain tuple, because a named one is slow to build.
-Options = tuple[int, int, int, float, int, int, int, str]
+# How an operand is stored: format, block_rows, block_cols, transposed, and then, if it is 2:4, its shape.
+Form = tuple[int, ...]
+PLAIN: Form = (0, 0, 0, 0)
+
+# x's form, w's form, activation, amax_limit, quantize_flags, out_type, flags, max_sms, kernel. Zero is always
+# the default. Plain tuples, because named ones are slow to build.
+Options = tuple[Form, Form, int, float, int, int, int, int, str]
+
+
+def slots(x: Array, scale: Array = None, input_scale: Array = None, *, meta: Array = None) -> Arrays:
+    """The Arrays of an operation on one matrix."""
+    return (x, scale, None, input_scale, None, None, meta)
 
 
 def options(
-    x_format: int = 0, *, activation: int = 0, amax_limit: float = 0.0, out_type: int = 0, flags: int = 0
+    form: Form = PLAIN, *, activation: int = 0, amax_limit: float = 0.0, flags: int = 0, out_type: int = 0
 ) -> Options:
     """The Options of an operation on one matrix."""
-    return (x_format, 0, activation, amax_limit, out_type, flags, 0, "")
+    return (form, PLAIN, activation, amax_limit, flags, out_type, 0, 0, "")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,19 +43,24 @@ class Operation:
     computes: bool = True  # False if it only looks at types and layouts.
 
 
-_FLOAT_X = ("x", "w.input_scale", "w", "w.scale", "bias", "out")
-_QUANTIZED_X = ("x", "x.scale", "w", "w.scale", "bias", "out")
-
-GEMM = Operation(0, "gemm", ("a", "a_scale", "b", "b_scale", "bias", "out"))
-LINEAR = Operation(1, "linear", _FLOAT_X)
-LINEAR_QUANTIZED = Operation(2, "linear", _QUANTIZED_X)
-QUANTIZE_ROWS = Operation(3, "quantize", ("x", "scale"))
-QUANTIZE_TENSOR = Operation(4, "quantize", ("x", "scale"))
-DEQUANTIZE = Operation(5, "dequantize", ("q", "q.scale"))
-EXPLAIN = Operation(6, "explain", _FLOAT_X, computes=False)
-EXPLAIN_QUANTIZED = Operation(7, "explain", _QUANTIZED_X, computes=False)
+GEMM = Operation(0, "gemm", ("a", "a_scale", "b", "b_scale", "bias", "out", ""))
+# The layers name their slots after their operands: see _layers.py.
+LINEAR = Operation(1, "linear", ())
+GROUPED = Operation(2, "grouped_linear", ())
+SELECTIVE = Operation(3, "selective_linear", ())
+QUANTIZE = Operation(4, "quantize", ("x", "scale"))
+QUANTIZE_TENSOR = Operation(5, "quantize", ("x", "scale"))
+SPARSIFY = Operation(6, "sparsify", ("x",))
+DEQUANTIZE = Operation(7, "dequantize", ("q", "q.scale"))
+DEQUANTIZE_SPARSE = Operation(7, "dequantize", ("q.values", "q.scale", "", "", "", "", "q.meta"))
 DESCRIBE = Operation(8, "Quantized", ("data", "scale", "", "input_scale"), computes=False)
+DESCRIBE_SPARSE = Operation(
+    8, "Sparse24", ("values", "scale", "", "input_scale", "", "", "meta"), computes=False
+)
 SHAPE = Operation(9, "Quantized", ("the array",), computes=False)
+FLOAT_SHAPE = Operation(10, "sparsity", ("x",), computes=False)
+# Added to a layer's code, it explains the layer instead.
+EXPLAINED = 16
 
 # PyDLL keeps the GIL, which the one function called through ctypes needs.
 library = ctypes.PyDLL(str(_library.FOLDER / "libfp8mm_bindings.so"))

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from fp8mm import _bindings, _frameworks, _options
-from fp8mm._bindings import Array, Arrays
+from fp8mm import _bindings, _frameworks, _layers, _options
+from fp8mm._bindings import PLAIN, Array
 from fp8mm._errors import InvalidArgument
 from fp8mm._library import lib
 from fp8mm._quantized import Quantized
+from fp8mm._sparse import Sparse24
 
 # The first half of Options for arrays that carry their own formats.
-_RAW = (0, 0, 0, 0.0)
+_RAW = (PLAIN, PLAIN, 0, 0.0, 0)
 
 
 def gemm(
@@ -31,6 +32,7 @@ def gemm(
     """`(a * a_scale) @ (b * b_scale).T + bias`, for FP8 arrays `a` [M, K] and `b` [N, K].
 
     A scale has one element, or one for each row: [rows] or [rows, 1], and for `b_scale` also [1, N].
+    A batch puts G before every shape, that of `bias` too; its scales may also be [G, 1, 1].
 
     out: an array [M, N] to write and return.
     out_dtype: "bfloat16", "float16" or "float32"; by default that of `out`, else bfloat16.
@@ -42,12 +44,12 @@ def gemm(
     stream: the stream that is current during the call.
     """
     options = _RAW + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
-    return _frameworks.run(_bindings.GEMM, (a, a_scale, b, b_scale, bias, out), options, stream)[0]
+    return _frameworks.run(_bindings.GEMM, (a, a_scale, b, b_scale, bias, out, None), options, stream)[0]
 
 
 def linear(
-    x: Array | Quantized,
-    w: Quantized,
+    x: Array | Quantized | Sparse24,
+    w: Quantized | Sparse24,
     bias: Array | None = None,
     *,
     activation: str | None = None,
@@ -62,21 +64,73 @@ def linear(
 ) -> Array:
     """`activation(x) @ w.T + bias`, for `x` [..., K] and `w` [N, K]. The result is [..., N].
 
-    A float `x` is quantised by rows, or as `w.input_scale` and `w.input_amax_limit` say, and by default gives
-    the result its type. The other options are those of `gemm`.
+    A `w` of [G, N, K] is a batch, with `x` [G, M, K] and `bias` [G, N]. One of `x` and `w` may be 2:4.
+
+    A float `x` is quantised by rows, or in (1, c) blocks beside a `w` in (r, c) blocks, and as `w`'s `input_`
+    attributes say. By default it gives the result its type. The other options are those of `gemm`.
     """
-    arrays, layer = _layer(x, w, bias, out, activation)
+    operation, arrays, layer = _layers.prepare(_bindings.LINEAR, x, w, bias, out, activation)
     options = layer + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
-    operation = _bindings.LINEAR_QUANTIZED if isinstance(x, Quantized) else _bindings.LINEAR
     return _frameworks.run(operation, arrays, options, stream)[0]
 
 
-def explain(
+def grouped_linear(
+    x: Array | Quantized,
+    w: Quantized,
+    group_sizes: Array,
+    bias: Array | None = None,
+    *,
+    out: Array | None = None,
+    out_dtype: Any = None,
+    fast_accum: bool = False,
+    batch_invariant: bool = False,
+    constant_weights: bool = False,
+    max_sms: int | None = None,
+    kernel: str | None = None,
+    stream: Any = None,
+) -> Array:
+    """A mixture of experts: multiplies the g-th group of the rows of `x` [M, K] by expert g of `w` [G, N, K].
+
+    `group_sizes` is int32 [G] and is read on the device, so a captured graph replays with new sizes. Rows
+    past the last group become zero, a negative size counts as 0, and groups end at row M. `bias` is [G, N].
+    The rest is as for `linear`.
+    """
+    operation, arrays, layer = _layers.prepare(_bindings.GROUPED, x, w, bias, out, None, group_sizes)
+    options = layer + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
+    return _frameworks.run(operation, arrays, options, stream)[0]
+
+
+def selective_linear(
     x: Array | Quantized,
     w: Quantized,
     bias: Array | None = None,
     *,
+    out: Array | None = None,
+    out_dtype: Any = None,
+    fast_accum: bool = False,
+    batch_invariant: bool = False,
+    constant_weights: bool = False,
+    max_sms: int | None = None,
+    kernel: str | None = None,
+    stream: Any = None,
+) -> Array:
+    """`linear` for decoding: reads only the columns of `w` in which some row of `x` is not zero.
+
+    `w` is [N, K] from `column_major()`, with row or tensor scales. A float `x` is used unquantised.
+    """
+    operation, arrays, layer = _layers.prepare(_bindings.SELECTIVE, x, w, bias, out, None)
+    options = layer + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
+    return _frameworks.run(operation, arrays, options, stream)[0]
+
+
+def explain(
+    x: Array | Quantized | Sparse24,
+    w: Quantized | Sparse24,
+    bias: Array | None = None,
+    *,
     activation: str | None = None,
+    group_sizes: Array | None = None,
+    selective: bool = False,
     out: Array | None = None,
     out_dtype: Any = None,
     fast_accum: bool = False,
@@ -88,32 +142,17 @@ def explain(
 ) -> str:
     """Says which kernel `linear` takes for these arguments, and why. It computes nothing.
 
+    With `group_sizes` it explains `grouped_linear`, and with `selective` it explains `selective_linear`.
     The first line is a value for `kernel=`; the rest is for people.
     """
-    arrays, layer = _layer(x, w, bias, out, activation)
+    if selective + (group_sizes is not None) + (activation is not None) > 1:
+        raise InvalidArgument("activation, group_sizes and selective belong to different functions; pass one")
+    kind = (
+        _bindings.SELECTIVE if selective else _bindings.LINEAR if group_sizes is None else _bindings.GROUPED
+    )
+    operation, arrays, layer = _layers.prepare(kind, x, w, bias, out, activation, group_sizes)
     options = layer + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
-    operation = _bindings.EXPLAIN_QUANTIZED if isinstance(x, Quantized) else _bindings.EXPLAIN
-    return str(_frameworks.run(operation, arrays, options, stream)[0])
-
-
-def _layer(
-    x: Array | Quantized, w: Quantized, bias: Array | None, out: Array | None, activation: str | None
-) -> tuple[Arrays, tuple[int, int, int, float]]:
-    """A layer's arrays, and the first half of its Options."""
-    if not isinstance(w, Quantized):
-        raise InvalidArgument(
-            f"w is a {type(w).__name__}; pass fp8mm.quantize(w) for floats, or Quantized(w, scale) for FP8"
-        )
-    w_format = _options.FORMATS[w.format]
-    if not isinstance(x, Quantized):
-        activation_code = 0 if activation is None else _options.activation_code(activation)
-        layer = (0, w_format, activation_code, w.input_amax_limit or 0.0)
-        return (x, w.input_scale, w.data, w.scale, bias, out), layer
-    if activation is not None:
-        raise InvalidArgument(
-            f"activation is {activation!r}, but x is already quantised; pass it to quantize instead"
-        )
-    return (x.data, x.scale, w.data, w.scale, bias, out), (_options.FORMATS[x.format], w_format, 0, 0.0)
+    return str(_frameworks.run(_layers.explained(operation), arrays, options, stream)[0])
 
 
 def _product(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fp8mm._errors import InvalidArgument, Unsupported
+from fp8mm._errors import InvalidArgument
 from fp8mm._library import lib
 
 FORMATS: dict[str, int] = {
@@ -21,7 +21,7 @@ FLOATS: dict[str, int] = {
     "float16": lib.FP8MM_FLOAT16,
     "float32": lib.FP8MM_FLOAT32,
 }
-BYTES = -1
+BYTES: int = lib.FP8MM_UINT8
 # numpy, JAX and torch agree on these names.
 DTYPE_NAMES: dict[int, str] = {
     lib.FP8MM_E4M3: "float8_e4m3fn",
@@ -77,23 +77,13 @@ def kernel(value: Any) -> str:
     return value
 
 
-def block(value: Any, rows: int, cols: int) -> str:
-    """Gives "row" or "tensor" for a block of a matrix of this size."""
-    if isinstance(value, str) and value in ("row", "tensor"):
-        return value
-    is_pair = isinstance(value, tuple | list) and len(value) == 2
-    if not is_pair or not all(isinstance(size, int | np.integer) and size > 0 for size in value):
-        raise InvalidArgument(
-            f"block is {value!r}; pass 'row', 'tensor' or two positive integers (rows, cols)"
-        )
-    if value[1] >= cols and value[0] == 1:
-        return "row"
-    if value[1] >= cols and value[0] >= rows:
-        return "tensor"
-    raise Unsupported(
-        f"block is {value!r}, which is neither a row nor the whole of a {rows}x{cols} matrix; "
-        "only those are supported, so pass 'row' or 'tensor'"
-    )
+def shape(value: Any) -> tuple[int, ...]:
+    sizes = value if isinstance(value, tuple | list) else ()
+    if not sizes or not all(
+        isinstance(size, int | np.integer) and 0 <= size <= _LARGEST_INT32 for size in sizes
+    ):
+        raise InvalidArgument(f"shape is {value!r}; pass the dense array's sizes, such as (N, K)")
+    return tuple(map(int, sizes))
 
 
 def _type_code(value: Any, argument: str, choices: dict[str, int]) -> int:

@@ -1,36 +1,50 @@
 """FP8 data together with its scales."""
 
+import copy
 import math
-import sys
 from typing import Any, Self
 
-from fp8mm import _bindings, _frameworks, _options
-from fp8mm._bindings import Array
+from fp8mm import _bindings, _blocks, _frameworks, _options, _pytrees
+from fp8mm._bindings import Array, Form
+from fp8mm._blocks import Block
 from fp8mm._errors import InvalidArgument
 
 
 class Quantized:
-    """The values `data * scale`, with `data` of shape [..., K].
+    """The values `data * scale`, with `data` of shape [..., rows, K].
 
-    `scale` is a number, or an array with one element in all or one for each row, as [...] or [..., 1].
-    `block`, "row" or "tensor", follows from its shape. `format` lets uint8 data stand for FP8. `input_scale`,
-    one fixed scale, or `input_amax_limit` tells `linear` how to quantise a float `x` for this weight.
+    `scale` is a number, or an array with one element in all, one for each matrix as [..., 1, 1], or one for
+    each row as [..., rows] or [..., rows, 1]. `block`, "tensor" or "row", then follows from its shape. With
+    `block=(r, c)` it is [..., ceil(rows / r), ceil(K / c)]. `format` lets uint8 data stand for FP8.
+
+    `input_scale`, one fixed scale, or else `input_amax_limit` and `input_power_of_two`, tell `linear` how to
+    quantise a float `x` for this weight.
     """
 
     __module__ = "fp8mm"
-    __slots__ = ("block", "data", "format", "input_amax_limit", "input_scale", "scale")
+    __slots__ = (
+        "block",
+        "data",
+        "format",
+        "input_amax_limit",
+        "input_power_of_two",
+        "input_scale",
+        "scale",
+        "transposed",
+    )
 
     data: Array
     scale: Array
-    block: str
+    block: Block
     format: str
     input_scale: Array | None
     input_amax_limit: float | None
+    input_power_of_two: bool
+    transposed: bool
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         # Unpickling comes here too. A weight made of numpy arrays may be the first thing that jit sees.
-        if sys.modules.get("jax") and "fp8mm._frameworks.jax" not in sys.modules:
-            _frameworks.load("jax")
+        _pytrees.arrange()
         return super().__new__(cls)
 
     def __init__(
@@ -38,67 +52,94 @@ class Quantized:
         data: Array,
         scale: Array | float,
         *,
-        block: str | tuple[int, int] | None = None,
+        block: Block | None = None,
         format: Any = None,
         input_scale: Array | float | None = None,
         input_amax_limit: float | None = None,
+        input_power_of_two: bool = False,
     ) -> None:
         if input_amax_limit is not None:
             input_amax_limit = _options.amax_limit(input_amax_limit, "input_amax_limit")
-            if input_scale is not None:
-                raise InvalidArgument(
-                    f"input_amax_limit is {input_amax_limit}, but input_scale fixes the scale; drop one"
-                )
+        if input_scale is not None and (input_amax_limit or input_power_of_two):
+            other = (
+                f"input_amax_limit is {input_amax_limit}" if input_amax_limit else "input_power_of_two is set"
+            )
+            raise InvalidArgument(f"{other}, but input_scale fixes the scale; drop one")
         _options.check_divisor(input_scale, "input_scale")
         format_code = 0 if format is None else _options.format_code(format)
-        arrays = _frameworks.without_numbers(_bindings.DESCRIBE, (data, scale, None, input_scale, None, None))
-        if block is not None:
-            *leading, cols = shape_of(data) or (1,)
-            block = _options.block(block, math.prod(leading), cols)
-        format_code, fits_rows, fits_tensor = _frameworks.run(
-            _bindings.DESCRIBE, arrays, _bindings.options(format_code)
-        )
-        self.data = data
-        self.scale = arrays[_bindings.X_SCALE]
-        self.block = block or ("row" if fits_rows else "tensor")
-        self.format = _options.FORMAT_NAMES[format_code]
-        self.input_scale = arrays[_bindings.W_SCALE]
-        self.input_amax_limit = input_amax_limit
-        one_row = fits_tensor and block == "row" and math.prod(leading) == 1
-        if not (fits_rows or one_row if self.block == "row" else fits_tensor):
+        arrays = _frameworks.without_numbers(_bindings.DESCRIBE, _bindings.slots(data, scale, input_scale))
+        self.data, self.scale, self.input_scale = data, arrays[_bindings.X_SCALE], arrays[_bindings.W_SCALE]
+
+        block = None if block is None else _blocks.check(block)
+        if isinstance(block, tuple):
+            block = _blocks.named_to_fit(block, shape_of(data), shape_of(self.scale))
+        options = _bindings.options((format_code, *_blocks.sizes(block or "row"), 0))
+        format_code, fits_rows, fits_tensor = _frameworks.run(_bindings.DESCRIBE, arrays, options)
+        if block == "row" and not fits_rows:
+            fits_rows = math.prod(shape_of(data)[:-1]) == 1
+        if (block == "row" and not fits_rows) or (block == "tensor" and not fits_tensor):
             found = "in all" if fits_tensor else "for each row"
             raise InvalidArgument(
                 f"block is {block!r}, but scale has one element {found}; "
                 "leave block out, or pass a scale that matches it"
             )
+        self.block = block or ("row" if fits_rows else "tensor")
+        self.format = _options.FORMAT_NAMES[format_code]
+        self.input_amax_limit = input_amax_limit
+        self.input_power_of_two = bool(input_power_of_two)
+        self.transposed = False
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return shape_of(self.data)
+        """[..., rows, K], also where `transposed` says that `data` is [..., K, rows]."""
+        shape = shape_of(self.data)
+        return (*shape[:-2], *shape[-2:][::-1]) if self.transposed else shape
+
+    def to(self, like: Array) -> Self:
+        """The same values in the framework of the array `like`, and on its device."""
+        moved = copy.copy(self)
+        moved.data = _frameworks.move(self.data, like, _options.FORMATS[self.format])
+        moved.scale = _frameworks.move(self.scale, like)
+        if self.input_scale is not None:
+            moved.input_scale = _frameworks.move(self.input_scale, like)
+        return moved
+
+    def column_major(self) -> Self:
+        """The same values with `data` contiguous as [..., K, rows], which `selective_linear` needs."""
+        if self.transposed:
+            return self
+        if len(self.shape) < 2:
+            raise InvalidArgument(
+                f"data is {list(self.shape)}, but only a matrix [N, K] has columns; reshape it"
+            )
+        result = copy.copy(self)
+        with _frameworks.framework_of(self.data).arithmetic(self.data) as xp:
+            result.data = xp.contiguous(self.data.view(xp.uint8).swapaxes(-1, -2)).view(self.data.dtype)
+        result.transposed = True
+        return result
 
     def __repr__(self) -> str:
         # JAX builds these with placeholders for arrays, and prints them in its errors.
-        shape = f"shape={tuple(self.data.shape)}, " if hasattr(self.data, "shape") else ""
-        return f"Quantized({shape}format={self.format!r}, block={self.block!r})"
+        shape = f"shape={self.shape}, " if hasattr(self.data, "shape") else ""
+        layout = ", transposed=True" if self.transposed else ""
+        return f"Quantized({shape}format={self.format!r}, block={self.block!r}{layout})"
 
 
-def assemble(
-    data: Array,
-    scale: Array,
-    input_scale: Array | None,
-    block: str,
-    format: str,
-    input_amax_limit: float | None,
-) -> Quantized:
+def assemble(data: Array, scale: Array, block: Block, format: str) -> Quantized:
     """A Quantized whose parts aren't checked."""
     q = Quantized.__new__(Quantized)
-    q.data, q.scale, q.input_scale = data, scale, input_scale
-    q.block, q.format, q.input_amax_limit = block, format, input_amax_limit
+    q.data, q.scale, q.block, q.format = data, scale, block, format
+    q.input_scale = q.input_amax_limit = None
+    q.input_power_of_two = q.transposed = False
     return q
+
+
+def dense_form(q: Quantized) -> Form:
+    return (_options.FORMATS[q.format], *_blocks.sizes(q.block), q.transposed)
 
 
 def shape_of(array: Array) -> tuple[int, ...]:
     """Works for a DLPack producer without attributes too."""
     if hasattr(array, "shape"):
         return tuple(array.shape)
-    return _frameworks.run(_bindings.SHAPE, (array, None, None, None, None, None), _bindings.options())
+    return _frameworks.run(_bindings.SHAPE, _bindings.slots(array), _bindings.options())

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fp8mm._bindings import BIAS, OUT, W_SCALE, X_SCALE, Array, Arrays, Operation, Options, X
+from fp8mm._bindings import W_SCALE, X_SCALE, Array, Arrays, Operation, Options, X
 from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.base import Framework
 from fp8mm._frameworks.mixed import Mixed
+from fp8mm._frameworks.numpy import DTYPES
 from fp8mm._frameworks.producer import Producer
 
 # An adapter is named after its framework's module, and is imported only once the user has imported that.
@@ -28,8 +29,9 @@ _by_slot_types: dict[tuple[type, ...], Framework] = {}
 
 def run(operation: Operation, arrays: Arrays, options: Options, stream: Any = None) -> tuple[Any, ...]:
     """Gives the operation's results."""
-    x, x_scale, w, w_scale, bias, out = arrays
-    framework = _by_slot_types.get((type(x), type(x_scale), type(w), type(w_scale), type(bias), type(out)))
+    x, x_scale, w, w_scale, bias, out, indices = arrays
+    types = (type(x), type(x_scale), type(w), type(w_scale), type(bias), type(out), type(indices))
+    framework = _by_slot_types.get(types)
     if framework is not None and stream is None:
         return framework.call(operation, arrays, options)
     framework = _choose(operation, arrays)
@@ -42,6 +44,15 @@ def run(operation: Operation, arrays: Arrays, options: Options, stream: Any = No
 def without_numbers(operation: Operation, arrays: Arrays) -> Arrays:
     """Turns scales that are numbers into arrays beside the first one."""
     return _fill_numbers(_choose(operation, arrays), arrays)
+
+
+def move(array: Array, like: Array, format_code: int = 0) -> Array:
+    """`array` in the framework of `like` and on its device. With `format_code` it is FP8, maybe as bytes."""
+    source, target = framework_of(array), framework_of(like, "like")
+    if source is target:
+        return target.beside(array, like)
+    host = source.to_numpy(array)
+    return target.from_numpy(host.view(DTYPES[format_code]) if format_code else host, like)
 
 
 def load(name: str) -> Framework:
@@ -63,8 +74,8 @@ def _identify(array: Array, name: str) -> Framework:
             return framework
     if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__"):
         return Producer(type(array))
-    if type(array).__name__ == "Quantized":
-        raise InvalidArgument(f"{name} is a Quantized; pass an array here, or call linear(x, w)")
+    if type(array).__name__ in ("Quantized", "Sparse24"):
+        raise InvalidArgument(f"{name} is a {type(array).__name__}; pass an array here, or call linear(x, w)")
     what = "None" if array is None else f"a {type(array).__name__}"
     raise InvalidArgument(
         f"{name} is {what}; pass an array of numpy, JAX, torch, CuPy or another DLPack producer"
@@ -95,4 +106,4 @@ def _fill_numbers(framework: Framework, arrays: Arrays) -> Arrays:
         framework.scalar(x, float(arrays[slot])) if _is_number(arrays, slot) else arrays[slot]
         for slot in (X_SCALE, W_SCALE)
     )
-    return x, x_scale, w, w_scale, arrays[BIAS], arrays[OUT]
+    return x, x_scale, w, w_scale, *arrays[W_SCALE + 1 :]

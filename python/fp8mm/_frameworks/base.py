@@ -1,6 +1,8 @@
 """What fp8mm needs from a framework."""
 
 import abc
+import dataclasses
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,6 +14,23 @@ from fp8mm._options import BYTES, FLOATS
 # DLPack's names for "no ordering needed" and for CUDA's legacy default stream.
 NO_STREAM = -1
 DEFAULT_STREAM = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Arithmetic:
+    """The array functions that the frameworks don't share as methods."""
+
+    uint8: Any
+    concatenate: Callable[[list[Array], int], Array]
+    broadcast_to: Callable[[Array, tuple[int, ...]], Array]
+    maximum: Callable[[Array, Array], Array]
+    contiguous: Callable[[Array], Array]
+    float32: Callable[[Array], Array]
+
+    @classmethod
+    def like_numpy(cls, module: Any, contiguous: Callable[[Array], Array]) -> "Arithmetic":
+        functions = (module.concatenate, module.broadcast_to, module.maximum, contiguous)
+        return cls(module.uint8, *functions, lambda array: array.astype("float32"))
 
 
 class Framework(abc.ABC):
@@ -52,6 +71,33 @@ class Framework(abc.ABC):
 
     def as_float32(self, array: Array, shape: tuple[int, ...]) -> Array:
         return array.astype("float32", copy=False).reshape(shape)
+
+    def arithmetic(self, like: Array) -> AbstractContextManager[Arithmetic]:
+        """Inside it, the framework computes on the device of `like`."""
+        raise self._foreign()
+
+    def number(self, array: Array) -> Any:
+        """The value of an array without dimensions."""
+        return float(array)
+
+    def place(self, array: Array) -> str:
+        """Equal for arrays that can be computed with together."""
+        return self.name
+
+    def beside(self, array: Array, like: Array) -> Array:
+        """One of this framework's arrays, on the device of `like`."""
+        raise self._foreign()
+
+    def to_numpy(self, array: Array) -> Array:
+        raise self._foreign()
+
+    def from_numpy(self, array: Array, like: Array) -> Array:
+        raise self._foreign()
+
+    def _foreign(self) -> InvalidArgument:
+        return InvalidArgument(
+            f"fp8mm can't make a {self.name} or compute with one; view it through a framework's from_dlpack"
+        )
 
     def check_class(self, cls: type, name: str) -> None:  # noqa: B027
         """Refuses a subclass whose values aren't just its memory."""

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import cupy
+import numpy as np
 
 from fp8mm._bindings import Array
-from fp8mm._frameworks.base import NO_STREAM, Framework, stream_elsewhere, stream_handle
+from fp8mm._frameworks.base import NO_STREAM, Arithmetic, Framework, stream_elsewhere, stream_handle
 from fp8mm._frameworks.numpy import DTYPES, STAND_INS
 from fp8mm._options import BYTES, FLOATS, FORMAT_NAMES
 
@@ -51,6 +52,27 @@ class Cupy(Framework):
     def as_float32(self, array: Array, shape: tuple[int, ...]) -> Array:
         with cupy.cuda.Device(array.device.id):
             return super().as_float32(array, shape)
+
+    @contextlib.contextmanager
+    def arithmetic(self, like: Array) -> Iterator[Arithmetic]:
+        with cupy.cuda.Device(like.device.id):
+            yield Arithmetic.like_numpy(cupy, cupy.ascontiguousarray)
+
+    def place(self, array: Array) -> str:
+        return f"CuPy on cuda:{array.device.id}"
+
+    def beside(self, array: Array, like: Array) -> Array:
+        with cupy.cuda.Device(like.device.id):
+            return cupy.asarray(array)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.get()
+
+    def from_numpy(self, array: Array, like: Array) -> Array:
+        # CuPy computes with bfloat16 only in some versions, and float32 holds any scale exactly.
+        array = array.view(np.uint8) if array.itemsize == 1 else array.astype(np.float32)
+        with cupy.cuda.Device(like.device.id):
+            return cupy.array(array, order="C", blocking=True)
 
 
 class _Handle:

@@ -6,18 +6,18 @@ results and how much workspace to ask of XLA. The handler then runs the same ope
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fp8mm import _bindings, _library
 from fp8mm._bindings import OUT, Array, Arrays, Operation, Options
 from fp8mm._errors import Error, InvalidArgument, Unsupported
-from fp8mm._frameworks.base import Framework
+from fp8mm._frameworks.base import Arithmetic, Framework
 from fp8mm._frameworks.numpy import DTYPES
-from fp8mm._quantized import Quantized, assemble
 
 _HANDLERS = {"cpu": _bindings.library.fp8mm_xla_cpu, "CUDA": _bindings.library.fp8mm_xla_cuda}
 
@@ -46,8 +46,27 @@ class Jax(Framework):
         raise InvalidArgument(f"stream is {stream!r}, but JAX chooses its own streams; leave it out")
 
     def scalar(self, like: Array, value: float) -> Array:
-        placed = not isinstance(like, jax.core.Tracer) and like.committed and len(like.devices()) == 1
-        return jax.device_put(np.float32(value), like.device if placed else None)
+        return self.beside(np.float32(value), like)
+
+    def arithmetic(self, like: Array) -> AbstractContextManager[Arithmetic]:
+        return nullcontext(Arithmetic.like_numpy(jnp, lambda array: array))
+
+    def number(self, array: Array) -> Any:
+        return array if isinstance(array, jax.core.Tracer) else float(array)
+
+    def beside(self, array: Array, like: Array) -> Array:
+        """Beside an array that is spread over a mesh, each device gets all of `array`."""
+        if isinstance(like, jax.core.Tracer) or not like.committed:
+            return jax.device_put(array)
+        if isinstance(like.sharding, jax.NamedSharding):
+            return jax.device_put(array, jax.NamedSharding(like.sharding.mesh, jax.P()))
+        return jax.device_put(array, like.device if len(like.devices()) == 1 else None)
+
+    def to_numpy(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def from_numpy(self, array: Array, like: Array) -> Array:
+        return self.beside(array, like)
 
     def call(self, operation: Operation, arrays: Arrays, options: Options) -> tuple[Any, ...]:
         if arrays[OUT] is not None:
@@ -64,23 +83,27 @@ class Jax(Framework):
 def _compiled(
     operation: Operation, options: Options, devices: tuple[str, ...]
 ) -> Callable[..., tuple[Any, ...]]:
-    x_format, w_format, activation, amax_limit, out_type, flags, max_sms, kernel = options
+    x_form, w_form, activation, amax_limit, quantize_flags, out_type, flags, max_sms, kernel = options
 
     @jax.custom_jvp
     def call(*arrays: Array) -> tuple[Any, ...]:
-        if jax.sharding.get_abstract_mesh().manual_axes:
-            raise Unsupported(f"{operation.function} can't be used inside shard_map; call it outside")
         results, buffers = _trace(operation, arrays, options, devices)
         present = [slot for slot, array in enumerate(arrays) if array is not None]
         integers = [operation.code, sum(1 << slot for slot in present)]
-        integers += [x_format, w_format, activation, out_type, flags, max_sms]
+        integers += [activation, quantize_flags, out_type, flags, max_sms]
+        operands = [arrays[slot] for slot in present]
+        # Inside shard_map a result differs between devices if any operand does. Left unsaid, a forgotten
+        # psum would go unnoticed.
+        axes = frozenset().union(*map(_varying_axes, operands))
         outputs = jax.ffi.ffi_call(_target(operation.function), buffers, vmap_method="sequential")(
-            *(arrays[slot] for slot in present),
+            *(_vary(operand, axes) for operand in operands),
             integers=np.array(integers, np.int64),
+            x_form=np.array(x_form, np.int64),
+            w_form=np.array(w_form, np.int64),
             amax_limit=np.float64(amax_limit),
             kernel=kernel,
         )
-        return tuple(outputs[: len(results)])
+        return tuple(_vary(output, axes) for output in outputs[: len(results)])
 
     @call.defjvp
     def refuse(primals: Any, tangents: Any) -> Any:
@@ -89,6 +112,15 @@ def _compiled(
         )
 
     return jax.jit(call)
+
+
+def _varying_axes(array: Array) -> frozenset[Any]:
+    return frozenset(jax.typeof(array).manual_axis_type.varying)
+
+
+def _vary(array: Array, axes: frozenset[Any]) -> Array:
+    missing = tuple(sorted(axes - _varying_axes(array), key=str))
+    return jax.lax.pcast(array, missing, to="varying") if missing else array
 
 
 def _trace(
@@ -150,11 +182,5 @@ def _target(function: str) -> str:
         jax.ffi.register_ffi_target(f"fp8mm_{function}", capsule, platform=platform)
     return f"fp8mm_{function}"
 
-
-jax.tree_util.register_pytree_node(
-    Quantized,
-    lambda q: ((q.data, q.scale, q.input_scale), (q.block, q.format, q.input_amax_limit)),
-    lambda static, arrays: assemble(*arrays, *static),
-)
 
 FRAMEWORK = Jax()

@@ -56,10 +56,8 @@ class Mixed(Framework):
 
     def check_arrays(self, operation: Operation, arrays: Arrays) -> None:
         for member in set(self._owners.values()):
-            x, x_scale, w, w_scale, bias, out = (
-                array if self._owners.get(type(array)) is member else None for array in arrays
-            )
-            member.check_arrays(operation, (x, x_scale, w, w_scale, bias, out))
+            own = tuple(array if self._owners.get(type(array)) is member else None for array in arrays)
+            member.check_arrays(operation, own)
 
     def mark_written(self, out: Array) -> None:
         self._owners[type(out)].mark_written(out)

@@ -1,6 +1,6 @@
 """numpy, with ml_dtypes for FP8 and bfloat16."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import ml_dtypes
@@ -8,7 +8,7 @@ import numpy as np
 
 from fp8mm._bindings import Array
 from fp8mm._errors import InvalidArgument
-from fp8mm._frameworks.base import Framework, stream_on_cpu
+from fp8mm._frameworks.base import Arithmetic, Framework, stream_on_cpu
 from fp8mm._options import DTYPE_NAMES
 
 _CPU = (1, 0)
@@ -52,6 +52,18 @@ class Numpy(Framework):
 
     def as_float32(self, array: Array, shape: tuple[int, ...]) -> Array:
         return np.asarray(array, np.float32).reshape(shape)
+
+    def arithmetic(self, like: Array) -> AbstractContextManager[Arithmetic]:
+        return nullcontext(Arithmetic.like_numpy(np, np.ascontiguousarray))
+
+    def beside(self, array: Array, like: Array) -> Array:
+        return array
+
+    def to_numpy(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def from_numpy(self, array: Array, like: Array) -> Array:
+        return array
 
     def check_class(self, cls: type, name: str) -> None:
         if hasattr(cls, "filled") and hasattr(cls, "mask"):

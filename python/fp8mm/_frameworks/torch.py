@@ -4,15 +4,30 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import torch
+from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
 from fp8mm._bindings import Array, Arrays, Operation
 from fp8mm._errors import InvalidArgument, Unsupported
-from fp8mm._frameworks.base import NO_STREAM, Framework, stream_elsewhere, stream_handle, stream_on_cpu
+from fp8mm._frameworks.base import (
+    NO_STREAM,
+    Arithmetic,
+    Framework,
+    stream_elsewhere,
+    stream_handle,
+    stream_on_cpu,
+)
 from fp8mm._options import DTYPE_NAMES
 
 _DTYPES = {code: getattr(torch, name) for code, name in DTYPE_NAMES.items()}
+# The public forms of these two cost a good part of a call.
+_is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+_ARITHMETIC = Arithmetic(
+    torch.uint8, torch.cat, torch.broadcast_to, torch.maximum, torch.Tensor.contiguous, torch.Tensor.float
+)
 
 
 class Torch(Framework):
@@ -52,6 +67,28 @@ class Torch(Framework):
     def as_float32(self, array: Array, shape: tuple[int, ...]) -> Array:
         return array.float().reshape(shape)
 
+    def arithmetic(self, like: Array) -> contextlib.AbstractContextManager[Arithmetic]:
+        return contextlib.nullcontext(_ARITHMETIC)
+
+    def place(self, array: Array) -> str:
+        return f"torch on {array.device}"
+
+    def beside(self, array: Array, like: Array) -> Array:
+        return array.to(like.device)
+
+    def to_numpy(self, array: Array) -> Array:
+        array = array.detach().resolve_conj().resolve_neg()
+        dtype = getattr(ml_dtypes, str(array.dtype).removeprefix("torch."), None)
+        if dtype is None:
+            return array.cpu().numpy()
+        # Integers of the same size carry the types that torch doesn't hand to numpy.
+        return array.view(torch.int16 if array.element_size() == 2 else torch.uint8).cpu().numpy().view(dtype)
+
+    def from_numpy(self, array: Array, like: Array) -> Array:
+        # torch has no read-only tensors, which a mapped checkpoint would need, and no negative strides.
+        integers = np.array(array, order="C").view(f"i{array.itemsize}")
+        return torch.from_numpy(integers).to(like.device).view(getattr(torch, array.dtype.name))
+
     def check_class(self, cls: Any, name: str) -> None:
         if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise Unsupported(
@@ -59,6 +96,8 @@ class Torch(Framework):
             )
 
     def check_arrays(self, operation: Operation, arrays: Arrays) -> None:
+        if operation.computes and (forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes()):
+            _refuse_what_is_lost(operation, arrays)
         # DLPack carries neither of these two properties.
         for tensor in arrays:
             if tensor is None:
@@ -74,6 +113,22 @@ class Torch(Framework):
 
     def mark_written(self, out: Array) -> None:
         increment_version(out)
+
+
+def _refuse_what_is_lost(operation: Operation, arrays: Arrays) -> None:
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    if _is_tracing() or get_proxy_mode() is not None:
+        raise Unsupported(
+            f"{operation.function} is being traced, but only its allocations would be recorded; "
+            "trace the layers of fp8mm.torch instead"
+        )
+    for tensor in arrays:
+        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
+            raise Unsupported(
+                f"{_name_of(tensor, operation, arrays)} has a tangent, but {operation.function} has no "
+                "gradient; detach the tensor"
+            )
 
 
 def _name_of(tensor: Array, operation: Operation, arrays: Arrays) -> str:

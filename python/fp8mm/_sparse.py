@@ -1,0 +1,116 @@
+"""2:4 sparsity: matrices that keep two of every four neighbours in a row."""
+
+import copy
+import math
+from typing import Any, NamedTuple, Self
+
+from fp8mm import _bindings, _frameworks, _options, _pytrees
+from fp8mm._bindings import Array, Form
+from fp8mm._quantized import shape_of
+
+_GROUP, _KEPT = 4, 2
+
+
+class Sparse24:
+    """A 2:4 array of `shape` [..., K], in the format that fp8mm.h describes.
+
+    The leading dimensions fold into rows. With R and C the rows and K rounded up to 128, `values` is FP8
+    [rows, C / 2], `meta` is uint8 [C / 128, R, 16], and `scale` is [rows, 1] or has one element. `format`
+    lets uint8 values stand for FP8, and `input_scale` is that of `Quantized`.
+    """
+
+    __module__ = "fp8mm"
+    __slots__ = ("format", "input_scale", "meta", "scale", "shape", "values")
+
+    values: Array
+    meta: Array
+    scale: Array
+    input_scale: Array | None
+    shape: tuple[int, ...]
+    format: str
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        _pytrees.arrange()
+        return super().__new__(cls)
+
+    def __init__(
+        self,
+        values: Array,
+        meta: Array,
+        scale: Array | float,
+        shape: tuple[int, ...],
+        *,
+        format: Any = None,
+        input_scale: Array | float | None = None,
+    ) -> None:
+        self.shape = _options.shape(shape)
+        _options.check_divisor(input_scale, "input_scale")
+        format_code = 0 if format is None else _options.format_code(format)
+        operation = _bindings.DESCRIBE_SPARSE
+        arrays = _frameworks.without_numbers(
+            operation, _bindings.slots(values, scale, input_scale, meta=meta)
+        )
+        options = _bindings.options((format_code, 0, 0, 0, *self.shape))
+        self.format = _options.FORMAT_NAMES[_frameworks.run(operation, arrays, options)[0]]
+        self.values, self.meta, self.scale = values, meta, arrays[_bindings.X_SCALE]
+        self.input_scale = arrays[_bindings.W_SCALE]
+
+    def to(self, like: Array) -> Self:
+        """The same values in the framework of the array `like`, and on its device."""
+        moved = copy.copy(self)
+        moved.values = _frameworks.move(self.values, like, _options.FORMATS[self.format])
+        moved.meta = _frameworks.move(self.meta, like)
+        moved.scale = _frameworks.move(self.scale, like)
+        if self.input_scale is not None:
+            moved.input_scale = _frameworks.move(self.input_scale, like)
+        return moved
+
+    def __repr__(self) -> str:
+        return f"Sparse24(shape={self.shape}, format={self.format!r})"
+
+
+def sparse_form(s: Sparse24) -> Form:
+    return (_options.FORMATS[s.format], 0, 0, 0, *s.shape)
+
+
+def sparsify(x: Array, *, activation: str | None = None, format: Any = "e4m3") -> Sparse24:
+    """Keeps the two largest magnitudes of every four of `activation(x)` along K, and quantises them by rows.
+
+    `x` is float [..., K]. Ties go to the lower index. `activation` and `format` are those of `quantize`.
+    """
+    format_code = _options.format_code(format)
+    activation_code = 0 if activation is None else _options.activation_code(activation)
+    options = _bindings.options((format_code, 0, 0, 0), activation=activation_code)
+    s = Sparse24.__new__(Sparse24)
+    s.values, s.meta, s.scale = _frameworks.run(_bindings.SPARSIFY, _bindings.slots(x), options)
+    *leading, cols = shape_of(x)
+    s.shape = (*leading, cols // 2 if activation == "swiglu" else cols)
+    s.format, s.input_scale = _options.FORMAT_NAMES[format_code], None
+    return s
+
+
+class Sparsity(NamedTuple):
+    zeros: float  # The share of the elements that are zero.
+    dropped: float  # The share of the non-zero elements that 2:4 would drop.
+    columns: float  # The share of the columns in which some row is not zero.
+
+
+def sparsity(x: Array) -> Sparsity:
+    """How well a float `x` [..., K] suits `sparsify` and `selective_linear`. A share of nothing is 0.
+
+    It waits for the device. Where JAX is tracing, the shares are arrays.
+    """
+    *leading, cols = _frameworks.run(_bindings.FLOAT_SHAPE, _bindings.slots(x), _bindings.options())
+    rows, whole = math.prod(leading), cols - cols % _GROUP
+    framework = _frameworks.framework_of(x)
+    with framework.arithmetic(x):
+        used = (x != 0).reshape(rows, cols)
+        counts = (used[:, :whole].reshape(rows, whole // _GROUP, _GROUP).sum(-1), used[:, whole:].sum(-1))
+        dropped = sum((count - _KEPT).clip(0).sum() for count in counts)
+        non_zeros = used.sum()
+        number = framework.number
+        return Sparsity(
+            zeros=number((~used).sum()) / float(max(rows * cols, 1)),
+            dropped=number(dropped) / number(non_zeros + (non_zeros == 0)),
+            columns=number(used.any(0).sum()) / max(cols, 1),
+        )
