@@ -1,9 +1,17 @@
-"""Runs a test that takes `device` on each device, and one that also takes `kernel` on each of its kernels."""
+"""Runs a test that takes `device` on each device, and one that also takes `kernel` on each of its kernels.
+
+With `kernel`, `kind` is each kind of problem that the kernel takes: `single` those without a batch or
+groups, and `several` the others.
+"""
 
 import pytest
 
 import fp8mm
 from fp8mm._library import kernel_table
+from support.problems import BATCHED_KINDS, GROUPED_KINDS, KINDS, SINGLE_KINDS
+from support.variants import kinds_taken
+
+KIND_SETS = {"kind": KINDS, "single": SINGLE_KINDS, "several": BATCHED_KINDS + GROUPED_KINDS}
 
 
 def chosen_devices(config):
@@ -18,8 +26,16 @@ def chosen_devices(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "kernel" in metafunc.fixturenames:
-        pairs = [(name, kernel) for name in chosen_devices(metafunc.config) for kernel in kernel_table(name)]
-        metafunc.parametrize(("device", "kernel"), pairs, ids=[f"{name}-{k.name}" for name, k in pairs])
-    elif "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", chosen_devices(metafunc.config))
+    wanted = metafunc.fixturenames
+    if "kernel" not in wanted:
+        if "device" in wanted:
+            metafunc.parametrize("device", chosen_devices(metafunc.config))
+        return
+    names = [name for name in ("device", "kernel", *KIND_SETS) if name in wanted]
+    cases = [(name, kernel) for name in chosen_devices(metafunc.config) for kernel in kernel_table(name)]
+    if len(names) > 2:
+        cases = [
+            (*case, kind) for case in cases for kind in kinds_taken(*case) if kind in KIND_SETS[names[2]]
+        ]
+    ids = ["-".join([device, kernel.name, *kind]) for device, kernel, *kind in cases]
+    metafunc.parametrize(names, cases, ids=ids)

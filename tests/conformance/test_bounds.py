@@ -1,5 +1,7 @@
 """The bounds for Hopper, against a model of its tensor cores, so that they are checked without a GPU."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -49,6 +51,19 @@ def test_the_model_stays_within_the_bounds(values, k, fast_accum):
     problem = make_problem(32, 32, k, values, formats=("e5m2" if k % 2 else "e4m3", "e4m3"))
     tolerance = problem.tolerance(narrow=True, fast_accum=fast_accum)
     assert_within(modelled(problem, fast_accum), problem.expected, tolerance, str(problem))
+
+
+@pytest.mark.parametrize("fast_accum", [False, True])
+@pytest.mark.parametrize("values", ["normal", "positive", "wide"])
+def test_the_model_stays_within_the_bounds_for_2_4(values, fast_accum):
+    """An instruction takes the 32 kept products of 64 columns."""
+    problem = make_problem(8, 32, 2560, values, "sparse_a")
+    rows = []
+    for row, kept in enumerate(problem.a != 0):
+        part = problem.rows([row])
+        rows.append(modelled(replace(part, a=part.a[:, kept], b=part.b[:, kept]), fast_accum))
+    tolerance = problem.tolerance(narrow=True, fast_accum=fast_accum)
+    assert_within(np.concatenate(rows), problem.expected, tolerance, str(problem))
 
 
 def test_the_model_sums_small_integers_exactly():

@@ -9,6 +9,7 @@ import pytest
 from fp8mm._library import device_info
 from support.compare import assert_same_bits
 from support.dtypes import FLOATS, FORMATS, cast
+from support.gemm import CheckedGemm
 from support.placement import (
     ALIGNED,
     COLUMN_MAJOR,
@@ -19,7 +20,7 @@ from support.placement import (
     SCATTERED,
     Layout,
 )
-from support.problems import CheckedGemm, all_code_pairs, make_problem, with_specials
+from support.problems import all_code_pairs, make_problem, with_specials
 
 ARRAYS = ("a", "b", "a_scale", "b_scale", "bias", "d")
 SHAPES = [(1, 1, 1), (3, 5, 7), (1, 17, 272), (129, 136, 144)]

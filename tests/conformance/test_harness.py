@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from support.dtypes import cast
+from support.gemm import CheckedGemm
 from support.placement import PADDED, Input, Layout, Output
-from support.problems import CheckedGemm, make_problem
+from support.problems import make_problem
 
 
 @pytest.mark.parametrize("shift", [-1, 1])

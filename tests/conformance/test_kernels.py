@@ -1,4 +1,4 @@
-"""Every variant in the kernel table, forced, on problems derived from its tile."""
+"""Every variant in the kernel table, forced, on each kind of problem that it takes, sized from its tile."""
 
 import itertools
 from dataclasses import replace
@@ -8,129 +8,163 @@ import pytest
 
 import fp8mm
 from support.dtypes import FLOATS, FORMATS, cast
+from support.gemm import Gemm, Query, all_arrays_in
 from support.memory import round_up
 from support.placement import ALIGNED, COLUMN_MAJOR, MISALIGNED, PADDED, REVERSED, SCATTERED, Layout
-from support.problems import CheckedGemm, Problem, all_code_pairs, make_problem, with_specials
-from support.variants import Forcing, one_of_each_kind
+from support.problems import (
+    BATCHED_KINDS,
+    GROUPED_KINDS,
+    KINDS,
+    all_code_pairs,
+    make_problem,
+    unscaled,
+    with_specials,
+    with_zero_batch_strides,
+)
+from support.variants import (
+    LONG,
+    Forcing,
+    assert_gives_a_reason,
+    few_variants,
+    formats_taken,
+    kinds_taken,
+    long_k,
+    padded_operands,
+    variants_taken,
+)
 
 # Nine shapes in which any two dimensions meet in all nine combinations of tile - 1, tile and tile + 1.
 EDGES = [(i - 1, j - 1, (i + j) % 3 - 1) for i in range(3) for j in range(3)]
-# Enough tiles along k to wrap any pipeline, and for any schedule to split.
-LONG = 20
-ARRAYS = ("a", "b", "a_scale", "b_scale", "bias", "d")
+BY_ROW = {"blocks": ("row", "row"), "bias_dtype": "float32"}
 
 
-def long_k(kernel):
-    return LONG * kernel.tile_k + 37
+def test_every_variant_takes_some_kind_and_says_why_not_the_others(device, kernel):
+    """The tests below fail unless a variant really runs on each kind that it takes."""
+    kinds = kinds_taken(device, kernel)
+    assert {name for kind in kinds for name in variants_taken(device, kernel, kind)} == set(kernel.variants)
+    for kind in set(KINDS) - set(kinds):
+        query = Query(device, make_problem(kernel.tile_m, kernel.tile_n, long_k(kernel), kind=kind))
+        assert_gives_a_reason(query.refusal(kernel=kernel.name, fast_accum=True))
 
 
-def assorted_types(forcing):
-    """Endless choices for what a kernel reads at run time, mixed so that neighbours differ in each."""
-    for index in itertools.count():
-        yield {
-            "formats": forcing.formats[index * 7 % len(forcing.formats)],
-            "out_dtype": FLOATS[(index + index // 3) % 3],
-            "bias_dtype": (*FLOATS, None)[index % 4],
-            "scale_dtypes": (FLOATS[index % 3], FLOATS[index // 2 % 3]),
-            "blocks": ("tensor" if index % 5 == 3 else "row", "tensor" if index % 7 == 5 else "row"),
-        }
-
-
-def test_tile_edges(device, kernel):
-    forcing = Forcing(device, kernel)
-    types = assorted_types(forcing)
-    for k_tiles, (dm, dn, dk) in itertools.product((1, LONG), EDGES):
+def test_tile_edges(device, kernel, kind):
+    forcing = Forcing(device, kernel, kind)
+    cases = list(itertools.product((1, LONG), EDGES))
+    # A kernel's other kinds share most of its code, so they meet each edge with one length of k.
+    for k_tiles, (dm, dn, dk) in cases if forcing.main else cases[::2]:
         shape = kernel.tile_m + dm, kernel.tile_n + dn, k_tiles * kernel.tile_k + dk
-        forcing.check(make_problem(*(max(size, 1) for size in shape), **next(types)))
-    forcing.assert_each_ran(6)
+        forcing.check(forcing.problem(*(max(size, 1) for size in shape)))
+    forcing.assert_each_ran(6 if forcing.main else 3)
 
 
-def test_many_tiles(device, kernel):
+def test_many_tiles(device, kernel, kind):
     """Odd counts of tiles leave a cluster half empty; few multiprocessors give a block many tiles."""
-    forcing = Forcing(device, kernel)
-    tile_m, tile_n = kernel.tile_m, kernel.tile_n
-    cases = [
-        (4 * tile_m + 3, round_up(6 * tile_n + 1, 8), "bfloat16", 8),
-        (3 * tile_m + 1, 2 * tile_n + 5, "float32", 2),
-        (tile_m, 11 * tile_n, "float16", 8),
-    ]
-    for (m, n, out_dtype, max_sms), formats in zip(cases, itertools.cycle(forcing.formats)):
-        problem = make_problem(m, n, long_k(kernel), formats=formats, out_dtype=out_dtype)
-        forcing.check(problem, {}, {"max_sms": max_sms, "constant_weights": True})
-    forcing.assert_each_ran(2)
+    forcing = Forcing(device, kernel, kind)
+    tile_m, tile_n, k = kernel.tile_m, kernel.tile_n, long_k(kernel)
+    sizes = [0, 2 * tile_m + 1, 1, 0, tile_m, -3, max(tile_m - 1, 1), 2 * tile_m]
+    cases = [((4 * tile_m + 3, round_up(6 * tile_n + 1, 8)), {"out_dtype": "bfloat16"}, 8)]
+    if kind in BATCHED_KINDS:
+        cases = [((tile_m + 1, 2 * tile_n + 8), {"batch": 3}, 8)]
+    elif kind in GROUPED_KINDS:
+        cases = [((5 * tile_m + 2, tile_n + 8), {"group_sizes": sizes}, 8)]
+    elif forcing.main:
+        cases.append(((3 * tile_m + 1, 2 * tile_n + 5), {"out_dtype": "float32"}, 2))
+        cases.append(((tile_m, 11 * tile_n), {"out_dtype": "float16"}, 8))
+    for shape, choices, max_sms in cases:
+        forcing.check(
+            forcing.problem(*shape, k, **choices), {}, {"max_sms": max_sms, "constant_weights": True}
+        )
+    forcing.assert_each_ran(1)
 
 
-def test_epilogue_in_each_output_layout(device, kernel):
+def test_epilogue_in_each_output_layout(device, kernel, single):
     """Whole 16-byte pieces of d are stored one way and all else another, with the same float32 steps."""
-    forcing = Forcing(device, kernel)
+    forcing = Forcing(device, kernel, single)
     m, n = kernel.tile_m + 1, round_up(kernel.tile_n + 1, 8)
     outputs = [(n, PADDED), (n, MISALIGNED), (n + 1, PADDED)]
     cases = [*itertools.product(FLOATS, outputs), ("bfloat16", (n, COLUMN_MAJOR)), ("float32", (n, REVERSED))]
-    for (out_dtype, (n, layout)), types in zip(cases, assorted_types(forcing), strict=False):
-        problem = make_problem(m, n, long_k(kernel), "epilogue", **types | {"out_dtype": out_dtype})
-        forcing.check(problem, d=layout)
-    forcing.assert_each_ran(3)
-
-
-def test_random_values(device, kernel):
-    forcing = Forcing(device, kernel)
-    for values, formats in zip(("normal", "positive"), itertools.cycle(forcing.formats)):
-        forcing.check(make_problem(kernel.tile_m, kernel.tile_n + 8, long_k(kernel), values, formats=formats))
+    for out_dtype, (n, layout) in cases if forcing.main else cases[::4]:
+        forcing.check(forcing.problem(m, n, long_k(kernel), "epilogue", out_dtype=out_dtype), d=layout)
     forcing.assert_each_ran(2)
 
 
-def test_nan_and_infinity_stay_in_their_row_or_column(device, kernel):
-    forcing = Forcing(device, kernel)
+def test_random_values(device, kernel, single):
+    forcing = Forcing(device, kernel, single)
+    shape = kernel.tile_m, kernel.tile_n + 8, long_k(kernel)
+    forcing.check(forcing.problem(*shape, "normal", out_dtype="float32"), {}, {"fast_accum": True})
+    forcing.check(forcing.problem(*shape, "positive", out_dtype="float32"))
+    forcing.assert_each_ran(3)
+
+
+def test_nan_and_infinity_stay_in_their_row_or_column(device, kernel, single):
+    forcing = Forcing(device, kernel, single)
     m, n = max(kernel.tile_m - 1, 12), round_up(kernel.tile_n + 12, 8)
-    for formats in {pair[0]: pair for pair in forcing.formats}.values():
-        problem = with_specials(make_problem(m, n, long_k(kernel), formats=formats))
+    for formats in {pair[0]: pair for pair in forcing.formats if pair[0] in FORMATS}.values():
+        problem = with_specials(forcing.problem(m, n, long_k(kernel), formats=formats, **BY_ROW))
         assert np.isfinite(problem.expected[[0, 2]][:, [0, 2]]).all()
         forcing.check(problem)
     forcing.assert_each_ran(1)
 
 
 def test_every_pair_of_codes_or_a_refusal(device, kernel):
-    forcing = Forcing(device, kernel, [kernel.name])
+    kind = kinds_taken(device, kernel)[0]
+    forcing = Forcing(device, kernel, kind, [kernel.name])
     for formats in itertools.product(FORMATS, repeat=2):
-        forcing.check(all_code_pairs(formats))
-    forcing.assert_each_ran(len(forcing.formats))
+        forcing.check(all_code_pairs(formats, kind))
+    forcing.assert_each_ran(sum(pair[0] in FORMATS for pair in forcing.formats))
 
 
 @pytest.mark.parametrize("guard", ["start", "end"])
-def test_arrays_that_touch_an_unmapped_page(device, kernel, guard):
+def test_arrays_that_touch_an_unmapped_page(device, kernel, kind, guard):
     """With k a multiple of 16, rows stay aligned although the last ends at the page."""
-    forcing = Forcing(device, kernel)
-    layouts = dict.fromkeys(ARRAYS, Layout(guard=guard))
-    m, n, k = kernel.tile_m + 1, round_up(kernel.tile_n + 1, 8), round_up(long_k(kernel), 16)
-    for shape, types in zip(
-        [(m, n, k), (1, n - 5, k), (m, n - 5, k - 3)], assorted_types(forcing), strict=False
-    ):
-        forcing.check(make_problem(*shape, **types), **layouts)
+    first = kind == kinds_taken(device, kernel)[0]
+    forcing = Forcing(device, kernel, kind, None if first else few_variants(device, kernel, kind))
+    m, n, k = kernel.tile_m + 1, round_up(kernel.tile_n + 1, 16), round_up(long_k(kernel), 16)
+    for shape in [(m, n, k), (1, n - 5, k), (m, n - 5, k - 3)][: 3 if first else 1]:
+        problem = forcing.problem(*shape)
+        forcing.check(problem, **all_arrays_in(problem, Layout(guard=guard)))
     forcing.assert_each_ran(1)
 
 
-def test_awkward_operands_or_a_refusal(device, kernel):
-    forcing = Forcing(device, kernel, one_of_each_kind(kernel.variants))
-    problem = make_problem(kernel.tile_m + 1, kernel.tile_n + 1, long_k(kernel), formats=forcing.formats[0])
+def test_awkward_operands_or_a_refusal(device, kernel, single):
+    forcing = Forcing(device, kernel, single, few_variants(device, kernel, single))
+    problem = forcing.problem(kernel.tile_m + 1, kernel.tile_n + 1, long_k(kernel))
     for layout in (MISALIGNED, COLUMN_MAJOR, SCATTERED, replace(ALIGNED, flip_rows=True)):
         forcing.check(problem, a=layout)
-        forcing.check(problem, b=layout)
+        forcing.check(problem, b=all_arrays_in(problem, layout)["b"])
+        if problem.sparse:
+            forcing.check(problem, a_meta=layout, b_meta=layout)
     forcing.check(replace(problem, a=np.broadcast_to(problem.a[0], problem.a.shape)))
-    forcing.check(make_problem(kernel.tile_m, kernel.tile_n, 0, formats=forcing.formats[0]))
+    forcing.check(forcing.problem(kernel.tile_m, kernel.tile_n, 0))
     forcing.check(problem, a_scale=SCATTERED, b_scale=REVERSED, bias=SCATTERED)
+    forcing.check(problem, a_scale=COLUMN_MAJOR, b_scale=COLUMN_MAJOR)
     forcing.assert_each_ran(1)
 
 
-def test_small_products_survive_a_large_one(device, kernel):
+def test_batches_in_any_layout_or_a_refusal(device, kernel, several):
+    forcing = Forcing(device, kernel, several, few_variants(device, kernel, several))
+    problem = forcing.problem(kernel.tile_m + 1, kernel.tile_n + 8, long_k(kernel))
+    for layout in (
+        replace(PADDED, interleaved=True),
+        replace(PADDED, gap=1),
+        replace(PADDED, flip_batch=True),
+    ):
+        forcing.check(problem, **all_arrays_in(problem, layout))
+    forcing.check(problem, a_scale=COLUMN_MAJOR, b_scale=SCATTERED, bias=REVERSED, group_sizes=SCATTERED)
+    for names in (("b", "b_scale", "bias"), ("a", "a_scale"))[: 1 + (several in BATCHED_KINDS)]:
+        forcing.check(with_zero_batch_strides(problem, *names))
+    forcing.assert_each_ran(1)
+
+
+def test_small_products_survive_a_large_one(device, kernel, single):
     """Beside 448 squared, Hopper's tensor cores drop every 1/16 until the sum moves to float32."""
-    forcing = Forcing(device, kernel)
-    row = np.full((1, 4096), 0.25)
+    row = np.tile([0.25, 0, 0.25, 0], (1, 2048)) if "sparse" in single else np.full((1, 4096), 0.25)
     row[0, 0] = 448
-    formats = next((pair for pair in forcing.formats if "e4m3fnuz" not in pair), None)
+    formats = next((pair for pair in formats_taken(device, kernel, single) if "e4m3fnuz" not in pair), None)
     if formats is None:
         pytest.skip("448 is no value of this kernel's formats")
-    problem = Problem(cast(row, formats[0]), cast(row, formats[1]), cast(1, "float32"), cast(1, "float32"))
-    gemm = CheckedGemm(device, problem)
+    problem = unscaled(cast(row, formats[0]), cast(row, formats[1]), single)
+    gemm = Gemm(device, problem, **padded_operands(problem))
     if kernel.needs_fast_accum:
         for options in ({}, {"fast_accum": True, "batch_invariant": True}):
             with pytest.raises(fp8mm.Unsupported, match=r"(?i)fast_accum|batch_invariant"):
@@ -142,11 +176,11 @@ def test_small_products_survive_a_large_one(device, kernel):
 
 
 @pytest.mark.edge
-def test_each_kind_of_schedule(device, kernel):
-    forcing = Forcing(device, kernel, one_of_each_kind(kernel.variants))
-    types = assorted_types(forcing)
+def test_each_kind_of_schedule(device, kernel, kind):
+    forcing = Forcing(device, kernel, kind, few_variants(device, kernel, kind))
     m, n, k = kernel.tile_m + 1, round_up(kernel.tile_n + 1, 8), long_k(kernel)
-    forcing.check(make_problem(m, n, k, **next(types)), {"max_sms": 8, "constant_weights": True})
-    forcing.check(make_problem(max(m - 2, 1), n - 5, k, **next(types)), d=MISALIGNED)
-    forcing.check(make_problem(1, 1, kernel.tile_k + 1, **next(types)))
+    forcing.check(forcing.problem(m, n, k), {"max_sms": 8, "constant_weights": True})
+    if forcing.main:
+        forcing.check(forcing.problem(max(m - 2, 1), n - 5, k), d=MISALIGNED)
+        forcing.check(forcing.problem(1, 1, kernel.tile_k + 1))
     forcing.assert_each_ran(1)

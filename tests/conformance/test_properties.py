@@ -7,11 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.dtypes import FLOATS, FORMATS, cast
+from support.gemm import ARRAYS, CheckedGemm
 from support.placement import ALIGNED, PADDED, Layout
-from support.problems import CheckedGemm, make_problem
-from support.quantizing import ACTIVATIONS, check_dequantize, check_quantize, make_rows
+from support.problems import KINDS, make_problem
+from support.quantizing import ACTIVATIONS, check_dequantize, check_quantize, check_sparsify, make_rows
 
 floats, formats, blocks = map(st.sampled_from, (FLOATS, FORMATS, ("row", "tensor")))
+block_shapes = st.tuples(*[st.sampled_from([1, 2, 3, 16, 32, 100, 128, 256])] * 2)
 any_layout = st.builds(
     Layout,
     column_major=st.booleans(),
@@ -20,6 +22,9 @@ any_layout = st.builds(
     align=st.sampled_from([1, 4, 16]),
     flip_rows=st.booleans(),
     flip_cols=st.booleans(),
+    gap=st.sampled_from([0, 1, 32]),
+    interleaved=st.booleans(),
+    flip_batch=st.booleans(),
     offset=st.integers(0, 17),
 )
 aligned_layout = st.sampled_from([ALIGNED, PADDED])
@@ -42,11 +47,12 @@ def sizes(largest):
     return near_a_tile | st.integers(0, largest)
 
 
-def problems(shape, formats):
+def problems(shape, formats, kinds=("rows",), blocks=blocks):
     return st.builds(
         make_problem,
         *map(sizes, shape),
         st.sampled_from(["integers", "epilogue", "normal"]),
+        st.sampled_from(kinds),
         formats=formats,
         blocks=st.tuples(blocks, blocks),
         scale_dtypes=st.tuples(floats, floats),
@@ -83,6 +89,44 @@ def test_gemm_on_aligned_operands(device, problem, layouts, options):
     CheckedGemm(device, problem, **layouts).check(**options)
 
 
+@settings(max_examples=150)
+@given(
+    problem=problems((150, 150, 400), st.tuples(formats, formats), KINDS[1:])
+    | problems((70, 150, 400), st.tuples(formats, formats), KINDS[1:2] + KINDS[5:], blocks | block_shapes),
+    layouts=layouts(*ARRAYS),
+    options=gemm_options,
+)
+def test_other_kinds_in_any_layout(device, problem, layouts, options):
+    if problem.selective:
+        layouts["b"] = replace(layouts["b"], column_major=True, step=1, flip_rows=False)
+    CheckedGemm(device, problem, **layouts).check(**options)
+
+
+@settings(max_examples=80)
+@given(
+    problem=problems((400, 600, 2000), st.just(("e4m3", "e4m3")), KINDS[1:]),
+    layouts=layouts("a_scale", "b_scale", "bias", "d", a=aligned_layout, b=aligned_layout),
+    options=gemm_options,
+)
+def test_other_kinds_on_aligned_operands(device, problem, layouts, options):
+    layouts["b"] = replace(layouts["b"], column_major=problem.selective)
+    CheckedGemm(device, problem, **layouts).check(**options)
+
+
+@settings(max_examples=80)
+@given(
+    shape=st.tuples(st.integers(0, 140), sizes(1000)),
+    dtype=floats,
+    format=formats,
+    activation=st.sampled_from(ACTIVATIONS),
+    layouts=layouts("x", "values", "meta", "scale"),
+)
+def test_sparsify(device, shape, dtype, format, activation, layouts):
+    check_sparsify(
+        device, make_rows(*shape, dtype, activation), layouts, format=format, activation=activation
+    )
+
+
 @settings(max_examples=200)
 @given(
     shape=st.tuples(st.integers(0, 40), sizes(5000)),
@@ -91,7 +135,11 @@ def test_gemm_on_aligned_operands(device, problem, layouts, options):
     activation=st.sampled_from(ACTIVATIONS),
     layouts=layouts("x", "q", "scale"),
     options=st.fixed_dictionaries(
-        {"block": blocks, "power_of_two": st.booleans(), "amax_limit": st.none() | st.floats(0.01, 20)}
+        {
+            "block": blocks | block_shapes,
+            "power_of_two": st.booleans(),
+            "amax_limit": st.none() | st.floats(0.01, 20),
+        }
     )
     | st.fixed_dictionaries({"scale": st.builds(cast, st.floats(0.001, 10), floats)}),
 )
@@ -102,9 +150,9 @@ def test_quantize(device, shape, dtype, format, activation, layouts, options):
 
 @settings(max_examples=60)
 @given(
-    problem=problems((70, 16, 300), st.tuples(formats, formats)),
+    problem=problems((70, 16, 300), st.tuples(formats, formats), blocks=blocks | block_shapes),
     dtype=floats,
     layouts=layouts("x", "q", "scale"),
 )
 def test_dequantize(device, problem, dtype, layouts):
-    check_dequantize(device, problem.a, problem.a_scale, dtype, layouts)
+    check_dequantize(device, problem.a, problem.a_scale, dtype, layouts, problem.a_block)

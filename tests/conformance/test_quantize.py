@@ -7,8 +7,10 @@ import pytest
 
 from support import calls
 from support.dtypes import DTYPES, FLOATS, FORMATS, LARGEST, NAN_CODES, bits, cast, every_value, finite_values
+from support.gemm import CheckedGemm
 from support.placement import MISALIGNED
-from support.problems import CheckedGemm, Problem, make_problem
+from support.problem import Problem
+from support.problems import make_problem
 from support.quantizing import ACTIVATIONS, check_quantize, make_rows
 
 ONE = cast(1, "float32")

@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("support.compare", "support.placement", "support.problems", "support.variants")
+pytest.register_assert_rewrite("support.compare", "support.gemm", "support.placement", "support.variants")

@@ -19,6 +19,7 @@ def has_narrow_sums(device):
 
 
 def sum_error(k, narrow, fast_accum, zero_mean):
+    """`k` counts products, so beside a 2:4 operand it is half the columns."""
     error = k * FLOAT32_STEP
     if narrow and k:
         run = k if fast_accum else min(k, PROMOTION_INTERVAL)

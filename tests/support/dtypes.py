@@ -14,6 +14,8 @@ DTYPES = {
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
     "float16": np.dtype(np.float16),
     "float32": np.dtype(np.float32),
+    "uint8": np.dtype(np.uint8),
+    "int32": np.dtype(np.int32),
 }
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "e4m3fnuz": 240.0, "e5m2fnuz": 57344.0}

@@ -1,4 +1,4 @@
-"""Puts a matrix on a device in any layout, with poison in every byte around its elements."""
+"""Puts a matrix, or a batch, on a device in any layout, with poison in every byte around its elements."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,9 @@ class Layout:
     align: int = 1  # Lines start a multiple of this many bytes apart.
     flip_rows: bool = False
     flip_cols: bool = False
+    gap: int = 0  # Elements after each matrix of a batch.
+    interleaved: bool = False  # A batch's first lines come first, then its second lines.
+    flip_batch: bool = False
     offset: int = 0  # Elements from an aligned address to the lowest one used.
     guard: str | None = None  # The matrix touches an unmapped page at its "start" or "end"; overrides offset.
 
@@ -26,23 +29,30 @@ class Layout:
         return f"Layout({', '.join(f'{k}={v!r}' for k, v in vars(self).items() if v != getattr(Layout, k))})"
 
     def strides(self, shape, itemsize):
-        length = shape[0] if self.column_major else shape[1]
+        *batch, rows, cols = shape
+        length, lines = (rows, cols) if self.column_major else (cols, rows)
         line = round_up(max(length, 1) * self.step + self.pad, max(self.align // itemsize, 1))
+        matrix = max(lines, 1) * line + self.gap
+        if batch and self.interleaved:
+            matrix, line = line, line * batch[0]
         row, col = (self.step, line) if self.column_major else (line, self.step)
-        return (-row if self.flip_rows else row, -col if self.flip_cols else col)
+        flips = self.flip_batch, self.flip_rows, self.flip_cols
+        strides = [-size if flip else size for size, flip in zip((matrix, row, col), flips, strict=True)]
+        return strides[-len(shape) :]
 
 
 CONTIGUOUS = Layout()
 ALIGNED = Layout(align=16)
-PADDED = Layout(align=16, pad=16)
+PADDED = Layout(align=16, pad=16, gap=48)
 MISALIGNED = Layout(align=16, offset=1)
 COLUMN_MAJOR = Layout(column_major=True)
-REVERSED = Layout(flip_rows=True, flip_cols=True)
-SCATTERED = Layout(step=3, pad=1, offset=1)
+PADDED_COLUMNS = Layout(column_major=True, align=16, pad=16)
+REVERSED = Layout(flip_rows=True, flip_cols=True, flip_batch=True)
+SCATTERED = Layout(step=3, pad=1, gap=1, offset=1)
 
 
 class Placed:
-    """A matrix on a device: `address` of element (0, 0), `strides` in elements, and `dtype` by name."""
+    """An array on a device: `address` of its first element, `strides` in elements, and `dtype` by name."""
 
     def __init__(self, device, shape, dtype, layout, strides, poison, margin):
         self.shape, self.dtype, self.strides = shape, dtype, strides

@@ -1,115 +1,35 @@
-"""GEMM inputs, and what their product must be."""
+"""Seeded problems of every kind."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
-from fp8mm import reference
-from support import bounds
-from support.calls import Gemm
-from support.compare import assert_same_values, assert_within
-from support.dtypes import DTYPES, NAMES, cast, every_value, finite_values
-from support.placement import CONTIGUOUS
+from support import abi
+from support.dtypes import DTYPES, FORMATS, NAMES, cast, every_value, finite_values
+from support.packing import thin_out
+from support.problem import Problem
 
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """A scale has shape () for the tensor or [rows]. `kind` says how the result is judged:
-
-    "exact"      every sum is exact even in Hopper's tensor cores, so the result is the reference's
-    "epilogue"   the same sums with any scales and bias, so the result is that of the stated float32 steps
-    "zero_mean"  independent random signs: within the statistical bound
-    "any"        within the worst-case bound
-    """
-
-    a: np.ndarray
-    b: np.ndarray
-    a_scale: np.ndarray
-    b_scale: np.ndarray
-    bias: np.ndarray | None = None
-    out_dtype: str = "float32"
-    kind: str = "exact"
-
-    @property
-    def shape(self):
-        return len(self.a), len(self.b), self.a.shape[1]
-
-    def __str__(self):
-        arrays = {name: getattr(self, name) for name in ("a", "b", "a_scale", "b_scale", "bias")}
-        parts = [f"{name} {NAMES[x.dtype]}{list(x.shape)}" for name, x in arrays.items() if x is not None]
-        return f"{self.kind} problem, {', '.join(parts)}, d {self.out_dtype}"
-
-    __repr__ = __str__
-
-    def rows(self, rows):
-        return replace(
-            self, a=self.a[rows], a_scale=self.a_scale[rows] if self.a_scale.ndim else self.a_scale
-        )
-
-    @functools.cached_property
-    def expected(self):
-        if self.kind == "epilogue":
-            scaled = reference.gemm(self.a, self.b, self.a_scale, 1, out_dtype="float32").astype(np.float64)
-            bias = 0 if self.bias is None else self.bias.astype(np.float64)
-            return cast(scaled * self.b_scale.astype(np.float64) + bias, self.out_dtype)
-        dtype = self.out_dtype if self.kind == "exact" else "float64"
-        return reference.gemm(self.a, self.b, self.a_scale, self.b_scale, bias=self.bias, out_dtype=dtype)
-
-    @functools.cached_property
-    def _magnitudes(self):
-        a, b = _magnitude(self.a), _magnitude(self.b)
-        return reference.gemm(a, b, abs(self.a_scale), abs(self.b_scale), out_dtype="float64")
-
-    def tolerance(self, narrow, fast_accum):
-        share = bounds.sum_error(self.shape[2], narrow, fast_accum, zero_mean=self.kind == "zero_mean")
-        error = (share + bounds.FLOAT32_STEP) * self._magnitudes
-        error += bounds.FLOAT32_STEP * np.abs(self.expected)
-        out = ml_dtypes.finfo(DTYPES[self.out_dtype])
-        return error + (float(out.eps) * (np.abs(self.expected) + error) + float(out.smallest_subnormal)) / 2
-
-
-def _magnitude(codes):
-    """Tensor cores align a subnormal by the smallest normal exponent, so it counts as that large."""
-    values = np.abs(every_value(NAMES[codes.dtype]).astype(np.float32))
-    smallest = float(ml_dtypes.finfo(codes.dtype).smallest_normal)
-    return np.where((values > 0) & (values < smallest), smallest, values).astype(codes.dtype)[
-        codes.view("u1")
-    ]
-
-
-class CheckedGemm(Gemm):
-    def __init__(self, device, problem, **layouts):
-        super().__init__(device, problem, **layouts)
-        self._tolerance = functools.cache(
-            functools.partial(problem.tolerance, bounds.has_narrow_sums(device))
-        )
-
-    def check(self, **options):
-        """Runs the call, compares every element and returns d."""
-        d, problem = self.run(**options), self.problem
-        layouts = {name: layout for name, layout in self.layouts.items() if layout != CONTIGUOUS}
-        what = f"{problem}, {options}, {layouts}"
-        if problem.kind in ("exact", "epilogue"):
-            assert_same_values(d, problem.expected, what)
-        else:
-            fast = options.get("fast_accum", False) and not options.get("batch_invariant", False)
-            assert_within(d, problem.expected, self._tolerance(fast), what)
-        return d
+SINGLE_KINDS = ("rows", "blocks", "sparse_a", "sparse_b", "selective")
+BATCHED_KINDS = ("batched_rows", "batched_blocks")
+GROUPED_KINDS = ("grouped_rows", "grouped_blocks")
+KINDS = (*SINGLE_KINDS, *BATCHED_KINDS, *GROUPED_KINDS)
+USUAL_BLOCKS = ((1, 128), (128, 128))
 
 
 @functools.cache
 def _palette(values, format):
     """256 codes to draw from, which is many times faster than drawing floats and rounding them."""
     rng = np.random.default_rng(0)
-    if values == "integers":
+    if values in ("integers", "epilogue"):
         # Sums of up to 2^14 such products stay below 2^11: that is eight standard deviations.
         return cast(np.resize([-2, -1, 0, 1, 2], 256), format)
-    if values == "wide":
+    if values != "wide":
+        half = np.abs(rng.standard_normal(128))
+    elif format in FORMATS:
         half = rng.choice(np.abs(finite_values(format).astype(np.float32)), 128)
     else:
-        half = np.abs(rng.standard_normal(128))
+        half = 2.0 ** rng.uniform(-12, 12, 128)
     return cast(np.concatenate([half, half if values == "positive" else -half]), format)
 
 
@@ -118,48 +38,129 @@ def make_problem(
     n,
     k,
     values="integers",
+    kind="rows",
     *,
     formats=("e4m3", "e4m3"),
     blocks=("row", "row"),
     scale_dtypes=("float32", "float32"),
     bias_dtype="float32",
     out_dtype="float32",
+    batch=2,
+    group_sizes=None,
+    needed=0.4,
     seed=0,
 ):
     """`values` is "integers", "epilogue" (integers with any scales), "normal", "positive" or "wide".
 
     "wide" spans the format's whole range, so that a change in the order of a float32 sum changes its bits.
+    A kind with blocks takes the usual ones unless `blocks` has a shape. Without `group_sizes`, one group of a
+    few has m rows. `needed` is the share of columns that a selective problem uses.
     """
     rng = np.random.default_rng([m, n, k, seed])
-    kind = {"integers": "exact", "epilogue": "epilogue", "normal": "zero_mean"}.get(values, "any")
-    operands, scales = [], []
-    for rows, format, block, dtype in zip((m, n), formats, blocks, scale_dtypes, strict=True):
-        draws = np.frombuffer(rng.bytes(rows * k), np.uint8).reshape(rows, k)
-        operands.append(_palette("integers" if kind == "epilogue" else values, format)[draws])
-        shape = (rows,) if block == "row" else ()
-        exponents = rng.integers(-2, 3, shape) if kind == "exact" else rng.uniform(-2, 2, shape)
-        scales.append(cast(2.0**exponents * rng.choice([1, 1, 1, -1], shape), dtype))
-    bias = rng.integers(-64, 65, n) if kind == "exact" else rng.standard_normal(n) * 4
-    return Problem(*operands, *scales, cast(bias, bias_dtype) if bias_dtype else None, out_dtype, kind)
+    if kind.endswith("blocks") and all(isinstance(block, str) for block in blocks):
+        blocks = USUAL_BLOCKS
+    a_batch = b_batch = (batch,) if kind in BATCHED_KINDS else ()
+    if kind in GROUPED_KINDS:
+        if group_sizes is None:
+            group_sizes, m = np.roll([m, 0, 1], m + n), m + 1 + n % 2 * 2
+        group_sizes, b_batch = np.int32(group_sizes), (len(group_sizes),)
+    fields = {"out_dtype": out_dtype, "accuracy": _accuracy(values, kind), "group_sizes": group_sizes}
+    shapes = (*a_batch, m, k), (*b_batch, n, k)
+    for name, shape, format, block, dtype in zip("ab", shapes, formats, blocks, scale_dtypes, strict=True):
+        draws = np.frombuffer(rng.bytes(np.prod(shape)), np.uint8).reshape(shape)
+        fields[name] = _palette(values, format).take(draws)
+        if isinstance(block, tuple):
+            fields[f"{name}_block"], shape = block, (*shape[:-2], *abi.scale_shape(*shape[-2:], block))
+        else:
+            shape = shape[: -1 if block == "row" else -2]
+        exponents = rng.integers(-2, 3, shape) if values == "integers" else rng.uniform(-2, 2, shape)
+        fields[f"{name}_scale"] = cast(2.0**exponents * rng.choice([1, 1, 1, -1], shape), dtype)
+    shape = (*b_batch, n)
+    bias = rng.integers(-64, 65, shape) if values == "integers" else rng.standard_normal(shape) * 4
+    problem = Problem(**fields, bias=cast(bias, bias_dtype) if bias_dtype else None)
+    if kind.startswith("sparse"):
+        return replace(problem, sparse=kind[-1], **{kind[-1]: thin_out(fields[kind[-1]], rng)})
+    if kind == "selective":
+        return _mostly_zero(problem, needed, rng)
+    return _poison_unused_groups(problem) if kind in GROUPED_KINDS else problem
+
+
+def _accuracy(values, kind):
+    if values == "integers":
+        return "exact"
+    if values == "epilogue":
+        return "float32" if kind.endswith("blocks") else "epilogue"
+    if kind == "selective":
+        return "float32"
+    return "zero_mean" if values == "normal" else "any"
+
+
+def _mostly_zero(problem, needed, rng):
+    """Each row has zeros of its own. The columns that none needs hold -0.0 in a, and NaN in b."""
+    a, b = problem.a, problem.b
+    m, k = a.shape
+    unused = rng.random(k) >= needed
+    if needed < 1:
+        a[rng.random((m, k)) < 1 - min(1, 2 / max(m, 1))] = 0
+    a[:, unused] = 0
+    a[::2, unused] = -0.0
+    b[:, ~(a.astype(np.float32) != 0).any(axis=0)] = np.nan
+    return replace(problem, selective=True, a_scale=problem.a_scale if NAMES[a.dtype] in FORMATS else None)
+
+
+def _poison_unused_groups(problem):
+    sizes = problem.group_sizes.clip(0).astype(np.int64)
+    problem.a[sizes.sum() :] = np.nan
+    problem.b[sizes == 0] = np.nan
+    return problem
 
 
 def with_specials(problem):
-    """NaN and infinity in a few rows of a and b, at both ends of k, and in a scale and the bias."""
-    a, b, a_scale, b_scale, bias = (
-        x.copy() for x in (problem.a, problem.b, problem.a_scale, problem.b_scale, problem.bias)
-    )
-    for operand in (a, b):
-        operand[1, 0] = operand[-1, -1] = np.nan
-        operand[3, operand.shape[1] // 2] = -np.nan
-        # These are NaN again in the formats that have no infinity.
-        operand[4, -1], operand[5, 0] = np.inf, -np.inf
-    a_scale[6], a_scale[7], b_scale[6], b_scale[7] = np.nan, np.inf, np.nan, -np.inf
-    bias[8], bias[9] = np.nan, np.inf
-    return replace(problem, a=a, b=b, a_scale=a_scale, b_scale=b_scale, bias=bias)
+    """NaN and infinity in a few rows of a single a and b, at both ends of k, and in a scale and the bias."""
+    arrays = {name: getattr(problem, name).copy() for name in ("a", "b", "a_scale", "b_scale", "bias")}
+    k = problem.shape[2]
+    for name in "ab":
+        operand, scale = arrays[name], arrays[f"{name}_scale"]
+        if problem.selective:
+            # Whether a row's zero meets the NaN of a column that only other rows need is left open.
+            operand[:, [0, k // 2, -1]] = 1
+        # The last two are NaN again in the formats that have no infinity.
+        places = [(1, 0), (-1, k - 1), (3, k // 2), (4, k - 1), (5, 0)]
+        for (row, col), value in zip(places, [np.nan, np.nan, -np.nan, np.inf, -np.inf], strict=True):
+            if problem.sparse:
+                # All four of the dense operand are NaN, so it doesn't matter which two are read.
+                operand[row, col // 4 * 4 :][:4] = 0 if name == problem.sparse else np.nan
+            if problem.sparse in (None, name):
+                operand[row, col] = value
+        if scale.ndim == 1:
+            scale[6:8] = np.nan, np.inf if name == "a" else -np.inf
+        elif name == "a":
+            scale[6, 0] = scale[7, -1] = np.nan
+    arrays["bias"][8:10] = np.nan, np.inf
+    return replace(problem, **arrays)
 
 
-def all_code_pairs(formats, k=48):
+def with_zero_batch_strides(problem, *names):
+    """These arrays repeat one matrix: that of the largest group, since an empty group's is NaN."""
+    index = 0 if problem.group_sizes is None else problem.group_sizes.argmax()
+    arrays = {name: x for name in names if (x := getattr(problem, name)) is not None}
+    return replace(problem, **{name: np.broadcast_to(x[index], x.shape) for name, x in arrays.items()})
+
+
+def unscaled(a, b, kind="rows"):
+    """The plain product of two matrices, as a problem of a single kind."""
+    ones = [np.ones((), np.float32)] * 2
+    if kind == "blocks":
+        ones = [
+            np.ones(abi.scale_shape(*x.shape, block), np.float32)
+            for x, block in zip((a, b), USUAL_BLOCKS, strict=True)
+        ]
+        return Problem(a, b, *ones, a_block=USUAL_BLOCKS[0], b_block=USUAL_BLOCKS[1])
+    return Problem(a, b, *ones, sparse=kind[-1] if "sparse" in kind else None, selective=kind == "selective")
+
+
+def all_code_pairs(formats, kind="rows", k=144):
     """Each of a's 256 codes times each of b's, one product to a sum."""
     a, b = (np.zeros((256, k), DTYPES[format]) for format in formats)
     a[:, k - 3], b[:, k - 3] = map(every_value, formats)
-    return Problem(a, b, cast(1, "float32"), cast(1, "float32"))
+    return unscaled(a, b, kind)

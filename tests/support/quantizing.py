@@ -44,9 +44,27 @@ def check_quantize(device, x, *layout_sets, **options):
     return actual
 
 
-def check_dequantize(device, codes, scale, dtype, layouts=None):
-    expected = reference.dequantize(Quantized(codes, scale[:, None] if scale.ndim else scale), dtype)
-    actual = calls.dequantize(device, codes, scale, dtype, layouts)
+def check_sparsify(device, x, *layout_sets, **options):
+    """Sparsifies in each set of layouts, compares every byte, and returns the last values, meta and scale."""
+    sparse = reference.sparsify(x, **options)
+    expected = sparse.values, sparse.meta, sparse.scale
+    what = f"{NAMES[x.dtype]}{list(x.shape)}, {options}"
+    if options.get("activation") == "swiglu":
+        expected = values, meta, scale = calls.sparsify("cpu", x, **options)
+        assert_within(scale, sparse.scale, SWIGLU_ERROR * sparse.scale, what)
+        assert_same_bits(meta, sparse.meta, what)
+        _assert_rarely_a_neighbour(values, sparse.values, what)
+    for layouts in layout_sets or [{}]:
+        actual = calls.sparsify(device, x, layouts=layouts, **options)
+        for name, left, right in zip(("values", "meta", "scale"), actual, expected, strict=True):
+            assert_same_bits(left, right, f"{name} of {what}, {layouts}")
+    return actual
+
+
+def check_dequantize(device, codes, scale, dtype, layouts=None, block=None):
+    q = Quantized(codes, scale[:, None] if scale.ndim == 1 else scale, block=block)
+    expected = reference.dequantize(q, dtype)
+    actual = calls.dequantize(device, codes, scale, dtype, layouts, block=block)
     assert_same_values(actual, expected, f"{codes.dtype}{list(codes.shape)}, {layouts}", signed_zeros=True)
 
 

@@ -104,10 +104,10 @@ def _input(x: Any, w: Quantized | Sparse24, activation: str | None) -> _Operand:
 
 
 def _scaling_for(w: Quantized | Sparse24) -> dict[str, Any]:
-    if isinstance(w, Sparse24):
-        return {}
     if w.input_scale is not None:
         return {"scale": w.input_scale}
+    if isinstance(w, Sparse24):
+        return {}
     block = "row" if isinstance(w.block, str) else (1, w.block[1])
     return {"block": block, "amax_limit": w.input_amax_limit, "power_of_two": w.input_power_of_two}
 

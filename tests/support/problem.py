@@ -1,0 +1,148 @@
+"""A GEMM's inputs, and what their product must be."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+
+from fp8mm import Quantized, reference
+from support import bounds
+from support.dtypes import DTYPES, FORMATS, NAMES, cast, every_value
+from support.packing import pack
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Without a block, a scale has shape () for the tensor or [rows]. A batch adds a first dimension to all.
+
+    A 2:4 operand is held here with its zeros. `accuracy` says how the result is judged:
+
+    "exact"      every sum is exact even in Hopper's tensor cores, so the result is the reference's
+    "epilogue"   the same sums with any scales and bias, so the result is that of the stated float32 steps
+    "float32"    within the bound for float32 sums on every device
+    "zero_mean"  independent random signs: within the statistical bound
+    "any"        within the worst-case bound
+    """
+
+    a: np.ndarray
+    b: np.ndarray
+    a_scale: np.ndarray | None
+    b_scale: np.ndarray
+    bias: np.ndarray | None = None
+    out_dtype: str = "float32"
+    accuracy: str = "exact"
+    a_block: tuple[int, int] | None = None
+    b_block: tuple[int, int] | None = None
+    group_sizes: np.ndarray | None = None
+    sparse: str | None = None  # "a" or "b"
+    selective: bool = False
+
+    @property
+    def shape(self):
+        return self.a.shape[-2], *self.b.shape[-2:]
+
+    @property
+    def batch(self):
+        return len(self.b) if self.b.ndim == 3 else 0
+
+    def __str__(self):
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        parts = [
+            f"{name} {NAMES[x.dtype]}{list(x.shape)}" if hasattr(x, "shape") else f"{name} {x}"
+            for name, x in fields.items()
+            if x is not None and x is not False
+        ]
+        return ", ".join(parts) + ("" if self.group_sizes is None else f", sizes {self.group_sizes[:9]}")
+
+    __repr__ = __str__
+
+    def rows(self, rows):
+        """The problem with only these rows of a, whose scales must not be shared by some of them."""
+        a_scale = self.a_scale
+        if self.a_block:
+            a_scale = a_scale[..., rows, :]
+        elif a_scale is not None and a_scale.ndim == self.a.ndim - 1:
+            a_scale = a_scale[..., rows]
+        return replace(self, a=self.a[..., rows, :], a_scale=a_scale)
+
+    def scale(self, name):
+        """The scales of "a" or "b" as matrices, and their block."""
+        values, block = getattr(self, f"{name}_scale"), getattr(self, f"{name}_block")
+        if block:
+            return values, block
+        by_row = values.ndim == getattr(self, name).ndim - 1
+        return values.reshape(*values.shape, *(1,) * (2 - by_row)), "row" if by_row else "tensor"
+
+    @functools.cached_property
+    def arrays(self):
+        """Each input as the call takes it, by its field's name."""
+        arrays = {"a": self.a, "b": self.b}
+        arrays |= {f"{x}_scale": self.scale(x)[0] for x in "ab" if getattr(self, f"{x}_scale") is not None}
+        if self.bias is not None:
+            arrays["bias"] = self.bias[..., None, :]
+        if self.group_sizes is not None:
+            arrays["group_sizes"] = self.group_sizes[None]
+        if self.sparse:
+            arrays[self.sparse], arrays[f"{self.sparse}_meta"] = pack(arrays[self.sparse])
+        return arrays
+
+    def operand(self, name):
+        """The operand "a" or "b" for the Python API."""
+        data = getattr(self, name)
+        if NAMES[data.dtype] not in FORMATS:
+            return data
+        values, block = self.scale(name)
+        return Quantized(data, values, block=block if isinstance(block, tuple) else None)
+
+    def _product(self, dtype):
+        x, w = self.operand("a"), self.operand("b")
+        if self.group_sizes is not None:
+            return reference.grouped_linear(x, w, self.group_sizes, self.bias, out_dtype=dtype)
+        if self.selective and self.a_scale is not None and not isinstance(x, Quantized):
+            x = x.astype(np.float64) * self.scale("a")[0].astype(np.float64)
+        multiply = reference.selective_linear if self.selective else reference.linear
+        return multiply(x, w, self.bias, out_dtype=dtype)
+
+    @functools.cached_property
+    def expected(self):
+        if self.accuracy != "epilogue":
+            return self._product(self.out_dtype if self.accuracy == "exact" else "float64")
+        scaled = replace(self, b_scale=np.ones_like(self.b_scale), bias=None)._product("float32")
+        # A one in every row of a picks b's scales, and a zero the bias, out of any batch or group.
+        b_scale, bias = self._with_one_column(1, None), self._with_one_column(0, self.bias)
+        return cast(scaled.astype(np.float64) * b_scale + bias, self.out_dtype)
+
+    def _with_one_column(self, value, bias):
+        a, b = (cast(np.full((*x.shape[:-1], 1), fill), "e4m3") for x, fill in ((self.a, value), (self.b, 1)))
+        return replace(self, a=a, b=b, a_scale=np.ones(a.shape[:-1], np.float32), bias=bias)._product(
+            "float64"
+        )
+
+    @functools.cached_property
+    def _magnitudes(self):
+        scales = {name: abs(x) for name in ("a_scale", "b_scale") if (x := getattr(self, name)) is not None}
+        return replace(self, a=_magnitude(self.a), b=_magnitude(self.b), bias=None, **scales)._product(
+            "float64"
+        )
+
+    def tolerance(self, narrow, fast_accum):
+        k = self.shape[2]
+        products = k // 4 * 2 + min(k % 4, 2) if self.sparse else k
+        narrow = narrow and self.accuracy != "float32"
+        share = bounds.sum_error(products, narrow, fast_accum, zero_mean=self.accuracy == "zero_mean")
+        error = (share + bounds.FLOAT32_STEP) * self._magnitudes
+        error += bounds.FLOAT32_STEP * np.abs(self.expected)
+        out = ml_dtypes.finfo(DTYPES[self.out_dtype])
+        return error + (float(out.eps) * (np.abs(self.expected) + error) + float(out.smallest_subnormal)) / 2
+
+
+def _magnitude(codes):
+    """Tensor cores align a subnormal by the smallest normal exponent, so it counts as that large."""
+    if NAMES[codes.dtype] not in FORMATS:
+        return np.abs(codes)
+    values = np.abs(every_value(NAMES[codes.dtype]).astype(np.float32))
+    smallest = float(ml_dtypes.finfo(codes.dtype).smallest_normal)
+    return np.where((values > 0) & (values < smallest), smallest, values).astype(codes.dtype)[
+        codes.view("u1")
+    ]
