@@ -5,8 +5,8 @@ fp8mm_fetch_headers(json_headers
   OVERRIDE FP8MM_JSON_INCLUDE)
 
 add_library(fp8mm SHARED
-  api.cpp choice.cpp devices.cpp explain.cpp operand.cpp overlap.cpp plan.cpp plugin.cpp tuning.cpp
-  tuning_file.cpp validate.cpp)
+  api.cpp choice.cpp devices.cpp explain.cpp model_call.cpp operand.cpp overlap.cpp plan.cpp plugin.cpp
+  tuning.cpp tuning_file.cpp validate_gemm.cpp validate_quantize.cpp)
 target_include_directories(fp8mm PUBLIC ${PROJECT_SOURCE_DIR}/cpp/include)
 target_include_directories(fp8mm SYSTEM PRIVATE ${json_headers})
 target_link_libraries(fp8mm PRIVATE fp8mm_options fp8mm_cpu Threads::Threads ${CMAKE_DL_LIBS})

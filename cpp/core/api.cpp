@@ -73,6 +73,18 @@ struct GemmCall {
   const Variant forced;
 };
 
+// To a back end, sparsifying is quantising with metadata.
+template <class Args>
+void quantize(const Args& args) {
+  const Quantize problem = validate(args);
+  const Target& target = find_target(args.device);
+  const bool writes_values = problem.rows > 0 && problem.cols > 0;
+  const bool writes_scales = !problem.fixed_scale &&
+                             (problem.rows > 0 || problem.scale.block_rows == FP8MM_WHOLE) &&
+                             (problem.cols > 0 || problem.scale.block_cols == FP8MM_WHOLE);
+  if (writes_values || writes_scales) require(target.backend->quantize(problem, target.device, args.stream));
+}
+
 }  // namespace
 
 const char* fp8mm_last_error(void) {
@@ -148,16 +160,12 @@ fp8mm_status fp8mm_gemm_explain(const fp8mm_gemm_args* args, const char** text) 
   });
 }
 
-fp8mm_status fp8mm_quantize(const fp8mm_quantize_args* given) {
-  return guarded([&] {
-    const fp8mm_quantize_args args = read_args(given);
-    const Quantize problem = validate(args);
-    const Target& target = find_target(args.device);
-    const bool writes_values = problem.rows > 0 && problem.cols > 0;
-    const bool writes_scales = !problem.fixed_scale && (problem.rows > 0 || !problem.scale.by_row());
-    if (writes_values || writes_scales)
-      require(target.backend->quantize(problem, target.device, args.stream));
-  });
+fp8mm_status fp8mm_quantize(const fp8mm_quantize_args* args) {
+  return guarded([&] { quantize(read_args(args)); });
+}
+
+fp8mm_status fp8mm_sparsify(const fp8mm_sparsify_args* args) {
+  return guarded([&] { quantize(read_args(args)); });
 }
 
 fp8mm_status fp8mm_dequantize(const fp8mm_dequantize_args* given) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/errors.hpp"
+#include "core/model_call.hpp"
 #include "core/plan.hpp"
 
 namespace fp8mm {
@@ -21,6 +22,8 @@ std::string refusals(const Target& target, const Gemm& gemm) {
     if (description.needs_fast_accum && (!gemm.fast_accum || gemm.batch_invariant)) continue;
     const Choice choice = weigh({kernel}, gemm, target.device, kAnyScratch);
     if (choice.accepted()) continue;
+    // Nor is the refusal of a kernel for another kind of problem.
+    if (!weigh({kernel}, model_call(gemm, description), target.device, kAnyScratch).accepted()) continue;
     const std::string_view reason = choice.estimate.refusal;
     const auto group = std::ranges::find(groups, reason, &Group::reason);
     if (group == groups.end()) {
@@ -37,6 +40,16 @@ std::string refusals(const Target& target, const Gemm& gemm) {
   return text;
 }
 
+std::string describe_kind(const Gemm& gemm) {
+  std::string traits;
+  if (gemm.grouped() || gemm.batch > 1)
+    append_item(traits, gemm.grouped() ? concat(gemm.batch, " groups") : concat("a batch of ", gemm.batch));
+  if (!gemm.row_scaled()) append_item(traits, "block scales");
+  if (gemm.sparse()) append_item(traits, gemm.a_meta.type ? "2:4 a" : "2:4 b");
+  if (gemm.selective) append_item(traits, "selective");
+  return traits.empty() ? "" : concat(" (", traits, ")");
+}
+
 std::string gain_from_fast_accum(const Target& target, Gemm gemm, const Choice& choice) {
   if (gemm.fast_accum || gemm.batch_invariant) return "";
   gemm.fast_accum = true;
@@ -50,7 +63,8 @@ std::string gain_from_fast_accum(const Target& target, Gemm gemm, const Choice& 
 }  // namespace
 
 std::string explain(const Target& target, const Gemm& gemm, Variant forced) {
-  const std::string call = concat("\n", gemm.m, "x", gemm.n, "x", gemm.k, " on ", target.label);
+  const std::string call =
+      concat("\n", gemm.m, "x", gemm.n, "x", gemm.k, describe_kind(gemm), " on ", target.label);
   if (gemm.m == 0 || gemm.n == 0) {
     if (target.kernels.empty()) fail_unsupported(target.label, " has no kernels; use another device");
     const Kernel* any = forced.kernel ? forced.kernel : target.kernels.front();

@@ -9,8 +9,8 @@
 namespace fp8mm {
 
 // Indexed by fp8mm_type, in which 0 is no type.
-inline constexpr std::array<std::string_view, FP8MM_FLOAT32 + 1> kTypeNames = {
-    "", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "bfloat16", "float16", "float32"};
+inline constexpr std::array<std::string_view, FP8MM_INT32 + 1> kTypeNames = {
+    "", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "bfloat16", "float16", "float32", "uint8", "int32"};
 
 // Indexed by fp8mm_backend.
 inline constexpr std::array<std::string_view, FP8MM_SYCL + 1> kBackendNames = {"cpu", "cuda", "hip", "sycl"};

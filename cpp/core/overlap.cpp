@@ -19,15 +19,23 @@ struct Term {
   int64_t step, most;
 };
 
+constexpr int kMaxTerms = 7;
+
+// An array's three dimensions, in bytes.
+struct Terms {
+  explicit Terms(const Operand& array) {
+    const int64_t bytes = bytes_of(array.matrix.type);
+    batch = {std::abs(array.matrix.batch_stride) * bytes, array.shape.batch - 1};
+    rows = {std::abs(array.matrix.row_stride) * bytes, array.shape.rows - 1};
+    cols = {std::abs(array.matrix.col_stride) * bytes, array.shape.cols - 1};
+  }
+
+  Term batch, rows, cols;
+};
+
 class Sums {
  public:
-  Sums(const Operand& first, const Operand& second) {
-    const int64_t bytes1 = bytes_of(first.matrix.type), bytes2 = bytes_of(second.matrix.type);
-    std::array<Term, kMaxTerms> terms = {{{1, bytes1 - 1 + bytes2 - 1},
-                                          {std::abs(first.matrix.row_stride) * bytes1, first.rows - 1},
-                                          {std::abs(first.matrix.col_stride) * bytes1, first.cols - 1},
-                                          {std::abs(second.matrix.row_stride) * bytes2, second.rows - 1},
-                                          {std::abs(second.matrix.col_stride) * bytes2, second.cols - 1}}};
+  explicit Sums(std::array<Term, kMaxTerms> terms) {
     std::ranges::sort(terms, {}, &Term::step);
     for (const Term& term : terms) {
       if (term.step > 0 && term.most > 0) add(term);
@@ -39,8 +47,6 @@ class Sums {
   bool gave_up() const { return tries_left_ < 0; }
 
  private:
-  static constexpr int kMaxTerms = 5;
-
   // A term that continues the one before without a gap joins it. Slices of one array thus come to two terms.
   void add(const Term& term) {
     Term* last = count_ ? &terms_[count_ - 1] : nullptr;
@@ -72,27 +78,44 @@ class Sums {
   int tries_left_ = 1 << 22;  // Only arrays that interleave with unrelated strides need more than a few.
 };
 
-bool overlaps_itself(const Operand& array) {
-  if (array.rows == 0 || array.cols == 0) return false;
+bool matrix_overlaps_itself(const Operand& array) {
+  const int64_t rows = array.shape.rows, cols = array.shape.cols;
   const int64_t down = std::abs(array.matrix.row_stride), across = std::abs(array.matrix.col_stride);
-  if (across == 0 || (down == 0 && array.rows > 1)) return true;
-  if (array.rows == 1 || down > (array.cols - 1) * across) return false;
+  if (across == 0 || (down == 0 && rows > 1)) return true;
+  if (rows == 1 || down > (cols - 1) * across) return false;
   // The shortest move that returns to the same element.
   const int64_t divisor = std::gcd(down, across);
-  return across / divisor < array.rows && down / divisor < array.cols;
+  return across / divisor < rows && down / divisor < cols;
+}
+
+// Whether one or more steps along the batch can be undone by steps either way along the rows and columns.
+bool matrices_overlap(const Operand& array) {
+  if (array.shape.batch == 1) return false;
+  const auto [batch, rows, cols] = Terms(array);
+  const int64_t total = rows.step * rows.most + cols.step * cols.most - batch.step;
+  if (total < 0) return false;
+  Sums sums({{{batch.step, batch.most - 1}, {rows.step, 2 * rows.most}, {cols.step, 2 * cols.most}}});
+  const bool found = sums.include(total);
+  if (sums.gave_up()) {
+    fail_unsupported("the matrices of the output ", array.name,
+                     " interleave too finely to rule out an overlap; give each memory of its own");
+  }
+  return found;
 }
 
 }  // namespace
 
 void check_output(const Operand& output, std::initializer_list<const Operand*> others) {
-  if (overlaps_itself(output)) {
-    fail_invalid("the output ", output.name, " overlaps itself: it is [", output.rows, ", ", output.cols,
-                 "] with the strides (", output.matrix.row_stride, ", ", output.matrix.col_stride,
-                 "); give each element a place of its own");
+  if (output.shape.empty()) return;
+  if (matrix_overlaps_itself(output) || matrices_overlap(output)) {
+    fail_invalid("the output ", output.name, " overlaps itself: it is ",
+                 describe_layout(output.matrix, output.shape), "; give each element a place of its own");
   }
   for (const Operand* other : others) {
     if (std::max(output.begin, other->begin) >= std::min(output.end, other->end)) continue;
-    Sums sums(output, *other);
+    const Terms first(output), second(*other);
+    const Term within{1, bytes_of(output.matrix.type) - 1 + bytes_of(other->matrix.type) - 1};
+    Sums sums({within, first.batch, first.rows, first.cols, second.batch, second.rows, second.cols});
     if (!sums.include(static_cast<int64_t>(other->end - 1 - output.begin))) continue;
     if (sums.gave_up()) {
       fail_unsupported("the output ", output.name, " interleaves with ", other->name,

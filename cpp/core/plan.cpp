@@ -9,37 +9,44 @@
 namespace fp8mm {
 namespace {
 
-// All that a choice may depend on.
-using Key = std::array<int64_t, 18>;
+constexpr size_t kCallWords = 12, kArrays = 9;
+
+// All that a choice may depend on: the call, and then three strides for each of its arrays.
+using Key = std::array<int64_t, kCallWords + 3 * kArrays>;
 
 Key key_of(const Target& target, const Gemm& gemm, Variant forced, size_t scratch_bytes) {
   const auto address = [](const void* pointer) { return reinterpret_cast<int64_t>(pointer); };
+  const auto pair = [](int32_t high, uint32_t low) { return static_cast<int64_t>(high) << 32 | low; };
   const auto nibbles = [](auto... fields) {
     static_assert(sizeof...(fields) < 16);
     int64_t packed = 0;
     ((packed = packed << 4 | (static_cast<int64_t>(fields) & 15)), ...);
     return packed;
   };
-  return {address(&target),
-          address(forced.kernel),
-          static_cast<int64_t>(gemm.max_sms) << 32 | static_cast<uint32_t>(forced.schedule),
-          static_cast<int64_t>(scratch_bytes),
-          gemm.m,
-          gemm.n,
-          gemm.k,
-          gemm.a.row_stride,
-          gemm.a.col_stride,
-          gemm.b.row_stride,
-          gemm.b.col_stride,
-          gemm.d.row_stride,
-          gemm.d.col_stride,
-          gemm.a_scale.values.row_stride,
-          gemm.b_scale.values.row_stride,
-          gemm.bias.col_stride,
-          nibbles(gemm.a.type, gemm.b.type, gemm.d.type, gemm.a_scale.values.type, gemm.b_scale.values.type,
-                  gemm.bias.type),
-          nibbles(address(gemm.a.data), address(gemm.b.data), address(gemm.d.data), gemm.fast_accum,
-                  gemm.batch_invariant, gemm.constant_weights)};
+  const std::array<const Matrix*, kArrays> arrays = {
+      &gemm.a,    &gemm.b,           &gemm.d,      &gemm.a_scale.values, &gemm.b_scale.values,
+      &gemm.bias, &gemm.group_sizes, &gemm.a_meta, &gemm.b_meta};
+  int64_t types = 0;
+  for (const Matrix* array : arrays) types = types << 4 | array->type;
+  Key key = {address(&target),
+             address(forced.kernel),
+             pair(gemm.max_sms, forced.schedule),
+             static_cast<int64_t>(scratch_bytes),
+             gemm.m,
+             gemm.n,
+             gemm.k,
+             gemm.batch,
+             pair(gemm.a_scale.block_rows, gemm.a_scale.block_cols),
+             pair(gemm.b_scale.block_rows, gemm.b_scale.block_cols),
+             types,
+             nibbles(address(gemm.a.data), address(gemm.b.data), address(gemm.d.data),
+                     address(gemm.a_meta.data), address(gemm.b_meta.data), gemm.fast_accum,
+                     gemm.batch_invariant, gemm.constant_weights, gemm.selective)};
+  int64_t* word = key.data() + kCallWords;
+  for (const Matrix* array : arrays) {
+    *word++ = array->row_stride, *word++ = array->col_stride, *word++ = array->batch_stride;
+  }
+  return key;
 }
 
 struct KeyHash {
@@ -54,7 +61,7 @@ struct KeyHash {
 
 using Plans = std::unordered_map<Key, Choice, KeyHash>;
 
-// About a megabyte. A thread that meets more problems than this starts afresh.
+// Under two megabytes. A thread that meets more problems than this starts afresh.
 constexpr size_t kMaxPlans = 4096;
 
 Choice force(const Target& target, const Gemm& gemm, Variant forced, size_t scratch_bytes) {

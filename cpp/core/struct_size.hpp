@@ -23,6 +23,7 @@ FP8MM_FIRST_RELEASE(fp8mm_device_info, kernel_count)
 FP8MM_FIRST_RELEASE(fp8mm_kernel_info, needs_fast_accum)
 FP8MM_FIRST_RELEASE(fp8mm_gemm_args, scratch_bytes)
 FP8MM_FIRST_RELEASE(fp8mm_quantize_args, amax_limit)
+FP8MM_FIRST_RELEASE(fp8mm_sparsify_args, reserved)
 FP8MM_FIRST_RELEASE(fp8mm_dequantize_args, x)
 #undef FP8MM_FIRST_RELEASE
 

@@ -29,7 +29,10 @@ void check_device(const TuningFile& file, const Target& target) {
 }  // namespace
 
 std::optional<Choice> tuned_choice(const Target& target, const Gemm& gemm, size_t scratch_bytes) {
-  // An entry is for one m, and was measured on the whole device.
+  // An entry was measured on a single pair of dense, row-scaled matrices.
+  if (gemm.batch > 1 || gemm.grouped() || gemm.sparse() || gemm.selective || !gemm.row_scaled())
+    return std::nullopt;
+  // It is for one m, and was measured on the whole device.
   if (gemm.batch_invariant || gemm.max_sms != 0) return std::nullopt;
   const std::optional<TuningFile>& file = tuning.get(read_named_file);
   if (!file || file->backend != target.backend_id) return std::nullopt;

@@ -103,7 +103,8 @@ enum {
 
 /* Element (row, col) is at data + row * row_stride + col * col_stride, counted in elements. The call gives
  * the shape. Strides are literal: those of an input may be zero or negative. An output may overlap neither
- * itself nor an input. `data` is aligned to its element's size, and may be NULL if the matrix is empty. */
+ * itself nor an input. `data` is aligned to its element's size, and may be NULL if the matrix is empty.
+ * An optional array is absent when it is left zero. One that has a type is present, and needs its pointer. */
 typedef struct fp8mm_matrix {
   void* data;
   fp8mm_type type;
@@ -164,11 +165,14 @@ static inline fp8mm_scale fp8mm_block_scale(const void* data, fp8mm_type type, i
 /* ---- 2:4 sparsity ---- */
 
 /* A [rows, cols] matrix that keeps two of every four neighbours in a row is stored as two arrays. With R and
- * C the rows and columns rounded up to a multiple of FP8MM_SPARSE_PADDING: values  FP8 [rows, C / 2]: the
- * kept elements, in order. meta    FP8MM_UINT8 [C / 128, R, 16], a batch of matrices. The four columns from 4
- * * g on have the nibble i0 | i1 << 2, where i0 < i1 say which are kept. It is in byte (g / 32, row, g % 32 /
- * 2), the low half for an even g. Padding counts as zeros, so its nibbles are 0x4. Any other nibble gives an
- * unspecified result, but no access out of bounds. */
+ * C the rows and columns rounded up to a multiple of FP8MM_SPARSE_PADDING, they are:
+ *
+ *     values  FP8 [rows, C / 2]: the kept elements, in order.
+ *     meta    FP8MM_UINT8 [C / 128, R, 16]: a batch of matrices.
+ *
+ * Group g, the four columns from 4g on, has the nibble i0 | i1 << 2, where i0 < i1 say which are kept. It is
+ * in byte (g / 32, row, g % 32 / 2), the low half for an even g. Padding counts as zeros, so its nibbles are
+ * 0x4. A nibble without i0 < i1 gives an unspecified result, but no access out of bounds. */
 enum { FP8MM_SPARSE_FORMAT_VERSION = 1, FP8MM_SPARSE_PADDING = 128 };
 
 /* The contiguous metadata of a matrix of `rows` rows. */
@@ -205,7 +209,7 @@ typedef struct fp8mm_gemm_args {
   fp8mm_matrix b;  /* [n, k], FP8: the weights. */
   fp8mm_scale a_scale;
   fp8mm_scale b_scale;
-  fp8mm_matrix bias; /* [1, n], float; none if its data is NULL. */
+  fp8mm_matrix bias; /* [1, n], float, optional; fp8mm_gemm also takes NULL data as none. */
   fp8mm_matrix d;    /* [m, n], float: the output. */
   uint32_t flags;    /* Any of those above. */
   int32_t max_sms;   /* Keeps to this many of a GPU's multiprocessors; 0 is all. The CPU ignores it. */
@@ -216,13 +220,14 @@ typedef struct fp8mm_gemm_args {
   /* Multiplies this many pairs of matrices at once; 0 is a single pair. Every matrix, scale and bias steps by
    * its batch_stride. */
   int64_t batch;
-  /* FP8MM_INT32 [1, batch], in the device's memory; none if its data is NULL. With it, a, a_scale and d are
+  /* FP8MM_INT32 [1, batch], in the device's memory; optional. With it, a, a_scale and d are
    * single matrices whose rows form consecutive groups of these sizes, and group g is multiplied by matrix g
    * of b, b_scale and bias. Rows past the last group become zero. A negative size counts as 0, and groups end
    * at row m. */
   fp8mm_matrix group_sizes;
   /* At most one of the two is set. That operand is 2:4, its matrix holds the values, and k is the dense
-   * width. Scales then cover rows or the tensor, and there is no batch. */
+   * width. Scales then cover rows or the tensor, and there is no batch. A NaN or an infinity of the other
+   * operand may or may not count where it meets an element that was dropped. */
   fp8mm_matrix a_meta;
   fp8mm_matrix b_meta;
 } fp8mm_gemm_args;
@@ -233,7 +238,8 @@ FP8MM_API fp8mm_status fp8mm_gemm(const fp8mm_gemm_args* args);
 
 /* The scratch memory that the fastest kernel for this call needs; usually 0. With less, the call still works,
  * by a slower kernel. This function and the next read no array and ignore the scratch fields; their pointers
- * count only for alignment, and may be NULL, which stands for a well-aligned array. */
+ * count only for alignment, and may be NULL, which stands for a well-aligned array. So an optional array,
+ * the bias too, is present if it has a type. */
 FP8MM_API fp8mm_status fp8mm_gemm_scratch_bytes(const fp8mm_gemm_args* args, size_t* bytes);
 
 /* Says which kernel the call takes, given that scratch, and why. The first line is a value for `kernel`; the
@@ -300,7 +306,7 @@ typedef struct fp8mm_dequantize_args {
   fp8mm_matrix q; /* [rows, cols], FP8. */
   fp8mm_scale scale;
   fp8mm_matrix x;    /* [rows, cols], float: the output. */
-  fp8mm_matrix meta; /* If its data is not NULL, the matrix is 2:4 and q holds its values. */
+  fp8mm_matrix meta; /* Optional. With it, q holds 2:4 values, and scales cover rows or the tensor. */
 } fp8mm_dequantize_args;
 
 /* x = q * scale in float32, rounded to x's type. */

@@ -1,6 +1,7 @@
 add_library(fp8mm_cpu OBJECT
-  backend.cpp code_table.cpp epilogue.cpp gemm.cpp gemm_plan.cpp instruction_set.cpp machine.cpp quantize.cpp
-  settings.cpp staging.cpp thread_pool.cpp isa/portable.cpp)
+  backend.cpp block_sums.cpp code_table.cpp dequantize.cpp epilogue.cpp gemm.cpp gemm_plan.cpp
+  instruction_set.cpp machine.cpp quantize.cpp scales.cpp segments.cpp selective.cpp settings.cpp slices.cpp
+  sparse.cpp staging.cpp thread_memory.cpp thread_pool.cpp isa/portable.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(fp8mm_cpu PRIVATE fp8mm_options PUBLIC Threads::Threads)
 set_target_properties(fp8mm_cpu PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -6,6 +6,8 @@
 #include "backends/cpu/instruction_set.hpp"
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/quantize.hpp"
+#include "backends/cpu/rounding.hpp"
+#include "backends/cpu/selective.hpp"
 #include "backends/cpu/settings.hpp"
 #include "backends/cpu/x86_features.hpp"
 #include "core/lazy.hpp"
@@ -30,11 +32,14 @@ class CpuKernel : public Kernel {
   }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
+    if (gemm.selective) return {.refusal = "it reads every column of b, and the call is selective"};
     if (kernel_.needs_e4m3_b && gemm.b.type != FP8MM_E4M3) return {.refusal = "b is not e4m3"};
-    Gemm priced = gemm;
+    // The sizes of groups may not be read yet, so they count as even.
+    const int64_t groups = std::min(gemm.batch, gemm.m);
+    Gemm priced = gemm.grouped() ? as_batch(gemm, groups, divide_up(gemm.m, groups)) : gemm;
     Estimate estimate;
     if (gemm.batch_invariant) {
-      priced.m = kInvariantRows;
+      priced = as_batch(gemm, 1, kInvariantRows);
       priced.a.col_stride = 1;
       estimate.advice =
           "batch_invariant takes the kernel, and shows the time, of a middling m; small m is faster without "
@@ -54,6 +59,28 @@ class CpuKernel : public Kernel {
   const GemmKernel kernel_;
   const int level_;
   const bool present_;  // False if the CPU lacks something else that the kernel needs.
+};
+
+class SelectiveKernel : public Kernel {
+ public:
+  explicit SelectiveKernel(std::string_view instruction_set)
+      : Kernel({std::string(instruction_set) + "_selective", kSelectiveRows, kStep, kColumnsAtOnce}),
+        level_(level_of(instruction_set)) {}
+
+  bool runs_on(const Device& device) const override { return level_ <= level_of(device.architecture); }
+
+  // For every column, as how many are needed isn't known yet. A later instruction set is always faster.
+  Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
+    if (!gemm.selective) return {.refusal = "the call is not selective"};
+    return {.microseconds = selective_nanoseconds(gemm, gemm.k + 1) * 2 / (1 + level_) / device.units / 1000};
+  }
+
+  Status launch(const Gemm& gemm, const Device& device, int, void*) const override {
+    return run_selective(gemm, *instruction_sets()[level_].rows, device.units);
+  }
+
+ private:
+  const int level_;
 };
 
 #if defined(FP8MM_CPU_X86)
@@ -97,17 +124,21 @@ class CpuBackend : public Backend {
   const std::vector<const Kernel*> table_ = {
       new CpuKernel(kPortableStream, "portable"),
       new CpuKernel(kPortablePacked, "portable"),
+      new SelectiveKernel("portable"),
 #if defined(FP8MM_CPU_X86)
       new CpuKernel(kAvx2Stream, "avx2"),
       new CpuKernel(kAvx2ShiftStream, "avx2", is_amd()),
       new CpuKernel(kAvx2Packed, "avx2"),
+      new SelectiveKernel("avx2"),
       new CpuKernel(kAvx512Stream, "avx512"),
       new CpuKernel(kAvx512Packed, "avx512"),
       new CpuKernel(priced_for_vendor(kAvx512Bf16Packed), "avx512", has_avx512_bf16()),
+      new SelectiveKernel("avx512"),
       new CpuKernel(kAmxPacked, "amx"),
 #elif defined(FP8MM_CPU_ARM)
       new CpuKernel(kNeonStream, "neon"),
       new CpuKernel(kNeonPacked, "neon"),
+      new SelectiveKernel("neon"),
 #endif
   };
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/scales.hpp"
 #include "backends/cpu/simd/vectors.hpp"
 
 namespace fp8mm::cpu {
@@ -24,19 +25,31 @@ void read_rows(const float* sums, int64_t sums_stride, int cols, float (&rows)[k
 
 }  // namespace
 
-void write_output(const Gemm& gemm, const RowKernels& kernels, Range rows, Range cols, const float* sums,
-                  int64_t sums_stride) {
+void write_output(const Gemm& gemm, const RowKernels& kernels, Range rows, Range cols, Sums sums) {
   alignas(kCacheLine) float b_scales[kWidth], biases[kWidth] = {}, values[kSumsSquare][kWidth] = {};
+  const bool scaled = scales_change_along_k(gemm), transposed = sums.row_stride == 1;
+  if (scaled) std::ranges::fill(b_scales, 1.0f);
   for (int col = 0; col < cols.count; col += kWidth) {
-    const Range piece{cols.first + col, std::min(kWidth, cols.count - col)};
-    read_floats(kernels, col_of(gemm.b_scale.values, 0), piece, b_scales);
+    const Range piece = part_of(cols, col, kWidth);
+    if (!scaled) read_scales(kernels, gemm.b_scale, piece, 0, b_scales);
     if (gemm.bias.type) read_floats(kernels, row_of(gemm.bias, 0), piece, biases);
     for (int row = 0; row < rows.count; ++row) {
-      if (row % kSumsSquare == 0) read_rows(sums + col * sums_stride + row, sums_stride, piece.count, values);
-      float* line = values[row % kSumsSquare];
-      const float a_scale = read_float(kernels, col_of(gemm.a_scale.values, 0), rows.first + row);
+      float* const first = sums.data + row * sums.row_stride + col * sums.col_stride;
+      if (transposed && row % kSumsSquare == 0) read_rows(first, sums.col_stride, piece.count, values);
+      float* const line = transposed ? values[row % kSumsSquare] : first;
+      const float a_scale =
+          scaled || !gemm.a_scale.values.type ? 1 : scale_at(kernels, gemm.a_scale, rows.first + row, 0);
       kernels.scale_sums(line, padded(piece), a_scale, b_scales, biases);
       write_floats(kernels, line, row_of(gemm.d, rows.first + row), piece);
+    }
+  }
+}
+
+void write_zeros(const Gemm& gemm, const RowKernels& kernels, Range rows) {
+  static constexpr float kZeros[kPiece] = {};
+  for (int64_t row = rows.first; row < rows.end(); ++row) {
+    for (int64_t col = 0; col < gemm.n; col += kPiece) {
+      write_floats(kernels, kZeros, row_of(gemm.d, row), part_of(all_of(gemm.n), col, kPiece));
     }
   }
 }

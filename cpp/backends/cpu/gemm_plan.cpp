@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "backends/cpu/rounding.hpp"
+#include "backends/cpu/scales.hpp"
+#include "backends/cpu/slices.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
 namespace fp8mm::cpu {
@@ -18,9 +20,11 @@ constexpr double kNanosecondsPerTile = 10;
 constexpr double kNanosecondsPerOutput = 2;
 constexpr double kNanosecondsPerTransposedCode = 0.6;
 constexpr double kNanosecondsPerGatheredCode = 1;
+constexpr double kNanosecondsPerExpandedCode = 0.15;
+constexpr double kNanosecondsPerScaledSum = 0.2;
 
-double staging_nanoseconds(const Matrix& matrix) {
-  if (matrix.col_stride == 1) return 0;
+double staging_nanoseconds(const Matrix& matrix, const Matrix& meta) {
+  if (matrix.col_stride == 1) return meta.type ? kNanosecondsPerExpandedCode : 0;
   return matrix.row_stride == 1 ? kNanosecondsPerTransposedCode : kNanosecondsPerGatheredCode;
 }
 
@@ -29,10 +33,15 @@ double task_nanoseconds(const Gemm& gemm, const GemmKernel& kernel, int64_t m, i
   const double tiles_m = divide_up(m, kernel.tile_m);
   const double decodes_of_b = kernel.pack_b ? 1 : tiles_m;
   const double per_k = rows * cols / kernel.rates.products + rows / kernel.rates.a_codes +
-                       cols * decodes_of_b / kernel.rates.b_codes + m * staging_nanoseconds(gemm.a) +
-                       n * staging_nanoseconds(gemm.b);
-  const double tiles = tiles_m * cols / kernel.tile_n * divide_up(gemm.k, kernel.tile_k);
-  return per_k * round_up(gemm.k, kStep) + tiles * kNanosecondsPerTile + kNanosecondsPerOutput * m * n;
+                       cols * decodes_of_b / kernel.rates.b_codes +
+                       m * staging_nanoseconds(gemm.a, gemm.a_meta) +
+                       n * staging_nanoseconds(gemm.b, gemm.b_meta);
+  const int64_t depth = slice_depth(gemm, kernel.tile_k), slices = divide_up(gemm.k, depth);
+  const double padded_k = gemm.k / depth * round_up(depth, kStep) + round_up(gemm.k % depth, kStep);
+  const double tiles = tiles_m * cols / kernel.tile_n * slices;
+  const double scaled_sums = scales_change_along_k(gemm) ? rows * cols * slices : 0;
+  return per_k * padded_k + tiles * kNanosecondsPerTile + scaled_sums * kNanosecondsPerScaledSum +
+         kNanosecondsPerOutput * m * n;
 }
 
 Plan cut(const Gemm& gemm, const GemmKernel& kernel, int threads) {
@@ -42,7 +51,7 @@ Plan cut(const Gemm& gemm, const GemmKernel& kernel, int threads) {
   for (int64_t parts_m = fewest_m; parts_m < fewest_m + threads; ++parts_m) {
     const int64_t task_m =
         std::min(round_up(divide_up(gemm.m, parts_m), kernel.tile_m), round_up(gemm.m, kernel.step_m));
-    const int64_t tasks_m = divide_up(gemm.m, task_m);
+    const int64_t tasks_m = gemm.batch * divide_up(gemm.m, task_m);
     const int64_t fewest_n = divide_up(gemm.n, std::min(kMaxTaskN, kMaxSums / task_m));
     // As many parts as fit in the rounds that the fewest would take.
     const int64_t parts_n = round_up(tasks_m * fewest_n, threads) / tasks_m;
@@ -66,10 +75,17 @@ double one_thread_nanoseconds(const Gemm& gemm, const GemmKernel& kernel) {
     return task_nanoseconds(gemm, kernel, m, plan.task_n) * gemm.n / std::min<int64_t>(plan.task_n, gemm.n);
   };
   const int64_t last_m = gemm.m % plan.task_m;
-  return gemm.m / plan.task_m * band(plan.task_m) + (last_m > 0 ? band(last_m) : 0);
+  return gemm.batch * (gemm.m / plan.task_m * band(plan.task_m) + (last_m > 0 ? band(last_m) : 0));
 }
 
 }  // namespace
+
+Gemm as_batch(Gemm gemm, int64_t batch, int64_t m) {
+  gemm.batch = batch;
+  gemm.m = m;
+  gemm.group_sizes = {};
+  return gemm;
+}
 
 Plan plan_gemm(const Gemm& gemm, const GemmKernel& kernel, int threads) {
   return cut(gemm, kernel, threads_for(one_thread_nanoseconds(gemm, kernel), threads));
@@ -78,7 +94,8 @@ Plan plan_gemm(const Gemm& gemm, const GemmKernel& kernel, int threads) {
 double gemm_nanoseconds(const Gemm& gemm, const GemmKernel& kernel, int threads) {
   // A middling kernel's speed, standing in for this one's in the number of threads.
   constexpr double kProductsPerNanosecond = 40, kCodesPerNanosecond = 10;
-  const double typical = (gemm.m / kProductsPerNanosecond + 1 / kCodesPerNanosecond) * gemm.n * gemm.k;
+  const double typical =
+      (gemm.m / kProductsPerNanosecond + 1 / kCodesPerNanosecond) * gemm.n * gemm.k * gemm.batch;
   return kNanosecondsPerCall + one_thread_nanoseconds(gemm, kernel) / threads_for(typical, threads);
 }
 

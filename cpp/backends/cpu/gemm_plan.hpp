@@ -13,6 +13,10 @@ struct Plan {
   int packed_k;        // How much of k is packed at once for a task's rows of a.
 };
 
+// For planning, groups are a batch of this many products of this many rows.
+Gemm as_batch(Gemm gemm, int64_t batch, int64_t m);
+
+// This and the next take no groups.
 Plan plan_gemm(const Gemm& gemm, const GemmKernel& kernel, int threads);
 
 // The ratio between two kernels doesn't depend on `threads`, so neither does the choice, nor the result.

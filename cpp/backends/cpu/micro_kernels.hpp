@@ -63,7 +63,33 @@ struct Upcoming {
   int element_bytes;
 };
 
-// The steps of quantising, dequantising and the epilogue. They agree with core/numerics.hpp bit for bit.
+// sums[col * sums_stride + row] += partial[col * partial_stride + row] * a_scales[row] * b_scales[col], and
+// that partial sum becomes zero.
+struct ScaledTile {
+  float* partial;
+  int partial_stride;
+  int rows, cols;  // Any numbers.
+  const float *a_scales, *b_scales;
+  float* sums;
+  int64_t sums_stride;
+};
+
+inline constexpr int kColumnsAtOnce = 4;
+
+// sums[row * sums_stride + i] += a[row * a_stride + col] * b[col][i], for one col after the other.
+struct Columns {
+  const uint8_t* b[kColumnsAtOnce];
+  uintptr_t next[kColumnsAtOnce];  // Later columns. Only for prefetching.
+  fp8mm_type type;
+  int count;  // The codes in each column.
+  const float* a;
+  int a_stride;
+  int rows;  // Any number.
+  float* sums;
+  int64_t sums_stride;
+};
+
+// The steps that all of an instruction set's kernels share. They agree with core/numerics.hpp bit for bit.
 struct RowKernels {
   void (*widen)(const void* source, fp8mm_type type, int count, float* values);
   void (*narrow)(const float* values, int count, fp8mm_type type, void* target);
@@ -73,6 +99,11 @@ struct RowKernels {
                  Upcoming upcoming);
   void (*decode)(const uint8_t* codes, fp8mm_type type, int count, float scale, float* values);
   void (*scale_sums)(float* sums, int count, float a_scale, const float* b_scales, const float* biases);
+  void (*add_scaled)(const ScaledTile& tile);
+  void (*add_columns)(const Columns& columns);
+  // These two count dense elements, in multiples of 2 * kStep. The first moves the kept values to the front.
+  void (*compress)(float* values, int count, uint8_t* meta);
+  void (*expand)(const uint8_t* kept, const uint8_t* meta, int count, uint8_t* codes);
 };
 
 extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;

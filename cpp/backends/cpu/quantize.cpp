@@ -1,140 +1,143 @@
-// Rows go through the L1 cache as float32, a piece at a time. A computed scale takes two passes: for a row,
-// the second finds its input in the cache.
+// Rows go through the L1 cache as float32, a piece at a time. A computed scale takes two passes over its
+// block, and the second finds its input in the cache. Sparsifying halves each piece as it is read.
 #include "backends/cpu/quantize.hpp"
 
-#include <algorithm>
-
-#include "backends/cpu/rounding.hpp"
-#include "backends/cpu/staging.hpp"
-#include "backends/cpu/thread_pool.hpp"
+#include "backends/cpu/row_tasks.hpp"
+#include "backends/cpu/scales.hpp"
+#include "backends/cpu/sparse.hpp"
 
 namespace fp8mm::cpu {
 namespace {
 
-constexpr double kNanosecondsPerElement = 0.4;
-constexpr int64_t kElementsPerTask = 32 * 1024;
-// The pieces of a row that stay activated between the passes.
+// The pieces of a block that stay activated between the passes.
 constexpr int kKeptPieces = 4;
-
-// Calls body(i) for each i below count, where each call handles about `elements` elements.
-template <class Body>
-void for_each(int64_t count, int64_t elements, int threads, Body body) {
-  elements = std::max<int64_t>(elements, kStep);
-  const int64_t per_task = divide_up(kElementsPerTask, elements), task_count = divide_up(count, per_task);
-  Tasks tasks(task_count);
-  const int useful = static_cast<int>(std::min<int64_t>(threads, task_count));
-  run_on_threads(threads_for(kNanosecondsPerElement * count * elements, useful), [&] {
-    for (int64_t task; tasks.take(task);) {
-      for (int64_t i = task * per_task; i < std::min(count, (task + 1) * per_task); ++i) body(i);
-    }
-  });
-}
-
-Range piece_of(int64_t cols, int64_t piece) {
-  return {piece * kPiece, static_cast<int>(std::min<int64_t>(kPiece, cols - piece * kPiece))};
-}
-
-template <class Body>
-void for_each_piece(int64_t rows, int64_t cols, int threads, Body body) {
-  const int64_t pieces = divide_up(cols, kPiece);
-  for_each(rows * pieces, std::min<int64_t>(cols, kPiece), threads,
-           [&](int64_t i) { body(i / pieces, piece_of(cols, i % pieces)); });
-}
 
 class Quantizer {
  public:
-  Quantizer(const Quantize& quantize, const RowKernels& kernels) : problem_(quantize), kernels_(kernels) {}
-
-  void quantize_row(int64_t row) const {
-    alignas(kCacheLine) float values[kKeptPieces + 1][kPiece];
-    const int64_t pieces = divide_up(problem_.cols, kPiece);
-    float amax = 0;
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      const Range cols = piece_of(problem_.cols, piece);
-      float* slot = values[std::min<int64_t>(piece, kKeptPieces)];
-      read(row, cols, slot);
-      amax = std::max(amax, kernels_.amax(slot, padded(cols)));
-    }
-    const float scale = write_scale(row, amax);
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      const Range cols = piece_of(problem_.cols, piece);
-      float* slot = values[std::min<int64_t>(piece, kKeptPieces)];
-      if (piece >= kKeptPieces) read(row, cols, slot);
-      write(slot, scale, row, cols);
-    }
+  Quantizer(const Quantize& quantize, const RowKernels& kernels) : problem_(quantize), kernels_(kernels) {
+    const Scale& scale = quantize.scale;
+    const bool next_row = scale.block_cols == FP8MM_WHOLE && quantize.cols <= kElementsPerTask;
+    const bool next_block = scale.block_rows > 1 && scale.block_cols < kPiece && !quantize.fixed_scale;
+    ahead_ = next_row ? quantize.x.row_stride : next_block ? scale.block_cols : kPiece;
   }
 
-  void write_tensor_scale(int threads) const {
+  void quantize_block(int64_t down, int64_t across) const {
+    alignas(kCacheLine) float values[kKeptPieces + 1][kPiece];
+    const Range rows = rows_of(down), cols = cols_of(across);
+    const auto walk = [&](auto visit) {
+      int slot = 0;
+      for (int64_t row = rows.first; row < rows.end(); ++row) {
+        for (int64_t col = 0; col < cols.count; col += kPiece, slot = std::min(slot + 1, kKeptPieces)) {
+          visit(row, part_of(cols, col, kPiece), slot);
+        }
+      }
+    };
+    float amax = 0;
+    walk([&](int64_t row, Range piece, int slot) {
+      amax = std::max(amax, read_amax(row, piece, values[slot]));
+    });
+    const float scale = write_scale(down, across, amax);
+    walk([&](int64_t row, Range piece, int slot) {
+      if (slot == kKeptPieces) read(row, piece, values[slot]);
+      write(values[slot], scale, row, piece);
+    });
+  }
+
+  void write_scale_together(int64_t down, int64_t across, int threads) const {
     std::atomic<float> amax = 0;
-    for_each_piece(problem_.rows, problem_.cols, threads, [&](int64_t row, Range cols) {
+    for_each_piece(rows_of(down), cols_of(across), threads, [&](int64_t row, Range cols) {
       alignas(kCacheLine) float values[kPiece];
-      read(row, cols, values);
-      const float found = kernels_.amax(values, padded(cols));
+      const float found = read_amax(row, cols, values);
       for (float known = amax; found > known && !amax.compare_exchange_weak(known, found);) {
       }
     });
-    run_on_threads(1, [&] { write_scale(0, amax); });  // For the floating-point mode.
+    run_on_threads(1, [&] { write_scale(down, across, amax); });  // For the floating-point mode.
   }
 
-  void quantize_by_stored_scale(int64_t row, Range cols) const {
-    alignas(kCacheLine) float values[kPiece];
-    read(row, cols, values);
-    const float scale = read_float(kernels_, col_of(problem_.scale.values, 0), row);
-    write(values, scale, row, cols);
+  void quantize_by_stored_scales(int64_t row, Range cols) const {
+    for_each_run(kernels_, problem_.scale, row, cols, [&](Range run, float scale) {
+      alignas(kCacheLine) float values[kPiece];
+      read(row, run, values);
+      write(values, scale, row, run);
+    });
+  }
+
+  Range rows_of(int64_t down) const {
+    return nth_part(all_of(problem_.rows), down, problem_.scale.block_rows);
+  }
+  Range cols_of(int64_t across) const {
+    return nth_part(all_of(problem_.cols), across, problem_.scale.block_cols);
   }
 
  private:
+  // Where a piece's codes go in a row of q.
+  Range codes_of(Range cols) const { return problem_.meta.type ? kept_of(cols) : cols; }
+
   void read(int64_t row, Range cols, float* values) const {
     const Vector x = row_of(problem_.x, row);
     read_floats(kernels_, x, cols, values);
-    if (problem_.activation == FP8MM_NO_ACTIVATION) return;
-    alignas(kCacheLine) float ups[kPiece];
-    if (problem_.activation == FP8MM_SWIGLU)
-      read_floats(kernels_, x, {problem_.cols + cols.first, cols.count}, ups);
-    kernels_.activate(problem_.activation, values, ups, padded(cols));
+    if (problem_.activation != FP8MM_NO_ACTIVATION) {
+      alignas(kCacheLine) float ups[kPiece];
+      if (problem_.activation == FP8MM_SWIGLU)
+        read_floats(kernels_, x, {problem_.cols + cols.first, cols.count}, ups);
+      kernels_.activate(problem_.activation, values, ups, padded(cols));
+    }
+    if (!problem_.meta.type) return;
+    uint8_t nibbles[kPiece / kMetaCols * kMetaBytes];
+    std::fill(values + padded(cols), values + padded_sparse(cols), 0.0f);
+    kernels_.compress(values, padded_sparse(cols), nibbles);
+    write_meta(nibbles, problem_.meta, row, cols);
   }
 
-  // Encoding is all arithmetic, so meanwhile the next row, or the next piece of a long one, comes from
-  // memory.
+  float read_amax(int64_t row, Range cols, float* values) const {
+    read(row, cols, values);
+    return kernels_.amax(values, padded(codes_of(cols)));
+  }
+
+  // Encoding is all arithmetic, so meanwhile what will be read next comes from memory.
   void write(const float* values, float scale, int64_t row, Range cols) const {
     const Matrix& x = problem_.x;
-    const int64_t next =
-        row * x.row_stride + cols.first + (problem_.cols > kElementsPerTask ? kPiece : x.row_stride);
     const int bytes = x.col_stride == 1 ? bytes_of(x.type) : 0;
-    write_codes(kernels_, values, scale, row_of(problem_.q, row), cols,
-                {reinterpret_cast<uintptr_t>(x.data) + next * bytes, bytes});
+    const uintptr_t next =
+        reinterpret_cast<uintptr_t>(x.data) + (row * x.row_stride + cols.first + ahead_) * bytes;
+    write_codes(kernels_, values, scale, row_of(problem_.q, row), codes_of(cols),
+                {next, problem_.meta.type ? 2 * bytes : bytes});
   }
 
-  float write_scale(int64_t row, float amax) const {
-    const float scale =
-        scale_for(amax, problem_.amax_limit, problem_.power_of_two, format_of(problem_.q.type));
-    static_cast<float*>(problem_.scale.values.data)[row * problem_.scale.values.row_stride] = scale;
-    return scale;
+  float write_scale(int64_t down, int64_t across, float amax) const {
+    const Matrix& scales = problem_.scale.values;
+    return static_cast<float*>(scales.data)[down * scales.row_stride + across * scales.col_stride] =
+               scale_for(amax, problem_.amax_limit, problem_.power_of_two, format_of(problem_.q.type));
   }
 
   const Quantize& problem_;
   const RowKernels& kernels_;
+  int64_t ahead_;  // From an element of x to the one to prefetch.
 };
+
+int64_t count_blocks(int64_t size, int32_t block) {
+  return block == FP8MM_WHOLE ? 1 : divide_up(size, block);
+}
 
 }  // namespace
 
 void run_quantize(const Quantize& quantize, const RowKernels& kernels, int threads) {
   const Quantizer quantizer(quantize, kernels);
-  if (!quantize.fixed_scale && quantize.scale.by_row()) {
-    return for_each(quantize.rows, quantize.cols, threads, [&](int64_t row) { quantizer.quantize_row(row); });
+  if (quantize.meta.type) pad_meta(quantize.meta, quantize.rows, quantize.cols);
+  if (!quantize.fixed_scale) {
+    const int64_t down = count_blocks(quantize.rows, quantize.scale.block_rows);
+    const int64_t across = count_blocks(quantize.cols, quantize.scale.block_cols);
+    // A block for each thread, unless there are too few to go round.
+    if (quantize.scale.block_rows == 1 || down * across >= threads) {
+      const int64_t elements = int64_t{quantizer.rows_of(0).count} * quantizer.cols_of(0).count;
+      return for_each_cell(down, across, elements, threads,
+                           [&](int64_t row, int64_t col) { quantizer.quantize_block(row, col); });
+    }
+    for (int64_t i = 0; i < down * across; ++i)
+      quantizer.write_scale_together(i / across, i % across, threads);
   }
-  if (!quantize.fixed_scale) quantizer.write_tensor_scale(threads);
-  for_each_piece(quantize.rows, quantize.cols, threads,
-                 [&](int64_t row, Range cols) { quantizer.quantize_by_stored_scale(row, cols); });
-}
-
-void run_dequantize(const Dequantize& dequantize, const RowKernels& kernels, int threads) {
-  for_each_piece(dequantize.rows, dequantize.cols, threads, [&](int64_t row, Range cols) {
-    alignas(kCacheLine) float values[kPiece];
-    read_codes(kernels, row_of(dequantize.q, row), cols,
-               read_float(kernels, col_of(dequantize.scale.values, 0), row), values);
-    write_floats(kernels, values, row_of(dequantize.x, row), cols);
-  });
+  for_each_piece(all_of(quantize.rows), all_of(quantize.cols), threads,
+                 [&](int64_t row, Range cols) { quantizer.quantize_by_stored_scales(row, cols); });
 }
 
 }  // namespace fp8mm::cpu

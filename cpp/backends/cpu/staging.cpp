@@ -69,6 +69,11 @@ void transpose_codes(const uint8_t* source, int64_t col_stride, int rows, int co
 
 }  // namespace
 
+Matrix nth_matrix(Matrix batch, int64_t index) {
+  batch.data = address({batch.data, batch.type, batch.batch_stride}, index);
+  return batch;
+}
+
 Vector row_of(const Matrix& matrix, int64_t row) {
   return {address({matrix.data, matrix.type, matrix.row_stride}, row), matrix.type, matrix.col_stride};
 }
@@ -100,6 +105,7 @@ void write_codes(const RowKernels& kernels, const float* values, float scale, co
 
 float read_float(const RowKernels& kernels, const Vector& source, int64_t index) {
   if (source.type == FP8MM_FLOAT32) return load<float>(address(source, index));
+  if (source.type == FP8MM_BFLOAT16) return from_bits(uint32_t{load<uint16_t>(address(source, index))} << 16);
   float values[kStep];
   read_floats(kernels, source, {index, 1}, values);
   return values[0];
@@ -107,7 +113,8 @@ float read_float(const RowKernels& kernels, const Vector& source, int64_t index)
 
 Codes stage_codes(const Matrix& matrix, Range rows, int row_step, Range cols, uint8_t* buffer) {
   const uint8_t* first = address(row_of(matrix, rows.first), cols.first);
-  if (matrix.col_stride == 1 && rows.count % row_step == 0 && cols.count == padded(cols)) {
+  if (matrix.col_stride == 1 && (rows.count == row_step || rows.count % row_step == 0) &&
+      cols.count == padded(cols)) {
     return {first, matrix.row_stride, matrix.type, reinterpret_cast<uintptr_t>(first)};
   }
   const int64_t pitch = padded(cols) + kCacheLine;

@@ -4,14 +4,10 @@
 #pragma once
 
 #include "backends/cpu/micro_kernels.hpp"
+#include "backends/cpu/range.hpp"
 #include "core/problem.hpp"
 
 namespace fp8mm::cpu {
-
-struct Range {
-  int64_t first;
-  int count;
-};
 
 // Elements along one dimension.
 struct Vector {
@@ -26,6 +22,7 @@ inline constexpr int kPiece = 1024;
 // The count that a row kernel is given for this range.
 inline int padded(Range range) { return (range.count + kStep - 1) / kStep * kStep; }
 
+Matrix nth_matrix(Matrix batch, int64_t index);
 Vector row_of(const Matrix& matrix, int64_t row);
 Vector col_of(const Matrix& matrix, int64_t col);
 

@@ -1,6 +1,8 @@
 // core/numerics.hpp a vector at a time: the same roundings in the same order, without its branches.
 #pragma once
 
+#include "backends/cpu/simd/columns.hpp"
+#include "backends/cpu/simd/two_of_four.hpp"
 #include "backends/cpu/simd/vectors.hpp"
 
 namespace fp8mm::cpu {
@@ -158,8 +160,36 @@ struct Rows {
     }
   }
 
+  template <class Value>
+  static FP8MM_INLINE void add_scaled_rows(const ScaledTile& given, int row) {
+    const ScaledTile tile = given;  // A copy that the stores below can't alias.
+    const Value a_scale = load<Value>(tile.a_scales + row);
+    for (int col = 0; col < tile.cols; ++col) {
+      float* const partial = tile.partial + col * tile.partial_stride + row;
+      float* const sums = tile.sums + col * tile.sums_stride + row;
+      store(sums, load<Value>(sums) + load<Value>(partial) * a_scale * tile.b_scales[col]);
+      store(partial, Value{});
+    }
+  }
+
+  static void add_scaled(const ScaledTile& tile) {
+    int row = 0;
+    for (; row + kLanes <= tile.rows; row += kLanes) add_scaled_rows<Floats>(tile, row);
+    for (; row < tile.rows; ++row) add_scaled_rows<float>(tile, row);
+  }
+
   static constexpr RowKernels kernels() {
-    return {widen, narrow, activate, amax, encode, decode, scale_sums};
+    return {widen,
+            narrow,
+            activate,
+            amax,
+            encode,
+            decode,
+            scale_sums,
+            add_scaled,
+            add_columns<Isa>,
+            TwoOfFour<Isa>::compress,
+            TwoOfFour<Isa>::expand};
   }
 };
 
