@@ -1,19 +1,23 @@
-"""The command line: `fp8mm info | bench | tune`."""
+"""The command line: `fp8mm info | bench | tune | convert`."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 import fp8mm
 from fp8mm import _library
+from fp8mm._blocks import Block
+from fp8mm._checkpoints.convert import convert
 from fp8mm.bench.command import bench
 from fp8mm.bench.cuda import DriverError
 from fp8mm.bench.errors import UsageError, one_line
@@ -48,6 +52,8 @@ def _run(args: argparse.Namespace) -> list[str]:
     if args.command == "info":
         _info()
         return []
+    if args.command == "convert":
+        return _convert(args)
     device = _device(args.device)
     suites, shapes = list(dict.fromkeys(args.suite)), list(dict.fromkeys(args.shape))
     if shapes and "random" in suites:
@@ -55,6 +61,33 @@ def _run(args: argparse.Namespace) -> list[str]:
     if args.command == "tune":
         return tune(device, suites, shapes, args.file, args.json)
     return bench(device, suites, shapes, args.weights, args.json, args.plot)
+
+
+def _convert(args: argparse.Namespace) -> list[str]:
+    try:
+        with _unwinding_on(signal.SIGTERM, signal.SIGHUP):
+            convert(args.src, args.dst, args.block, args.keep)
+    except (fp8mm.InvalidArgument, fp8mm.Unsupported) as error:
+        raise UsageError(error) from None
+    except MemoryError:
+        return ["out of memory; convert needs about twice the size of the largest tensor"]
+    return []
+
+
+@contextlib.contextmanager
+def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
+    """By default these signals end Python on the spot, which would leave unfinished files behind."""
+
+    def leave(number: int, frame: object) -> NoReturn:
+        raise SystemExit(_complain(["interrupted"], _SIGNALLED + number))
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as restore:
+        for number in signals:
+            # One that is ignored, as under nohup, stays so.
+            if on_main_thread and signal.getsignal(number) == signal.SIG_DFL:
+                restore.callback(signal.signal, number, signal.signal(number, leave))
+        yield
 
 
 def _info() -> None:
@@ -88,6 +121,15 @@ def _shape(text: str) -> Shape:
             f"{text!r} is not MxNxK with sizes from 1 to 2^31 - 1, as in 16x4096x4096"
         )
     return Shape(*map(int, match.groups()))
+
+
+def _block(text: str) -> Block:
+    if text in ("row", "tensor"):
+        return text
+    match = re.fullmatch(r"([1-9]\d{0,8})x([1-9]\d{0,8})", text, re.IGNORECASE)
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not row, tensor or ROWSxCOLS, as in 128x128")
+    return int(match[1]), int(match[2])
 
 
 def _complain(lines: Sequence[str], status: int) -> int:
@@ -136,5 +178,16 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         default="fp8mm-tuning.json",
         help="the tuning file (default: %(default)s)",
+    )
+    add = command("convert", "quantise a float model into a compressed-tensors checkpoint").add_argument
+    add("src", type=Path, metavar="SRC", help="a folder with config.json and safetensors weights")
+    add("dst", type=Path, metavar="DST", help="a new or empty folder")
+    add("--block", type=_block, default="row", help="what a scale covers: row (default), tensor or 128x128")
+    add(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="layers to leave as floats, such as '*.down_proj'; repeatable",
     )
     return parser

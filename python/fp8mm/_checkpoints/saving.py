@@ -1,0 +1,75 @@
+"""`save`: weights and arrays to one safetensors file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fp8mm import _frameworks
+from fp8mm._checkpoints import saved_format
+from fp8mm._checkpoints.atomic import replacing
+from fp8mm._checkpoints.json_text import brief
+from fp8mm._checkpoints.shards import as_path
+from fp8mm._checkpoints.tensor_file import DTYPES, METADATA
+from fp8mm._errors import InvalidArgument
+from fp8mm._quantized import Quantized
+from fp8mm._sparse import Sparse24
+
+
+def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
+    """Writes a mapping from name to Quantized, Sparse24 or array, of any framework and on any device.
+
+    `load` gives back the same bytes and attributes, in numpy. The file at `path` is replaced in one step, so
+    a failure leaves what was there, and weights that were loaded from it stay valid.
+    """
+    target = as_path(path, "path")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise InvalidArgument(f"path {target} is not a regular file; name a .safetensors file to write")
+    if target.suffix.lower() == ".json":
+        raise InvalidArgument(f"path {target} would be loaded as an index; name a .safetensors file")
+    if not isinstance(tensors, Mapping):
+        raise InvalidArgument(f"tensors is a {type(tensors).__name__}; pass a mapping from name to tensor")
+    arrays: dict[str, NDArray[Any]] = {}
+    descriptions: dict[str, dict[str, Any]] = {}
+    for name, value in tensors.items():
+        _check_name(name)
+        parts = {name: value}
+        if isinstance(value, Quantized | Sparse24):
+            parts, descriptions[name] = saved_format.split(name, value)
+        for stored, array in parts.items():
+            if stored != name and stored in tensors:
+                raise InvalidArgument(f"tensors has {stored!r}, the name of a part of {name!r}; rename it")
+            arrays[stored] = _on_host(array, f"tensors[{name!r}]")
+    with replacing(target) as draft:
+        _write(draft, arrays, saved_format.metadata(descriptions), target)
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or name == METADATA or name.encode(errors="replace").decode() != name:
+        raise InvalidArgument(f"tensors has the key {brief(name)}; a name is any text but {METADATA!r}")
+
+
+def _on_host(array: Any, argument: str) -> NDArray[Any]:
+    host = _frameworks.framework_of(array, argument).to_numpy(array)
+    dtype = host.dtype if host.dtype.isnative else host.dtype.newbyteorder()
+    if dtype not in DTYPES.values():
+        raise InvalidArgument(f"{argument} has dtype {host.dtype}, which safetensors lacks; convert it")
+    # The safetensors package writes an array's memory as it lies, whatever the strides.
+    return np.asarray(host, dtype, order="C")
+
+
+def _write(draft: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str], target: Path) -> None:
+    # Imported late, so that loading doesn't wait for it.
+    import safetensors.numpy
+
+    # The package makes its files private. One made here has the mode that the umask asks for.
+    draft.touch()
+    mode = draft.stat().st_mode
+    try:
+        safetensors.numpy.save_file(arrays, draft, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(f"can't write {target}: {error}") from None
+    draft.chmod(mode)

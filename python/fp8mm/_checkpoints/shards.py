@@ -1,0 +1,92 @@
+"""From a path to the files of a checkpoint: one file, a sharded index, or a model folder."""
+
+import dataclasses
+import os
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from fp8mm._checkpoints.json_text import brief, read_object
+from fp8mm._checkpoints.tensor_file import Tensor, TensorFile, open_file
+from fp8mm._errors import InvalidArgument
+
+SINGLE_FILE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+CONFIG = "config.json"
+# Where a folder has several, the first wins, as in transformers.
+_PATTERNS = (SINGLE_FILE, INDEX, "*.safetensors.index.json", "*.safetensors")
+
+
+@dataclasses.dataclass(frozen=True)
+class Shards:
+    folder: Path
+    files: list[TensorFile]
+    tensors: dict[str, Tensor]
+
+
+def as_path(path: Any, argument: str) -> Path:
+    if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
+        raise InvalidArgument(f"{argument} is {brief(path)}; pass a path")
+    return Path(os.fsdecode(path))
+
+
+def open_shards(path: Path) -> Shards:
+    if os.path.isdir(path):
+        path = _entry_point(path)
+    elif not os.path.exists(path):
+        raise InvalidArgument(f"{path} is missing; name a safetensors file, an index or a model folder")
+    if path.suffix.lower() == ".json":
+        return _open_index(path)
+    file = open_file(path)
+    return Shards(path.parent, [file], file.tensors)
+
+
+def _entry_point(folder: Path) -> Path:
+    for pattern in _PATTERNS:
+        # macOS leaves a hidden "._" twin beside each file on other file systems.
+        found = [path for path in sorted(folder.iterdir()) if path.match(pattern) and path.name[0] != "."]
+        if found and found[0].match("*-[0-9]*-of-[0-9]*.safetensors"):
+            raise InvalidArgument(f"{folder / INDEX} is missing, and {found[0].name} is only a shard")
+        if len(found) > 1:
+            raise InvalidArgument(f"{folder} holds {found[0].name} and {found[1].name}; name one of them")
+        if found:
+            return found[0]
+    raise InvalidArgument(f"{folder} holds no .safetensors file and no {INDEX}")
+
+
+def _open_index(index: Path) -> Shards:
+    weight_map = read_object(index).get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise InvalidArgument(f'{index} has no "weight_map" from tensors to shards, so it is not an index')
+    files: dict[Path, TensorFile] = {}
+    tensors: dict[str, Tensor] = {}
+    for name, shard in weight_map.items():
+        path = _shard_path(index, name, shard)
+        if path not in files:
+            if not os.path.isfile(path):
+                raise InvalidArgument(
+                    f"{index}: tensor {brief(name)} is in shard {brief(shard)}, which is missing; fetch it"
+                )
+            files[path] = open_file(path)
+        if name not in files[path].tensors:
+            raise InvalidArgument(f"{path} has no tensor {brief(name)}, though {index.name} puts it there")
+        tensors[name] = files[path].tensors[name]
+    # A tensor that the index forgot would otherwise vanish without a word.
+    for file in files.values():
+        for name, tensor in file.tensors.items():
+            if name not in weight_map and tensors.setdefault(name, tensor) is not tensor:
+                raise tensor.fault(f"is also in {tensors[name].path.name}, and {index.name} picks neither")
+    return Shards(index.parent, list(files.values()), tensors)
+
+
+def _shard_path(index: Path, name: str, shard: Any) -> Path:
+    if not isinstance(shard, str) or not shard:
+        raise InvalidArgument(f"{index}: tensor {brief(name)} has {brief(shard)} in place of a shard's name")
+    # Only the name is judged: the files of a Hugging Face cache are links that do leave their folder.
+    # Windows' rules know both separators.
+    relative = PureWindowsPath(shard)
+    if relative.anchor or ".." in relative.parts:
+        raise InvalidArgument(
+            f"{index}: tensor {brief(name)} is in shard {brief(shard)}, which leaves the folder; "
+            "keep shards beside their index"
+        )
+    return index.parent.joinpath(*relative.parts)

@@ -1,0 +1,173 @@
+"""`fp8mm convert`: what it writes, reports and refuses."""
+
+import fcntl
+import json
+import os
+import pty
+import signal
+import struct
+import subprocess
+import sys
+import termios
+
+import numpy as np
+import pytest
+
+import fp8mm
+from checkpoints.files import BF16, INDEX, assert_same_array, codes, floats, scales, split_file, write_model
+from fp8mm.cli import main
+
+COMMAND = [sys.executable, "-m", "fp8mm", "convert"]
+LINEAR = {
+    "model.layers.0.mlp.gate_proj.weight": floats(200, 136, dtype=BF16),
+    "model.layers.1.mlp.shared_expert.up_proj.weight": floats(50, 33, dtype=np.float16) / 100,
+    "model.layers.10.attention.weight": floats(1, 5) * 1e30,
+    "zeros.weight": np.zeros((3, 5), np.float16),
+}
+KEPT = {
+    "model.embed_tokens.weight": floats(40, 8, dtype=BF16),
+    "model.layers.0.mlp.gate.weight": floats(4, 8),
+    "model.layers.0.attention.relative_attention_bias.weight": floats(4, 8),
+    "model.layers.0.norm.weight": floats(8),
+    "model.conv.weight": floats(2, 3, 3),
+    "tokens.weight": floats(50, 8),
+    "lm_head.weight": floats(40, 8),
+    "step": np.array(3),
+}
+
+
+@pytest.fixture
+def src(tmp_path):
+    return write_model(tmp_path / "src", LINEAR, KEPT, vocab_size=50)
+
+
+def convert(*arguments):
+    return main(["convert", *map(str, arguments)])
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(("flag", "block"), [("row", "row"), ("tensor", "tensor"), ("128x128", (128, 128))])
+def test_linear_layers_are_quantised_and_reported(flag, block, src, tmp_path, capsys):
+    (src / "tokenizer.json").write_text("{}")
+    (src / "pytorch_model.bin").write_text("the same weights again")
+    (src / "config.json").write_text((src / "config.json").read_text(), "utf-8-sig", newline="\r\n")
+    before, dst = contents(src), tmp_path / "dst"
+    assert convert(src, dst, "--block", flag) == 0
+    assert contents(src) == before
+    assert set(os.listdir(dst)) == set(os.listdir(src)) - {"pytorch_model.bin"}
+    assert json.loads((dst / "config.json").read_text())["vocab_size"] == 50
+    out, err = capsys.readouterr()
+    assert err == ""
+    reported = {line.split()[2]: line.split()[0] for line in out.splitlines() if len(line.split()) == 3}
+
+    loaded = fp8mm.load(dst)
+    assert set(loaded) == set(LINEAR | KEPT)
+    for name, array in KEPT.items():
+        assert_same_array(loaded[name], array)
+    for name, weight in LINEAR.items():
+        w, ideal = loaded[name], fp8mm.reference.quantize(weight, block=block).scale
+        assert (w.block, w.scale.dtype) == (block, weight.dtype)
+        # The least scale of that type that is not below the ideal one.
+        below = np.nextafter(w.scale, np.zeros_like(w.scale))
+        assert (below.astype(np.float32) < ideal).all() and (ideal <= w.scale.astype(np.float32)).all()
+        assert_same_array(w.data, fp8mm.reference.quantize(weight, block=block, scale=w.scale).data)
+        exact = weight.astype(np.float64)
+        error = np.linalg.norm(fp8mm.dequantize(w) - exact) / (np.linalg.norm(exact) or 1)
+        assert reported[name.removesuffix(".weight")] == f"{error:.2%}"
+    sizes = sum(len(split_file(path)[1]) for path in dst.glob("*.safetensors"))
+    assert json.loads((dst / INDEX).read_text())["metadata"]["total_size"] == sizes
+
+
+def test_gpt2s_weights_are_transposed(tmp_path, capsys):
+    weight = floats(8, 24)
+    write_model(tmp_path / "src", {"h.0.attn.c_attn.weight": weight}, model_type="gpt2")
+    assert convert(tmp_path / "src", tmp_path / "dst") == 0
+    w = fp8mm.load(tmp_path / "dst")["h.0.attn.c_attn.weight"]
+    assert_same_array(w.data, fp8mm.reference.quantize(weight.T).data)
+    assert "transformers can't open" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["absent", "dst"], "SRC absent is missing"),
+        (["src/config.json", "dst"], "not a folder"),
+        (["src", "src"], "is the source"),
+        (["src", "link"], "is the source"),
+        (["src", "."], "already exists"),
+        (["src", "src/config.json"], "already exists"),
+        (["src", "no/dst"], "create it first"),
+        (["src", "dst", "--block", "0x128"], "'0x128'"),
+        (["src", "dst", "--keep", "gate_proj"], "matches no tensor"),
+        (["src", "dst", "--keep", "*"], "no bfloat16"),
+        (["fp8", "dst"], "'fc.weight' is part of a quantised layer"),
+        (["awq", "dst"], "has a quantization_config"),
+        (["nan", "dst"], "'z.weight' holds NaN"),
+        (["inf", "dst"], "'z.weight' holds NaN or infinity"),
+        (["cut", "dst"], "truncated"),
+    ],
+)
+def test_a_refusal_is_one_line_and_changes_nothing(arguments, words, src, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "link").symlink_to(src)
+    write_model(tmp_path / "fp8", {"fc.weight": codes(2, 2), "fc.weight_scale": scales()})
+    write_model(tmp_path / "awq", LINEAR, quantization={"quant_method": "awq"})
+    for value in ("nan", "inf"):
+        write_model(tmp_path / value, LINEAR, {"z.weight": np.array([[1, float(value)]], BF16)})
+    os.truncate(write_model(tmp_path / "cut", LINEAR) / "model.safetensors", 5000)
+    before = contents(tmp_path)
+    assert convert(*arguments) == 2
+    err = capsys.readouterr().err
+    assert words in err and err.count("\n") == 1
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_an_interrupted_run_leaves_no_checkpoint(number, tmp_path):
+    # The report is longer than a pipe holds, so the run can't end before the signal comes.
+    src = write_model(tmp_path / "src", {f"{'long' * 2000}.{i}.weight": floats(4, 4) for i in range(200)})
+    # A test run in the background inherits signals that are ignored.
+    program = (
+        "import signal as s, sys, fp8mm.cli; s.signal(s.SIGINT, s.default_int_handler);"
+        "s.signal(s.SIGHUP, s.SIG_DFL); sys.exit(fp8mm.cli.main())"
+    )
+    command = [sys.executable, "-c", program, "convert", src, tmp_path / "dst"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"layer" in process.stdout.readline() and b"long.0" in process.stdout.readline()
+        process.send_signal(number)
+        err = process.communicate()[1]
+    assert not (tmp_path / "dst").exists()
+    if number == signal.SIGKILL:
+        assert not list(tmp_path.glob(".fp8mm-*/*/config.json"))
+    else:
+        assert (process.returncode, err) == (128 + number, b"fp8mm: interrupted\n")
+        assert os.listdir(tmp_path) == ["src"]
+
+
+def test_a_terminal_gets_a_progress_bar(src, tmp_path):
+    reader, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    subprocess.run([*COMMAND, src, tmp_path / "dst"], stdout=subprocess.DEVNULL, stderr=terminal, check=True)
+    os.close(terminal)
+    with open(reader, "rb", buffering=0) as screen:
+        assert b"%|" in screen.read(1000)
+
+
+def test_memory_stays_under_four_times_the_largest_tensor_plus_300_mb(tmp_path):
+    large, small = (np.resize(floats(1 << 16, dtype=BF16), (rows, 4096)) for rows in (4096, 2048))
+    bound = 4 * large.nbytes + 300e6
+    # Even the result is larger than the bound, so holding either model would break it.
+    tensors = {"large.weight": large} | {f"{i}.embed.weight": small for i in range(24)}
+    src = write_model(tmp_path / "src", tensors | {f"{i}.fc.weight": small for i in range(4)})
+    # The kernel's own high-water mark, which counts shared pages as well as private ones.
+    program = "import sys, fp8mm.cli; assert not fp8mm.cli.main(); print(open('/proc/self/status').read())"
+    out = subprocess.check_output(
+        [sys.executable, "-c", program, "convert", src, tmp_path / "dst"], text=True
+    )
+    peak = 1024 * int(out.partition("VmHWM:")[2].split()[0])
+    assert large.nbytes < peak < bound < (tmp_path / "dst" / "model.safetensors").stat().st_size
+    for folder in (src, tmp_path / "dst"):
+        (folder / "model.safetensors").unlink()
