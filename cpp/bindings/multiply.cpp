@@ -1,5 +1,6 @@
 // gemm, the layers and explain.
 #include <algorithm>
+#include <cstring>
 #include <string_view>
 
 #include "bindings/conversions.hpp"
@@ -66,6 +67,9 @@ void allocate_workspace(Caller& caller, Product& product, size_t scratch_bytes) 
 void check_gemm(fp8mm_status status, const Product& product) {
   if (status == FP8MM_OK) return;
   const std::string_view message = fp8mm_last_error();
+  for (const auto& [name, scale] : {std::pair{"a_scale", &product.a_scale}, {"b_scale", &product.b_scale}}) {
+    if (message.starts_with(name)) fail(status, scale->values.name, message.substr(std::strlen(name)));
+  }
   if (message.find(" d ") == message.npos && !message.starts_with("d ")) fail(status, message);
   fail(status, message, " (d is out", product.a.name == std::string_view("a") ? "" : ", a is x and b is w",
        ")");

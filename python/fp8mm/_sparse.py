@@ -82,7 +82,8 @@ def sparsify(x: Array, *, activation: str | None = None, format: Any = "e4m3") -
     activation_code = 0 if activation is None else _options.activation_code(activation)
     options = _bindings.options((format_code, 0, 0, 0), activation=activation_code)
     s = Sparse24.__new__(Sparse24)
-    s.values, s.meta, s.scale = _frameworks.run(_bindings.SPARSIFY, _bindings.slots(x), options)
+    rows = _frameworks.framework_of(x, "x").as_matrix(x)
+    s.values, s.meta, s.scale = _frameworks.run(_bindings.SPARSIFY, _bindings.slots(rows), options)
     *leading, cols = shape_of(x)
     s.shape = (*leading, cols // 2 if activation == "swiglu" else cols)
     s.format, s.input_scale = _options.FORMAT_NAMES[format_code], None

@@ -4,7 +4,7 @@ import ctypes as c
 
 CPU, CUDA, PINNED, METAL, MANAGED = 1, 2, 3, 8, 13
 READ_ONLY, COPIED = 1, 2
-CODES = {"uint8": 1, "float16": 2, "float32": 2, "bfloat16": 4, "float8_e4m3fn": 10}
+CODES = {"int32": 0, "uint8": 1, "float16": 2, "float32": 2, "bfloat16": 4, "float8_e4m3fn": 10}
 
 Deleter = c.CFUNCTYPE(None, c.c_void_p)
 new_capsule = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)(("PyCapsule_New", c.pythonapi))

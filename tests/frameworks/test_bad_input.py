@@ -4,11 +4,26 @@ import numpy as np
 import pytest
 
 import fp8mm
-from fp8mm import InvalidArgument, Quantized, Unsupported, dequantize, gemm, linear, quantize
+from fp8mm import (
+    InvalidArgument,
+    Quantized,
+    Sparse24,
+    concatenate,
+    dequantize,
+    gemm,
+    grouped_linear,
+    linear,
+    quantize,
+    selective_linear,
+    sparsify,
+    stack,
+)
 from frameworks.examples import assert_equal, floats, quantized
 from frameworks.places import ALL, MUTABLE, on
 
 X, A, W = floats(5, 48), quantized(5, 48), quantized(24, 48)
+EXPERTS, SIZES, S = quantized(2, 24, 48), np.int32([2, 3]), fp8mm.reference.sparsify(X)
+BLOCKS = Quantized(W.data, floats(2, 3), block=(16, 16))
 
 INVALID = {
     "x is a list": lambda: linear([1.0], W),
@@ -65,15 +80,51 @@ INVALID = {
     r"input_scale is \[5, 1\]": lambda: Quantized(A.data, 1.0, input_scale=A.scale),
     "input_amax_limit is -1": lambda: Quantized(A.data, 1.0, input_amax_limit=-1),
     "input_scale fixes": lambda: Quantized(A.data, 1.0, input_scale=1.0, input_amax_limit=1),
+    r"scale is \[3, 2\].*16x16.*\[2, 3\]": lambda: Quantized(W.data, floats(3, 2), block=(16, 16)),
+    r"scale is \[5, 1\].*1x16.*\[5, 3\]": lambda: quantize(X, block=(1, 16), scale=A.scale),
+    r"scale has 6 elements.*block=\(rows, cols\)": lambda: Quantized(W.data, BLOCKS.scale),
+    "input_power_of_two is set": lambda: Quantized(A.data, 1.0, input_scale=1.0, input_power_of_two=True),
+    r"w is a batch \[2, 24, 48\], but x is \[5, 48\]": lambda: linear(X, EXPERTS),
+    r"w is a batch.*x is \[3, 5, 48\]": lambda: linear(floats(3, 5, 48), EXPERTS),
+    r"bias is \[24\].*\[2, 24\]": lambda: linear(floats(2, 5, 48), EXPERTS, floats(24)),
+    r"w is \[1, 2, 24, 48\]": lambda: linear(X, quantized(1, 2, 24, 48)),
+    r"w is \[24, 48\].*stack": lambda: grouped_linear(X, W, SIZES),
+    r"w is \[0, 24, 48\]": lambda: grouped_linear(X, quantized(0, 24, 48), SIZES[:0]),
+    r"x is \[1, 5, 48\].*sorted by expert": lambda: grouped_linear(X[None], EXPERTS, SIZES),
+    "group_sizes is int64": lambda: grouped_linear(X, EXPERTS, np.int64([2, 3])),
+    "group_sizes is a list": lambda: grouped_linear(X, EXPERTS, [2, 3]),
+    "group_sizes is None": lambda: grouped_linear(X, EXPERTS, None),
+    r"group_sizes is \[1\].*2 experts": lambda: grouped_linear(X, EXPERTS, SIZES[:1]),
+    "x is a Sparse24, which grouped_linear": lambda: grouped_linear(S, EXPERTS, SIZES),
+    "x and w are both Sparse24": lambda: linear(S, S),
+    "w is a Sparse24, which selective_linear": lambda: selective_linear(X, S),
+    "activation is 'relu'.*sparsify": lambda: linear(S, W, activation="relu"),
+    r"w is \[24, 44\], but x is \[5, 48\]": lambda: linear(S, quantized(24, 44)),
+    r"meta is \[1, 5, 16\].*\[1, 128, 16\]": lambda: Sparse24(S.values, S.meta[:, :5], S.scale, S.shape),
+    "meta is int8": lambda: Sparse24(S.values, S.meta.view(np.int8), S.scale, S.shape),
+    r"values is \[5, 64\].*\[5, 128\]": lambda: Sparse24(S.values, S.meta, S.scale, (5, 129)),
+    r"shape is \(5, -1\)": lambda: Sparse24(S.values, S.meta, S.scale, (5, -1)),
+    "scale has 4 elements": lambda: Sparse24(S.values, S.meta, S.scale[:4], S.shape),
+    r"w is row-major.*column_major\(\)": lambda: selective_linear(X, W),
+    "w is .*takes no batch": lambda: selective_linear(X, EXPERTS.column_major()),
+    r"w.scale has blocks of \(16, 16\)": lambda: selective_linear(X, BLOCKS.column_major()),
+    r"w.scale has blocks.*2:4": lambda: linear(S, BLOCKS),
+    "x is int32": lambda: fp8mm.sparsity(SIZES),
+    "x is a Quantized": lambda: sparsify(A),
+    "group_sizes and selective": lambda: fp8mm.explain(X, EXPERTS, group_sizes=SIZES, selective=True),
+    "only a matrix": lambda: quantized(48).column_major(),
+    "like is a str": lambda: W.to("cuda"),
+    "weights is empty": lambda: stack([]),
+    "weights is a Quantized": lambda: stack(W),
+    r"weights\[1\] is a Sparse24": lambda: concatenate([W, S]),
+    r"weights\[1\] is \[5, 48\]": lambda: stack([W, A]),
+    r"weights\[1\] is \[24, 32\]": lambda: concatenate([W, quantized(24, 32)]),
+    "the format e5m2": lambda: stack([W, quantized(24, 48, format="float8_e5m2")]),
+    r"the block \(16, 16\).*can't be joined": lambda: stack([W, BLOCKS]),
+    "24 rows, which end inside a block of 16": lambda: concatenate([BLOCKS, BLOCKS]),
+    "transposed True": lambda: stack([W, W.column_major()]),
+    "input_scale set": lambda: stack([W, Quantized(W.data, W.scale, input_scale=1.0)]),
     "device is 'gpu'": lambda: fp8mm.kernels("gpu"),
-}
-UNSUPPORTED = {
-    r"block is \(1, 16\)": lambda: quantize(X, block=(1, 16)),
-    r"block is \(4, 128\)": lambda: Quantized(A.data, floats(2, 1), block=(4, 128)),
-    r"w is \[2, 24, 48\], but batches": lambda: linear(floats(2, 5, 48), quantized(2, 24, 48)),
-    r"b is \[2, 24, 48\], but batches": lambda: gemm(
-        quantized(2, 5, 48).data, quantized(2, 24, 48).data, 1, 1
-    ),
 }
 
 
@@ -81,12 +132,6 @@ UNSUPPORTED = {
 def test_invalid(message):
     with pytest.raises(InvalidArgument, match=message):
         INVALID[message]()
-
-
-@pytest.mark.parametrize("message", UNSUPPORTED)
-def test_unsupported(message):
-    with pytest.raises(Unsupported, match=message):
-        UNSUPPORTED[message]()
 
 
 @on(*ALL)

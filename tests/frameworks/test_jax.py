@@ -5,6 +5,7 @@ import pytest
 
 import fp8mm
 from fp8mm import InvalidArgument, Unsupported, reference
+from fp8mm._quantize import quantize_transposed
 from frameworks.examples import assert_equal, assert_same_quantized, floats, quantized, run_python
 from frameworks.places import on
 
@@ -71,6 +72,31 @@ def test_vmap(place):
     assert_equal(place.get(q.scale), np.float32([1, 2, 4]) / 64)
 
 
+@pytest.mark.parametrize("first", ["jax", "fp8mm", "weights"])
+def test_pytrees_in_any_order_of_imports(first):
+    run_python(f"""
+        import importlib.util
+        if {first!r} == "jax":
+            import jax
+        import fp8mm, numpy as np
+        if {first!r} == "fp8mm":
+            import jax
+        x = np.ones((2, 8), np.float32)
+        weights = fp8mm.quantize(x), fp8mm.sparsify(x)
+        assert ("jax" in sys.modules) == ({first!r} != "weights") and importlib.util.find_spec("jax")
+        import jax
+        names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(weights)]
+        assert names == ["[0].data", "[0].scale", "[1].values", "[1].meta", "[1].scale"]
+    """)
+
+
+@everywhere
+def test_quantizing_the_transpose_copies_nothing(place):
+    x, function = floats(48, 5).T.copy(), jax.jit(quantize_transposed)
+    assert_same_quantized(place, function(place.put(x)), reference.quantize(x.T))
+    assert "stablehlo.transpose" not in function.lower(place.put(x)).as_text()
+
+
 @on("jax-cpu")
 def test_gradients_are_refused(place):
     x, w = place.put(X), place.put_quantized(W)
@@ -91,7 +117,14 @@ def test_gradients_are_refused(place):
         (lambda x, w: fp8mm.linear(x, w, stream=0), InvalidArgument, "stream is 0"),
         (lambda x, w: fp8mm.linear(x, W), InvalidArgument, "w is a numpy array.*device_put"),
         (lambda x, w: fp8mm.quantize(x[:, :5], activation="swiglu"), InvalidArgument, "x has 5 columns"),
-        (lambda x, w: fp8mm.linear(x, fp8mm.Quantized(w.data[None], 1.0)), Unsupported, "batches"),
+        (lambda x, w: fp8mm.linear(x, fp8mm.Quantized(w.data[None], 1.0)), InvalidArgument, "w is a batch"),
+        (lambda x, w: fp8mm.selective_linear(x, w), InvalidArgument, "column_major"),
+        (lambda x, w: fp8mm.linear(fp8mm.sparsify(x[:, :44]), w), InvalidArgument, "K = 44"),
+        (
+            lambda x, w: fp8mm.grouped_linear(x, fp8mm.stack([w]), x[0]),
+            InvalidArgument,
+            "group_sizes is float32",
+        ),
     ],
 )
 def test_errors_come_while_tracing(place, call, error, message):
@@ -99,7 +132,7 @@ def test_errors_come_while_tracing(place, call, error, message):
         jax.eval_shape(call, place.put(X), place.put_quantized(W))
 
 
-def test_many_devices_are_right_or_refused():
+def test_sharded_and_misplaced_arrays():
     run_python(
         """
         import jax, numpy as np, pytest, fp8mm
@@ -112,9 +145,6 @@ def test_many_devices_are_right_or_refused():
             sharded = jax.device_put(x, NamedSharding(mesh, spec))
             y = fp8mm.linear(sharded, jax.device_put(w, NamedSharding(mesh, P("i"))))
             assert_equal(np.asarray(y), fp8mm.reference.linear(x, w))
-        with pytest.raises(fp8mm.Unsupported, match="shard_map"):
-            jax.shard_map(fp8mm.linear, mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i"))(
-                jax.device_put(x), jax.device_put(w))
         first, second = jax.devices()
         assert fp8mm.linear(jax.device_put(x, second), jax.device_put(w)).devices() == {second}
         assert fp8mm.quantize(jax.device_put(x, second), scale=2).scale.devices() == {second}

@@ -21,7 +21,7 @@ def test_numpy_calls_load_no_framework_and_no_plugin():
         import fp8mm, numpy as np
         x = np.ones((2, 16), np.float32)
         assert (fp8mm.linear(x, fp8mm.quantize(x)) > 15.9).all()
-        assert not {"torch", "jax", "cupy", "fp8mm.reference"} & set(sys.modules)
+        assert not {"torch", "jax", "cupy", "fp8mm.reference", "fp8mm._checkpoints"} & set(sys.modules)
         assert not [name for name in ("libfp8mm_cuda", "libcuda") if name in open("/proc/self/maps").read()]
         assert fp8mm.reference.gemm
     """)
@@ -34,7 +34,8 @@ def test_names():
         fp8mm.Unsupported, NotImplementedError
     )
     assert issubclass(fp8mm.InvalidArgument, fp8mm.Error) and issubclass(fp8mm.Unsupported, fp8mm.Error)
-    assert inspect.signature(fp8mm.explain).parameters == inspect.signature(fp8mm.linear).parameters
+    explained = inspect.signature(fp8mm.explain).parameters
+    assert all(explained[name] == each for name, each in inspect.signature(fp8mm.linear).parameters.items())
     assert (Path(fp8mm.__file__).parent / "py.typed").exists()
 
 
@@ -52,7 +53,7 @@ def test_devices_and_kernels():
 def test_only_the_caller_sets_flags(monkeypatch, option, flag):
     x, w, flags, call = quantized(2, 16), quantized(3, 16), [], _bindings.call
     monkeypatch.setattr(
-        _bindings, "call", lambda *arguments: flags.append(arguments[4][5]) or call(*arguments)
+        _bindings, "call", lambda *arguments: flags.append(arguments[4][6]) or call(*arguments)
     )
     options = {option: True} if option else {}
     fp8mm.linear(floats(2, 16), w, **options)
@@ -65,10 +66,11 @@ def test_only_the_caller_sets_flags(monkeypatch, option, flag):
     ("block", "expected"), [((1, 48), "row"), ((1, 128), "row"), ((6, 48), "tensor"), ((128, 128), "tensor")]
 )
 def test_a_block_that_is_a_row_or_the_tensor(block, expected):
-    x = floats(2, 3, 48)
-    q = fp8mm.quantize(x, block=block)
-    assert q.block == fp8mm.Quantized(q.data, q.scale, block=block).block == expected
-    assert_equal(q.scale, fp8mm.reference.quantize(x, block=expected).scale)
+    x = floats(6, 48)
+    q, named = fp8mm.quantize(x, block=block), fp8mm.reference.quantize(x, block=expected)
+    assert q.block == fp8mm.Quantized(q.data, q.scale, block=block).block == block
+    assert_equal(q.scale, named.scale.reshape(-1, 1))
+    assert fp8mm.Quantized(q.data, q.scale.squeeze(), block=block).block == expected
 
 
 def test_one_row_takes_either_block():

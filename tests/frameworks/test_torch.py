@@ -65,3 +65,17 @@ def test_host_and_gpu_memory(place):
     assert fp8mm.quantize(pinned).data.device.type == "cpu"
     with pytest.raises(InvalidArgument, match="w is on cuda:0, but x is on cpu"):
         fp8mm.linear(pinned, place.put_quantized(W))
+
+
+def test_a_tangent_or_a_trace_is_never_dropped_silently(place):
+    from torch.autograd import forward_ad
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = place.put(floats(2, 16))
+    w = fp8mm.quantize(x)
+    with forward_ad.dual_level():
+        assert fp8mm.linear(x, w).shape == (2, 2)
+        with pytest.raises(fp8mm.Unsupported, match="x has a tangent"):
+            fp8mm.linear(forward_ad.make_dual(x, x), w)
+    with pytest.raises(fp8mm.Unsupported, match="linear is being traced"):
+        make_fx(lambda x: fp8mm.linear(x, w))(x)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -75,6 +76,12 @@ class Framework(abc.ABC):
     def arithmetic(self, like: Array) -> AbstractContextManager[Arithmetic]:
         """Inside it, the framework computes on the device of `like`."""
         raise self._foreign()
+
+    def as_matrix(self, array: Array) -> Array:
+        """An array whose rows one stride spans: a view if there is one, else a copy."""
+        if len(getattr(array, "shape", ())) < 3 or not hasattr(array, "reshape"):
+            return array
+        return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
     def number(self, array: Array) -> Any:
         """The value of an array without dimensions."""

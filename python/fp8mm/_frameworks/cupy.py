@@ -58,6 +58,10 @@ class Cupy(Framework):
         with cupy.cuda.Device(like.device.id):
             yield Arithmetic.like_numpy(cupy, cupy.ascontiguousarray)
 
+    def as_matrix(self, array: Array) -> Array:
+        with cupy.cuda.Device(array.device.id):
+            return super().as_matrix(array)
+
     def place(self, array: Array) -> str:
         return f"CuPy on cuda:{array.device.id}"
 

@@ -17,6 +17,7 @@ from fp8mm import _bindings, _library
 from fp8mm._bindings import OUT, Array, Arrays, Operation, Options
 from fp8mm._errors import Error, InvalidArgument, Unsupported
 from fp8mm._frameworks.base import Arithmetic, Framework
+from fp8mm._frameworks.jax_vmap import mappable
 from fp8mm._frameworks.numpy import DTYPES
 
 _HANDLERS = {"cpu": _bindings.library.fp8mm_xla_cpu, "CUDA": _bindings.library.fp8mm_xla_cuda}
@@ -50,6 +51,9 @@ class Jax(Framework):
 
     def arithmetic(self, like: Array) -> AbstractContextManager[Arithmetic]:
         return nullcontext(Arithmetic.like_numpy(jnp, lambda array: array))
+
+    def as_matrix(self, array: Array) -> Array:
+        return array
 
     def number(self, array: Array) -> Any:
         return array if isinstance(array, jax.core.Tracer) else float(array)
@@ -85,8 +89,7 @@ def _compiled(
 ) -> Callable[..., tuple[Any, ...]]:
     x_form, w_form, activation, amax_limit, quantize_flags, out_type, flags, max_sms, kernel = options
 
-    @jax.custom_jvp
-    def call(*arrays: Array) -> tuple[Any, ...]:
+    def custom_call(*arrays: Array) -> tuple[Any, ...]:
         results, buffers = _trace(operation, arrays, options, devices)
         present = [slot for slot, array in enumerate(arrays) if array is not None]
         integers = [operation.code, sum(1 << slot for slot in present)]
@@ -104,6 +107,12 @@ def _compiled(
             kernel=kernel,
         )
         return tuple(_vary(output, axes) for output in outputs[: len(results)])
+
+    batching = mappable(custom_call, operation, options)
+
+    @jax.custom_jvp
+    def call(*arrays: Array) -> tuple[Any, ...]:
+        return batching(*arrays)
 
     @call.defjvp
     def refuse(primals: Any, tangents: Any) -> Any:

@@ -37,7 +37,7 @@ class Mixed(Framework):
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
         raise InvalidArgument(
             f"{self._difference}, so the result has no framework; "
-            "pass out= to gemm or linear, or use one framework"
+            "pass out= to a product, or use one framework"
         )
 
     def workspace(self, like: Array, size: int) -> tuple[object, int] | None:

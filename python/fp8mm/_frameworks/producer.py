@@ -33,7 +33,7 @@ class Producer(Framework):
 
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
         raise InvalidArgument(
-            f"fp8mm can't make a {self.name} for the result; pass out= to gemm or linear, "
+            f"fp8mm can't make a {self.name} for the result; pass out= to a product, "
             "or view the inputs through a framework's from_dlpack"
         )
 
