@@ -1,0 +1,54 @@
+#include "backends/cpu/block_sums.hpp"
+
+#include "backends/cpu/scales.hpp"
+
+namespace fp8mm::cpu {
+
+BlockSums::Buffers::Buffers(MemoryLayout& layout, const GemmKernel& kernel, int task_m, int strip, int slices)
+    : a_pitch(task_m),
+      b_pitch(strip),
+      partial(layout.reserve(kernel.tile_m * kernel.tile_n * sizeof(float))),
+      a_scales(layout.reserve((slices * a_pitch + kStep) * sizeof(float))),
+      b_scales(layout.reserve(slices * b_pitch * sizeof(float))),
+      b_blocks(layout.reserve(b_pitch * sizeof(int))) {}
+
+BlockSums::BlockSums(const Gemm& gemm, const GemmKernel& kernel, const RowKernels& rows,
+                     const Buffers& buffers, uint8_t* memory)
+    : gemm_(gemm),
+      kernel_(kernel),
+      rows_(rows),
+      a_pitch_(buffers.a_pitch),
+      b_pitch_(buffers.b_pitch),
+      partial_(reinterpret_cast<float*>(memory + buffers.partial)),
+      a_scales_(reinterpret_cast<float*>(memory + buffers.a_scales)),
+      b_scales_(reinterpret_cast<float*>(memory + buffers.b_scales)),
+      b_blocks_(reinterpret_cast<int*>(memory + buffers.b_blocks)) {
+  std::fill_n(partial_, kernel.tile_m * kernel.tile_n, 0.0f);
+}
+
+void BlockSums::start_stretch(Range rows, Stretch stretch) {
+  // In order, because the padding of one slice's scales spills into the next one's.
+  for (int slice = 0; slice < std::ssize(stretch); ++slice) {
+    read_scales(rows_, gemm_.a_scale, rows, stretch[slice].k.first, a_scales_ + slice * a_pitch_);
+  }
+  std::fill_n(b_blocks_, b_pitch_, -1);
+}
+
+void BlockSums::start_strip(Range cols, Stretch stretch) {
+  const Scale& scale = gemm_.b_scale;
+  for (int col = 0; col < round_up(cols.count, kernel_.tile_n); ++col) {
+    // The columns that pad a tile borrow the last one's scales.
+    const int block = static_cast<int>(std::min(cols.first + col, cols.end() - 1)) / scale.block_rows;
+    if (std::exchange(b_blocks_[col], block) == block) continue;
+    const bool repeats = col > 0 && b_blocks_[col - 1] == block;
+    const Vector values = row_of(scale.values, block);
+    for (int slice = 0; slice < std::ssize(stretch); ++slice) {
+      float* entry = b_scales_ + slice * b_pitch_ + col;
+      *entry = repeats
+                   ? entry[-1]
+                   : read_float(rows_, values, static_cast<int>(stretch[slice].k.first) / scale.block_cols);
+    }
+  }
+}
+
+}  // namespace fp8mm::cpu

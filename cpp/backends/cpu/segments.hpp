@@ -1,0 +1,40 @@
+// A call as single products: one for each matrix of a batch, or for each run of rows within a group.
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/range.hpp"
+#include "core/problem.hpp"
+
+namespace fp8mm::cpu {
+
+struct Segment {
+  int64_t matrix;  // Its index in the batch.
+  Range rows;      // Of a, a_scale and d.
+};
+
+class Segments {
+ public:
+  // Reads each group size once, so no size, even one that changes meanwhile, leads outside the m rows. Groups
+  // are cut to `most_rows`, which keeps one large group from setting the size of all tasks.
+  Segments(const Gemm& gemm, int most_rows);
+
+  int64_t count() const { return gemm_.grouped() ? static_cast<int64_t>(groups_.size()) : gemm_.batch; }
+  Segment operator[](int64_t i) const { return gemm_.grouped() ? groups_[i] : Segment{i, all_of(gemm_.m)}; }
+
+  // The rows of the longest segment.
+  int64_t longest() const { return longest_; }
+  // The rows past the last group.
+  Range rest() const { return rest_; }
+
+ private:
+  const Gemm& gemm_;
+  std::vector<Segment> groups_;
+  int64_t longest_;
+  Range rest_{};
+};
+
+// The call with every array moved on to this matrix of its batch.
+Gemm nth_matrix(Gemm gemm, int64_t matrix);
+
+}  // namespace fp8mm::cpu

@@ -1,0 +1,27 @@
+// How a task walks along k. A slice is what one call of a micro-kernel sums: it ends at every multiple of
+// tile_k, and wherever a scale changes. A stretch is as many slices as the packed rows of a have room for.
+#pragma once
+
+#include <span>
+
+#include "backends/cpu/staging.hpp"
+
+namespace fp8mm::cpu {
+
+struct Slice {
+  Range k;
+  int offset;  // Into the stretch when packed, where every slice is padded.
+  // What to prefetch is a tile_k further on, or else at the start of the stretch in the next rows.
+  bool next_rows;
+  int ahead;
+};
+
+using Stretch = std::span<const Slice>;
+
+// The stretch that starts at `first`, which is below k. `slices` has room for packed_k / kStep.
+Stretch cut_stretch(const Gemm& gemm, int64_t first, int tile_k, int packed_k, Slice* slices);
+
+// The usual length of a slice.
+int slice_depth(const Gemm& gemm, int tile_k);
+
+}  // namespace fp8mm::cpu

@@ -1,0 +1,42 @@
+// Tasks that need working memory. Each thread keeps its own, because fresh pages cost more than a small GEMM.
+#pragma once
+
+#include <utility>
+
+#include "backends/cpu/micro_kernels.hpp"
+#include "backends/cpu/rounding.hpp"
+#include "backends/cpu/thread_pool.hpp"
+#include "core/backend.hpp"
+
+namespace fp8mm::cpu {
+
+// Places buffers one after the other, each on a cache line.
+class MemoryLayout {
+ public:
+  // Returns the buffer's offset.
+  int64_t reserve(int64_t bytes) { return std::exchange(bytes_, bytes_ + round_up(bytes, kCacheLine)); }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  int64_t bytes_ = 0;
+};
+
+// Null if there isn't enough.
+uint8_t* thread_memory(size_t bytes);
+
+// Calls run(task, memory) for each task below count.
+template <class Run>
+Status run_tasks(int64_t count, int threads, size_t bytes, Run run) {
+  // The caller's thread can do every task, so another one that gets no memory just stays out.
+  if (!thread_memory(bytes)) {
+    return {FP8MM_OUT_OF_MEMORY, "out of memory for " + std::to_string(bytes) + " bytes of packing buffers"};
+  }
+  Tasks tasks(count);
+  run_on_threads(threads, [&] {
+    uint8_t* memory = thread_memory(bytes);
+    for (int64_t task; memory && tasks.take(task);) run(task, memory);
+  });
+  return {};
+}
+
+}  // namespace fp8mm::cpu
