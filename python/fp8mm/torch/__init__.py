@@ -1,0 +1,10 @@
+"""fp8mm in PyTorch: layers with gradients, and stand-ins for torch's and FBGEMM's FP8 products.
+
+>>> fp8mm.torch.convert(model)  # its linear layers now hold and multiply FP8
+"""
+
+from fp8mm.torch._convert import convert
+from fp8mm.torch._linear import Linear
+from fp8mm.torch._stand_ins import f8f8bf16_rowwise, scaled_mm
+
+__all__ = ["Linear", "convert", "f8f8bf16_rowwise", "scaled_mm"]

@@ -1,0 +1,170 @@
+"""The products as torch operators, which autograd and the compilers can see.
+
+An operator adds much to a call's time on the host, so callers ask `is_watched` and otherwise go around it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+import fp8mm
+from fp8mm import Quantized, Unsupported
+from fp8mm._quantized import assemble
+
+FORMATS = {
+    torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
+    torch.float8_e4m3fnuz: "e4m3fnuz",
+    torch.float8_e5m2fnuz: "e5m2fnuz",
+}
+
+
+def is_watched(*tensors: Tensor | None) -> bool:
+    """Whether autograd or a tracer has to see a call on these tensors."""
+    if torch.compiler.is_compiling():
+        return True
+    # An operator would drop a tangent without a word, just as a direct call would.
+    if forward_ad._current_level >= 0 and any(_has_tangent(tensor) for tensor in tensors):
+        raise Unsupported("fp8mm.torch has no forward-mode derivatives; use backward()")
+    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
+        return True
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._get_tracing_state() is not None
+
+
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    weight_scale: Tensor | None,
+    bias: Tensor | None,
+    out_dtype: torch.dtype,
+    fast_accum: bool = False,
+    block: Sequence[int] | None = None,
+    input_scale: Tensor | None = None,
+    input_amax_limit: float | None = None,
+    input_power_of_two: bool = False,
+) -> Tensor:
+    """`x @ weight.T + bias` for a float `x`. A weight without a scale is float, and is quantised by rows."""
+    if weight_scale is None:
+        w = fp8mm.quantize(weight)
+    else:
+        # fp8mm.linear checks the arrays, so the constructor's checks would only cost time.
+        w = assemble(weight, weight_scale, _pair(block) or "row", FORMATS.get(weight.dtype, "e4m3"))
+        w.input_scale, w.input_amax_limit = input_scale, input_amax_limit
+        w.input_power_of_two = input_power_of_two
+    y: Tensor = fp8mm.linear(x, w, bias, out_dtype=out_dtype, fast_accum=fast_accum)
+    return y
+
+
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None,
+    out_dtype: torch.dtype,
+    fast_accum: bool = False,
+    a_block: Sequence[int] | None = None,
+    b_block: Sequence[int] | None = None,
+) -> Tensor:
+    """`fp8mm.gemm`, with block scales too."""
+    return gemm_into(None, a, b, a_scale, b_scale, bias, out_dtype, fast_accum, a_block, b_block)
+
+
+def gemm_into(
+    out: Tensor | None,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None,
+    out_dtype: torch.dtype,
+    fast_accum: bool,
+    a_block: Sequence[int] | None,
+    b_block: Sequence[int] | None,
+) -> Tensor:
+    d: Tensor
+    if a_block is None and b_block is None:
+        d = fp8mm.gemm(a, b, a_scale, b_scale, bias=bias, out=out, out_dtype=out_dtype, fast_accum=fast_accum)
+    else:
+        x, w = Quantized(a, a_scale, block=_pair(a_block)), Quantized(b, b_scale, block=_pair(b_block))
+        d = fp8mm.linear(x, w, bias, out=out, out_dtype=out_dtype, fast_accum=fast_accum)
+    return d
+
+
+linear_operator = torch.library.custom_op("fp8mm::linear", linear, mutates_args=())
+gemm_operator = torch.library.custom_op("fp8mm::gemm", gemm, mutates_args=())
+
+
+@linear_operator.register_fake
+def _linear_result(
+    x: Tensor, weight: Tensor, weight_scale: Any, bias: Any, out_dtype: torch.dtype, *options: Any
+) -> Tensor:
+    return x.new_empty((*x.shape[:-1], weight.shape[0]), dtype=out_dtype)
+
+
+@gemm_operator.register_fake
+def _gemm_result(
+    a: Tensor, b: Tensor, a_scale: Any, b_scale: Any, bias: Any, out_dtype: torch.dtype, *options: Any
+) -> Tensor:
+    return a.new_empty((a.shape[0], b.shape[0]), dtype=out_dtype)
+
+
+def _save_for_gradients(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, weight_scale, bias, _, _, block, input_scale, *_ = inputs
+    if weight_scale is not None:
+        for name, tensor in ("weight", weight), ("weight_scale", weight_scale), ("input_scale", input_scale):
+            if tensor is not None and tensor.requires_grad:
+                raise Unsupported(f"{name} requires grad, but an FP8 weight and its scales have no gradient")
+    ctx.save_for_backward(x if weight.requires_grad else None, weight, weight_scale)
+    ctx.x_dtype, ctx.bias_dtype, ctx.block = x.dtype, None if bias is None else bias.dtype, block
+
+
+def _linear_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    """Takes rounding for the identity. Scales can't vary along a sum, so each product quantises anew."""
+    x, weight, weight_scale = ctx.saved_tensors
+    x_needs, weight_needs, _, bias_needs, *others = ctx.needs_input_grad
+    dx = dweight = dbias = None
+    if x_needs:
+        dx = _input_gradient(dy, weight, weight_scale, ctx.block, ctx.x_dtype)
+    if weight_needs:
+        dweight = linear_operator(_rows(dy).t(), _rows(x).t(), None, None, weight.dtype)
+    if bias_needs:
+        dbias = _rows(dy).sum(0, dtype=torch.float32).to(ctx.bias_dtype)
+    return dx, dweight, None, dbias, *(None for _ in others)
+
+
+def _input_gradient(
+    dy: Tensor, weight: Tensor, scale: Tensor | None, block: Sequence[int] | None, dtype: torch.dtype
+) -> Tensor:
+    if scale is not None and block is not None:
+        scale, block = scale.t(), block[::-1]
+    elif scale is not None:
+        # Row scales move into dy, so that the weight isn't rounded a second time.
+        dy, scale = dy * scale.float().reshape(-1), scale.new_ones(())
+    dx: Tensor = linear_operator(dy, weight.t(), scale, None, dtype, False, block)
+    return dx
+
+
+def _no_gradients(ctx: Any, dd: Tensor) -> None:
+    raise Unsupported(
+        "scaled_mm and f8f8bf16_rowwise have no gradient; detach their inputs, or use fp8mm.torch.Linear"
+    )
+
+
+linear_operator.register_autograd(_linear_gradients, setup_context=_save_for_gradients)
+gemm_operator.register_autograd(_no_gradients)
+
+
+def _has_tangent(tensor: Tensor | None) -> bool:
+    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _pair(block: Sequence[int] | None) -> tuple[int, int] | None:
+    return None if block is None else (block[0], block[1])
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    return tensor.unsqueeze(0).flatten(0, -2)

@@ -1,0 +1,99 @@
+"""Functions that take the arguments of other libraries' FP8 products."""
+
+import torch
+from torch import Tensor
+
+from fp8mm import InvalidArgument
+from fp8mm.torch import _operators
+
+# torch._scaled_mm tells blocks from the scales' shapes, and knows only this size.
+_BLOCK = 128
+
+
+def scaled_mm(
+    input: Tensor,
+    mat2: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch._scaled_mm`: `(input * scale_a) @ (mat2 * scale_b) + bias`, for FP8 [M, K] and [K, N].
+
+    A scale covers the tensor, a row of `input` or a column of `mat2`, or blocks of 1x128 or 128x128. The
+    result is by default of `out`'s type, else `input`'s. Only an FP8 result is multiplied by `scale_result`.
+    """
+    if input.dim() != 2 or mat2.dim() != 2 or input.shape[1] != mat2.shape[0]:
+        raise InvalidArgument(
+            f"input is {list(input.shape)} and mat2 is {list(mat2.shape)}; pass [M, K] and [K, N], "
+            "so weight.t() for a weight [N, K]"
+        )
+    if scale_result is not None and scale_result.numel() != 1:
+        raise InvalidArgument(f"scale_result is {list(scale_result.shape)}; pass one element")
+    (m, k), n = input.shape, mat2.shape[1]
+    dtype = out_dtype or (input if out is None else out).dtype
+    if out is not None and (out.dtype != dtype or out.device != input.device or out.shape != (m, n)):
+        if out.dtype != dtype or out.device != input.device or out.numel():
+            raise InvalidArgument(
+                f"out is {out.dtype} {list(out.shape)} on {out.device}; "
+                f"pass {dtype} [{m}, {n}] on {input.device}, or an empty one"
+            )
+        out.resize_(m, n)
+    b_scale = scale_b.t() if scale_b.dim() == 2 else scale_b
+    blocks = _block("scale_a", scale_a, m, k), _block("scale_b", b_scale, n, k)
+    to_fp8 = dtype in _operators.FORMATS
+    operands = input, mat2.t(), scale_a, b_scale, None if bias is None else bias.reshape(-1)
+    arguments = *operands, torch.float32 if to_fp8 else dtype, use_fast_accum, *blocks
+
+    d: Tensor
+    if _operators.is_watched(*operands, scale_result, out):
+        d = _operators.gemm_operator(*arguments)
+    else:
+        d = _operators.gemm_into(None if to_fp8 else out, *arguments)
+    if to_fp8:
+        largest = torch.finfo(dtype).max
+        d = (d if scale_result is None else d * scale_result.reshape(())).clamp(-largest, largest).to(dtype)
+    return d if out is None or d is out else out.copy_(d)
+
+
+def f8f8bf16_rowwise(
+    XQ: Tensor,
+    WQ: Tensor,
+    x_scale: Tensor,
+    w_scale: Tensor,
+    bias: Tensor | None = None,
+    use_fast_accum: bool = True,
+) -> Tensor:
+    """FBGEMM's and MSLK's operator: `(XQ * x_scale) @ (WQ * w_scale).T + bias`, as bfloat16 [..., N].
+
+    `XQ` is FP8 [..., K] and `WQ` FP8 [N, K], each with one scale for every row, in any shape.
+    """
+    if XQ.dim() < 1 or WQ.dim() != 2 or XQ.shape[-1] != WQ.shape[1]:
+        raise InvalidArgument(f"XQ is {list(XQ.shape)} and WQ is {list(WQ.shape)}; pass [..., K] and [N, K]")
+    a = XQ if XQ.dim() == 2 else XQ.unsqueeze(0).flatten(0, -2)
+    operands = a, WQ, x_scale.flatten(), w_scale.flatten(), bias
+    multiply = _operators.gemm_operator if _operators.is_watched(*operands) else _operators.gemm
+    d: Tensor = multiply(*operands, torch.bfloat16, use_fast_accum)
+    return d if XQ.dim() == 2 else d.view(*XQ.shape[:-1], WQ.shape[0])
+
+
+def _block(name: str, scale: Tensor, rows: int, k: int) -> tuple[int, int] | None:
+    """What a scale of a [rows, k] matrix covers; None for a row or the tensor."""
+    if scale.numel() == 1 or scale.shape == (rows, 1) or scale.shape == (rows,):
+        return None
+    down, across = (rows + _BLOCK - 1) // _BLOCK, (k + _BLOCK - 1) // _BLOCK
+    if scale.shape == (rows, across):
+        return 1, _BLOCK
+    if scale.shape == (down, across):
+        return _BLOCK, _BLOCK
+    step = -1 if name == "scale_b" else 1
+    found, by_row, by_strip, by_tile = (
+        list(shape)[::step] for shape in (scale.shape, (rows, 1), (rows, across), (down, across))
+    )
+    raise InvalidArgument(
+        f"{name} is {found}; pass one element, {by_row}, or for blocks {by_strip} or {by_tile}"
+    )

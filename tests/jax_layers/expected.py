@@ -1,0 +1,43 @@
+"""What a trainable layer must give in any framework: the reference on operands quantised by rows."""
+
+import numpy as np
+
+from fp8mm import reference
+from frameworks.places import dtype
+from support.bounds import FLOAT32_STEP, has_narrow_sums, sum_error
+from support.compare import assert_within
+
+_ROUNDING = {"float32": 4 * FLOAT32_STEP, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+
+
+def normal(*shape, type="float32", seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype(type))
+
+
+def rounded(x, block="row"):
+    return reference.dequantize(reference.quantize(x, block=block)).astype(np.float64)
+
+
+def rows(x):
+    return x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1])
+
+
+def assert_product(actual, a, b, bias=None, device="cpu", fast_accum=False, what="the result"):
+    """Compares with `a @ b.T + bias`, allowing for the device's sums and one rounding."""
+    a, b = rows(a).astype(np.float64), b.astype(np.float64)
+    bias = 0 if bias is None else bias.astype(np.float64)
+    expected, magnitude = a @ b.T + bias, abs(a) @ abs(b).T + abs(bias)
+    share = sum_error(a.shape[1] + 4, has_narrow_sums(device), fast_accum, zero_mean=False)
+    tolerance = share * magnitude + _ROUNDING[actual.dtype.name] * abs(expected) + 2.0**-24
+    assert_within(rows(actual), expected, tolerance, what)
+
+
+def assert_layer(results, x, weight, bias, dy, device="cpu"):
+    """`results` is y and the gradients of x, weight and bias."""
+    y, dx, dweight, dbias = results
+    assert [(r.shape, r.dtype) for r in results] == [(a.shape, a.dtype) for a in (dy, x, weight, bias)]
+    x, dy = rows(x), rows(dy)
+    assert_product(y, rounded(x), rounded(weight), bias, device, what="y")
+    assert_product(dx, rounded(dy), rounded(weight.T), None, device, what="dx")
+    assert_product(dweight, rounded(dy.T), rounded(x.T), None, device, what="dweight")
+    assert_product(dbias, np.ones(len(dy)), dy.T, what="dbias")

@@ -1,0 +1,137 @@
+"""Linear's results and gradients."""
+
+import numpy as np
+import pytest
+
+import fp8mm
+from fp8mm import InvalidArgument, Unsupported, reference
+from jax_layers.expected import assert_layer, assert_product, normal, rounded
+
+torch = pytest.importorskip("torch")
+
+from fp8mm.torch import Linear  # noqa: E402
+
+X, WEIGHT, BIAS, DY = normal(2, 5, 160), normal(144, 160), normal(144), normal(2, 5, 144)
+
+
+def layer_of(place, weight=WEIGHT, bias=BIAS, **options):
+    layer = Linear(*weight.shape[::-1], device="meta", **options)
+    layer.load_state_dict({"weight": place.put(weight), "bias": place.put(bias)}, assign=True)
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("leading", "n", "k", "x_type", "weight_type"),
+    [
+        ((2, 16), 48, 64, "bfloat16", "bfloat16"),
+        ((3,), 5, 7, "float32", "float32"),
+        ((), 17, 33, "float16", "float32"),
+        ((0,), 16, 16, "float32", "float32"),
+    ],
+)
+def test_a_float_weight_has_three_fp8_products(place, leading, n, k, x_type, weight_type):
+    x, dy = normal(*leading, k, type=x_type), normal(*leading, n, type=x_type, seed=1)
+    weight, bias = normal(n, k, type=weight_type, seed=2), normal(n, type=weight_type, seed=3)
+    layer, input = layer_of(place, weight, bias), place.put(x).requires_grad_()
+    y = layer(input)
+    y.backward(place.put(dy))
+    results = [place.get(t) for t in (y.detach(), input.grad, layer.weight.grad, layer.bias.grad)]
+    assert_layer(results, x, weight, bias, dy, place.device)
+    with torch.no_grad():
+        assert torch.equal(layer(input), y)
+
+
+@pytest.mark.parametrize("block", ["row", "tensor", (128, 128), (16, 32)])
+def test_a_frozen_weight_passes_gradients_on_without_being_rounded_again(place, block):
+    layer, x = layer_of(place).freeze(block), place.put(X).requires_grad_()
+    assert layer.weight.dtype == torch.float8_e4m3fn and list(dict(layer.named_parameters())) == ["bias"]
+    y = layer(x)
+    y.backward(place.put(DY))
+    x_block, dy_block = ("row", "row") if isinstance(block, str) else ((1, block[1]), (1, block[0]))
+    weight = rounded(WEIGHT, block)
+    assert_product(place.get(y.detach()), rounded(X, x_block), weight, BIAS, place.device)
+    folded = reference.quantize(WEIGHT, block=block).scale.reshape(-1) if dy_block == "row" else np.float32(1)
+    assert_product(place.get(x.grad), rounded(DY * folded, dy_block) / folded, weight.T, None, place.device)
+    assert_product(place.get(layer.bias.grad), np.ones(10), DY.reshape(10, -1).T)
+
+
+def test_the_gradient_of_a_sum_has_zero_strides(place):
+    layer, x = layer_of(place), place.put(X).requires_grad_()
+    y = layer(x)
+    y.sum().backward()
+    results = [place.get(t) for t in (y.detach(), x.grad, layer.weight.grad, layer.bias.grad)]
+    assert_layer(results, X, WEIGHT, BIAS, np.ones_like(DY), place.device)
+
+
+def test_second_derivatives(place):
+    layer, x = layer_of(place), place.put(X[0]).requires_grad_()
+    (dx,) = torch.autograd.grad(layer(x), x, place.put(DY[0]), create_graph=True)
+    dx.backward(place.put(X[1]))
+    assert_product(place.get(layer.weight.grad).T, rounded(X[1].T), rounded(DY[0].T), None, place.device)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"input_scale": 0.004}, {"input_amax_limit": 1.0}, {"input_power_of_two": True}]
+)
+def test_from_quantized_keeps_how_inputs_are_quantised(place, options):
+    q = fp8mm.quantize(place.put(WEIGHT), format="e5m2")
+    w = fp8mm.Quantized(q.data.view(torch.uint8), q.scale.flatten().bfloat16(), format="e5m2", **options)
+    layer, x = Linear.from_quantized(w, place.put(BIAS)).half().float(), place.put(X)
+    expected = fp8mm.linear(x, w, layer.bias)
+    assert layer.weight.data_ptr() == q.data.data_ptr()
+    assert torch.equal(layer(x), expected) and torch.equal(layer(x.requires_grad_()), expected)
+
+
+def test_from_a_column_major_weight(place):
+    w, x = fp8mm.quantize(place.put(WEIGHT)).column_major(), place.put(X)
+    assert torch.equal(Linear.from_quantized(w)(x), fp8mm.linear(x, w))
+
+
+def test_autocast_sets_the_type_of_the_result(place):
+    layer, x = layer_of(place), place.put(X).requires_grad_()
+    with torch.autocast(x.device.type, torch.bfloat16):
+        y = layer(x)
+    y.sum().backward()
+    assert (y.dtype, x.grad.dtype, layer.weight.grad.dtype) == (torch.bfloat16, torch.float32, torch.float32)
+    assert_product(place.get(y.detach()), rounded(X), rounded(WEIGHT), BIAS, place.device)
+
+
+def test_the_operator_is_used_only_when_needed(place, monkeypatch):
+    from fp8mm.torch import _operators
+
+    calls, operator = [], _operators.linear_operator
+    monkeypatch.setattr(_operators, "linear_operator", lambda *a: calls.append(1) or operator(*a))
+    layer, x = layer_of(place).freeze(), place.put(X)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            layer(x)
+    layer.requires_grad_(False)(x)
+    assert not calls
+    assert layer(x.requires_grad_()).requires_grad and calls
+
+
+def test_what_has_no_gradient_says_so(place):
+    layer, x = layer_of(place).freeze(), place.put(X)
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(Unsupported, match="forward-mode"):
+        layer(forward_ad.make_dual(x, x))
+    layer.weight_scale.requires_grad_()
+    with pytest.raises(Unsupported, match="weight_scale requires grad"):
+        layer(x)
+
+
+def test_bad_input():
+    layer = Linear(16, 8)
+    w = fp8mm.quantize(layer.weight.detach())
+    for call, message in [
+        (lambda: layer(torch.ones(2, 15)), r"\[8, 16\].*\[2, 15\]"),
+        (lambda: layer(torch.ones(2, 16).double()), "input is torch.float64"),
+        (lambda: layer.freeze("column"), "block is 'column'"),
+        (lambda: Linear(16, 8).freeze().freeze(), "already frozen"),
+        (lambda: Linear.from_quantized(layer.weight), "w is Parameter"),
+        (lambda: Linear.from_quantized(reference.quantize(WEIGHT)), "of torch tensors"),
+        (lambda: Linear.from_quantized(w, torch.ones(16)), r"bias is \[16\]"),
+    ]:
+        with pytest.raises(InvalidArgument, match=message):
+            call()
+    assert layer.weight.dtype == torch.float32

@@ -1,0 +1,78 @@
+"""Saving, loading, moving and casting never harm an FP8 weight or its scales."""
+
+import copy
+import io
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from fp8mm.torch import Linear, convert  # noqa: E402
+
+
+def bits(layer):
+    return [buffer.cpu().flatten().view(torch.uint8).tolist() for buffer in layer.buffers()]
+
+
+def reloaded(value):
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, weights_only=isinstance(value, dict))
+
+
+@pytest.mark.parametrize("block", ["row", "tensor", (16, 32)])
+def test_state_dict(place, block):
+    layer, x = Linear(48, 24, device=place.device).freeze(block), torch.randn(3, 48, device=place.device)
+    state = reloaded(layer.state_dict())
+    assert sorted(state) == ["bias", "weight", "weight_scale"]
+    copied, assigned, emptied = (
+        Linear(48, 24, device=device).freeze(block) for device in (place.device, "meta", "meta")
+    )
+    assert assigned(x.to("meta")).shape == (3, 24)
+    copied.load_state_dict(state)
+    assigned.load_state_dict(state, assign=True)
+    emptied.to_empty(device=place.device).load_state_dict(state)
+    for twin in copied, assigned, emptied, copy.deepcopy(layer), reloaded(layer):
+        assert bits(twin) == bits(layer) and torch.equal(twin(x), layer(x))
+
+
+@pytest.mark.parametrize("block", ["row", "tensor"])
+def test_casts_and_moves(place, block):
+    model = torch.nn.Sequential(Linear(48, 24).freeze(block))
+    (layer,), before = model, bits(model)
+    for change, bias_type in [
+        (lambda: model.to(place.device, torch.bfloat16), torch.bfloat16),
+        (model.half, torch.float16),
+        (model.double, torch.float64),
+        (lambda: model.type(torch.float16), torch.float16),
+        (model.float, torch.float32),
+    ]:
+        change()
+        assert (layer.weight.dtype, layer.weight_scale.dtype) == (torch.float8_e4m3fn, torch.float32)
+        assert layer.bias.dtype == bias_type and bits(model) == before
+        assert {str(tensor.device) for tensor in model.state_dict().values()} == {place.device}
+    assert model(torch.ones(48, device=place.device)).shape == (24,)
+    assert model.cpu().share_memory()[0].weight.is_shared() and bits(model) == before
+
+
+def test_a_float_checkpoint_is_quantised_as_it_loads(place):
+    original = torch.nn.Linear(48, 24, device=place.device)
+    frozen, trainable = Linear(48, 24, device=place.device).freeze(), Linear(48, 24, device=place.device)
+    state = original.state_dict()
+    frozen.load_state_dict(state)
+    trainable.load_state_dict(state)
+    assert state["weight"].dtype == torch.float32 and torch.equal(trainable.weight, original.weight)
+    assert bits(frozen) == bits(convert(original))
+
+
+def test_a_quantised_checkpoint_is_never_cast():
+    state = Linear(48, 24).freeze().state_dict()
+    other_format = state | {"weight": state["weight"].view(torch.float8_e5m2)}
+    widened = state | {"weight": state["weight"].float()}
+    frozen = Linear(48, 24).freeze()
+    for layer, wrong in (Linear(48, 24), state), (frozen, other_format), (frozen, widened):
+        before = layer.weight.float().clone()
+        with pytest.raises(RuntimeError, match="weight is quantised"):
+            layer.load_state_dict(wrong, strict=False)
+        assert torch.equal(layer.weight.float(), before)
