@@ -7,7 +7,9 @@ target_compile_options(fp8mm_cuda_options INTERFACE
 
 add_subdirectory(sm90)
 
-add_library(fp8mm_cuda MODULE backend.cpp dequantize.cu driver.cpp general.cu occupancy.cu quantize.cu repack.cu)
+add_library(fp8mm_cuda MODULE
+  backend.cpp dequantize.cu driver.cpp general/general.cu occupancy.cu quantize.cu quantize_blocks.cu
+  quantize_transposed.cu repack.cu selective/selective.cu sparsify.cu)
 set_target_properties(fp8mm_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
 target_link_libraries(fp8mm_cuda PRIVATE fp8mm_cuda_options fp8mm_sm90 Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fp8mm_cuda PRIVATE

@@ -1,10 +1,11 @@
 // The CUDA plug-in's entry point: its devices and its kernel table.
 #include <cstring>
 
-#include "backends/cuda/general.hpp"
+#include "backends/cuda/general/general.hpp"
 #include "backends/cuda/occupancy.hpp"
 #include "backends/cuda/quantize.hpp"
 #include "backends/cuda/repack.hpp"
+#include "backends/cuda/selective/selective.hpp"
 #include "backends/cuda/sm90/dense.hpp"
 
 namespace fp8mm::cuda {
@@ -14,7 +15,8 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend() {
     for (const auto& kernel : dense_) table_.push_back(kernel.get());
-    table_.push_back(&general_kernel());
+    for (const CudaKernel* kernel : selective::kernels()) table_.push_back(kernel);
+    table_.push_back(&general::kernel());
   }
 
   Status count_devices(int& count) const override {
@@ -63,7 +65,8 @@ class CudaBackend final : public Backend {
   Status preload(const Device& device) const override {
     const DeviceScope scope(device.index);
     Status status = scope.status();
-    for (const auto load_part : {load_quantizers, load_dequantizer, load_repack}) {
+    for (const auto load_part : {load_quantizers, load_sparsifiers, load_block_quantizers,
+                                 load_transposing_quantizers, load_dequantizer, load_repack}) {
       if (status.ok()) status = load_part();
     }
     for (const Kernel* kernel : table_) {

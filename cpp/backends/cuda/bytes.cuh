@@ -5,6 +5,7 @@
 
 namespace fp8mm::cuda {
 
+inline constexpr int kCodes = 256;
 inline constexpr int kRunBytes = 16;
 
 struct alignas(kRunBytes) Run {

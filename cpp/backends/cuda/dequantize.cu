@@ -3,6 +3,7 @@
 #include "backends/cuda/elements.cuh"
 #include "backends/cuda/grid.cuh"
 #include "backends/cuda/quantize.hpp"
+#include "backends/cuda/sparse.cuh"
 
 namespace fp8mm::cuda {
 namespace {
@@ -10,9 +11,10 @@ namespace {
 __global__ void dequantize_elements(const Dequantize job) {
   wait_for_previous_kernel();
   for (int64_t row : grid_rows(job.rows)) {
-    const float scale = load_float(job.scale, row);
     for (int64_t col : grid_cols(job.cols, 1)) {
-      store_float(job.x, row, col, decode(*element<uint8_t>(job.q, row, col), job.q.type) * scale);
+      const uint8_t code =
+          job.meta.type ? load_sparse_code(job.q, job.meta, row, col) : *element<uint8_t>(job.q, row, col);
+      store_float(job.x, row, col, decode(code, job.q.type) * load_scale(job.scale, row, col));
     }
   }
 }

@@ -69,8 +69,13 @@ struct InputPacket {
 
   template <bool Whole>
   __device__ void load(const Quantize& job, int64_t row, int64_t col) {
-    x = RawPacket<T>::template load<Whole>(job.x, row, col, job.cols - col);
-    if constexpr (Gated) up = RawPacket<T>::template load<Whole>(job.x, row, job.cols + col, job.cols - col);
+    load<Whole>(job, row, col, job.cols - col);
+  }
+
+  template <bool Whole>
+  __device__ void load(const Quantize& job, int64_t row, int64_t col, int64_t count) {
+    x = RawPacket<T>::template load<Whole>(job.x, row, col, count);
+    if constexpr (Gated) up = RawPacket<T>::template load<Whole>(job.x, row, job.cols + col, count);
   }
 
   __device__ Packet activated(fp8mm_activation activation) const {
@@ -92,9 +97,8 @@ struct InputPacket {
 };
 
 template <bool Whole>
-__device__ void store_codes(const Quantize& job, uint64_t codes, int64_t row, int64_t col) {
+__device__ void store_codes(const Quantize& job, uint64_t codes, int64_t row, int64_t col, int64_t count) {
   uint8_t* first = Whole ? element<uint8_t>(job.q, row, 0) + col : element<uint8_t>(job.q, row, col);
-  const int64_t count = job.cols - col;
   if (Whole ||
       (count >= kPacket && job.q.col_stride == 1 && reinterpret_cast<uintptr_t>(first) % kPacket == 0)) {
     *reinterpret_cast<uint64_t*>(first) = codes;
@@ -103,6 +107,14 @@ __device__ void store_codes(const Quantize& job, uint64_t codes, int64_t row, in
     for (int i = 0; i < kPacket && i < count; ++i) first[i * job.q.col_stride] = codes >> (8 * i);
   }
 }
+
+template <bool Whole>
+__device__ void store_codes(const Quantize& job, uint64_t codes, int64_t row, int64_t col) {
+  store_codes<Whole>(job, codes, row, col, job.cols - col);
+}
+
+// Zeros have the smallest scale, which would take the slow way, but any other gives them the same codes.
+__device__ inline float divisor_for(uint32_t amax, float scale) { return amax ? scale : 1.0f; }
 
 // Divides by one scale and rounds to FP8.
 class Encoder {

@@ -4,6 +4,7 @@
 // tensor scale needs a pass of its own, after which it is applied like a fixed one.
 #include "backends/cuda/quantize.hpp"
 
+#include "backends/cuda/block_scale.cuh"
 #include "backends/cuda/dependent_launch.cuh"
 #include "backends/cuda/grid.cuh"
 #include "backends/cuda/packet.cuh"
@@ -11,21 +12,8 @@
 namespace fp8mm::cuda {
 namespace {
 
-constexpr int kWarpThreads = 32;
-constexpr int kMaxThreads = 1024;
 // The packets that a thread of the kernel for wide rows keeps in its registers.
 constexpr int most_held(bool gated) { return gated ? 2 : 4; }
-
-__device__ float block_scale(const Quantize& job, uint32_t largest_finite) {
-  __shared__ uint32_t by_warp[kMaxThreads / kWarpThreads];
-  const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x, lane = thread % kWarpThreads;
-  largest_finite = __reduce_max_sync(~0u, largest_finite);
-  if (lane == 0) by_warp[thread / kWarpThreads] = largest_finite;
-  __syncthreads();
-  const uint32_t amax =
-      __reduce_max_sync(~0u, lane < blockDim.x * blockDim.y / kWarpThreads ? by_warp[lane] : 0);
-  return scale_for(from_bits(amax), job.amax_limit, job.power_of_two, format_of(job.q.type));
-}
 
 template <class T, bool Gated, bool Whole = false>
 __device__ Packet read(const Quantize& job, int64_t row, int64_t col) {
@@ -67,7 +55,7 @@ __global__ void __launch_bounds__(kMaxThreads) quantize_rows(const __grid_consta
   });
 
   const float scale = block_scale(job, largest_finite);
-  if (threadIdx.x == 0) static_cast<float*>(job.scale.data)[row * job.scale.stride] = scale;
+  if (threadIdx.x == 0) *element<float>(job.scale.values, row, 0) = scale;
   const Encoder encoder(job, scale);
   const bool quick = encoder.is_quick(largest);
 #pragma unroll
@@ -91,7 +79,8 @@ __global__ void find_tensor_scale(const __grid_constant__ Quantize job) {
       largest = max(largest, read<T, Gated>(job, row, col).largest_finite());
   }
   const float scale = block_scale(job, largest);
-  if (threadIdx.x == 0 && threadIdx.y == 0) atomicMax(static_cast<uint32_t*>(job.scale.data), to_bits(scale));
+  if (threadIdx.x == 0 && threadIdx.y == 0)
+    atomicMax(static_cast<uint32_t*>(job.scale.values.data), to_bits(scale));
 }
 
 template <class T, bool Gated>
@@ -99,7 +88,7 @@ __global__ void apply_scale(const __grid_constant__ Quantize job) {
   let_next_kernel_start();
   wait_for_previous_kernel();
   for (int64_t row : grid_rows(job.rows)) {
-    const Encoder encoder(job, load_float(job.scale, job.per_tensor ? 0 : row));
+    const Encoder encoder(job, load_float(job.scale.values, row, 0));
     for (int64_t col : grid_cols(job.cols, kPacket)) {
       store_codes<false>(job, encoder.encode(read<T, Gated>(job, row, col)), row, col);
     }
@@ -123,10 +112,13 @@ Quantizers quantizers(fp8mm_type type, bool gated) {
 }  // namespace
 
 Status quantize(const Quantize& job, const Device& device, void* stream) {
+  if (job.meta.type) return sparsify(job, device, stream);
+  if (has_block_scales(job)) return quantize_blocks(job, device, stream);
+  if (suits_transposing(job, device)) return quantize_transposed(job, device, stream);
   const bool gated = job.activation == FP8MM_SWIGLU;
   const Quantizers kernels = quantizers(job.x.type, gated);
   const int64_t packets = divide_up(job.cols, kPacket);
-  if (!job.fixed_scale && !job.per_tensor) {
+  if (!job.fixed_scale && job.scale.by_row()) {
     if (job.rows == 0) return {};
     // Few rows finish soonest on many threads. Many rows need several loads in flight in each.
     const bool narrow =
@@ -138,7 +130,7 @@ Status quantize(const Quantize& job, const Device& device, void* stream) {
   }
   if (!job.fixed_scale) {
     Status status =
-        check(cudaMemsetAsync(job.scale.data, 0, sizeof(float), static_cast<cudaStream_t>(stream)),
+        check(cudaMemsetAsync(job.scale.values.data, 0, sizeof(float), static_cast<cudaStream_t>(stream)),
               "clearing the scale");
     if (status.ok())
       status = launch(over_matrix(kernels.find_scale, job.rows, packets, device), &job, device, stream);

@@ -1,0 +1,106 @@
+// The table entries of the selective GEMM. A schedule is the number of blocks that split k.
+#include "backends/cuda/selective/selective.hpp"
+
+#include <atomic>
+
+#include "backends/cuda/selective/kernel.cuh"
+
+namespace fp8mm::cuda::selective {
+namespace {
+
+std::vector<std::string> schedule_names() {
+  std::vector<std::string> names;
+  for (int blocks = 1; blocks <= kMaxCluster; ++blocks) names.push_back("split" + std::to_string(blocks));
+  return names;
+}
+
+template <int Rows>
+class Selective final : public CudaKernel {
+ public:
+  Selective()
+      : CudaKernel({.name = "selective_" + std::to_string(Rows) + "x" + std::to_string(kTileN),
+                    .tile_m = Rows,
+                    .tile_n = kTileN,
+                    .tile_k = kBundleCols,
+                    .schedules = schedule_names()}) {}
+
+  bool runs_on(const Device& device) const override {
+    return has_clusters(device) && device.shared_bytes >= kSharedBytes;
+  }
+
+  Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
+    const int blocks = schedule + 1;
+    if (!gemm.selective) return {.refusal = "it takes only selective calls"};
+    if (device.clusters[blocks] == 0) return {.refusal = "the device can't run clusters of that size"};
+    if (gemm.max_sms && gemm.max_sms < blocks) return {.refusal = "its cluster is larger than max_sms"};
+    const bool aligned =
+        (reinterpret_cast<uintptr_t>(gemm.b.data) | gemm.b.col_stride | gemm.n) % kRunBytes == 0;
+    return {.microseconds = microseconds(gemm, device, blocks),
+            .advice = aligned
+                          ? nullptr
+                          : "b is read slowly, as its columns aren't aligned; make its address, its column "
+                            "stride and n multiples of 16"};
+  }
+
+  // The permission to use all shared memory belongs to a context, and asking for it at every launch is slow.
+  Status preload(const Device& device) const override {
+    unsigned long long context = 0;
+    Status status = check(driver().context_id(nullptr, &context), "finding the context");
+    if (!status.ok() || context == prepared_context_) return status;
+    for (bool e4m3 : {false, true}) {
+      if (status.ok()) status = allow_all_shared_memory(function(e4m3), device);
+    }
+    if (status.ok()) prepared_context_ = context;
+    return status;
+  }
+
+ private:
+  static constexpr int kSharedBytes = sizeof(Shared<Rows>);
+
+  static const void* function(bool e4m3) {
+    return e4m3 ? as_function(multiply<Rows, true>) : as_function(multiply<Rows, false>);
+  }
+
+  // How many columns are needed is unknown here, so this assumes a typical share.
+  static double microseconds(const Gemm& gemm, const Device& device, int blocks) {
+    constexpr double kShare = 0.3, kLaunchUs = 1.0, kRoundUs = 1.8, kPeerUs = 0.1, kRowUs = 0.01;
+    constexpr double kBlockBytesPerUs = 35e3, kShareOfBandwidth = 0.85;
+    const int64_t row_tiles = gemm.batch_invariant ? 1 : divide_up(gemm.m, Rows);
+    const int64_t tiles = row_tiles * divide_up(gemm.n, kTileN);
+    const int at_once =
+        std::min(2 * device.clusters[blocks], gemm.max_sms ? gemm.max_sms / blocks : INT32_MAX);
+    const auto waves = static_cast<double>(divide_up(tiles, at_once));
+    const auto rounds = static_cast<double>(divide_up(gemm.k, blocks * kRoundCols));
+    const double tile_bytes = kShare * kTileN * static_cast<double>(gemm.k);
+    return kLaunchUs + waves * (rounds * kRoundUs + blocks * kPeerUs + Rows * kRowUs) +
+           std::max(waves * tile_bytes / blocks / kBlockBytesPerUs,
+                    static_cast<double>(tiles) * tile_bytes / (kShareOfBandwidth * device.bytes_per_us));
+  }
+
+  Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
+    if (Status status = preload(device); !status.ok()) return status;
+    // The order of a sum depends on which columns its tile needs, so an invariant row gets a tile to itself.
+    const int tile_rows = gemm.batch_invariant ? 1 : Rows;
+    const Params params{gemm, tile_rows, static_cast<uint32_t>(divide_up(gemm.m, tile_rows)),
+                        static_cast<uint32_t>(divide_up(gemm.n, kTileN))};
+    constexpr unsigned kMaxSide = UINT16_MAX;
+    const unsigned blocks = schedule + 1, clusters = gemm.max_sms ? gemm.max_sms / blocks : UINT32_MAX;
+    const unsigned down = std::min({params.row_tiles, clusters, kMaxSide});
+    const unsigned across = std::min({params.column_tiles, clusters / down, kMaxSide});
+    return cuda::launch(
+        {function(gemm.b.type == FP8MM_E4M3), dim3(blocks, down, across), kThreads, blocks, kSharedBytes},
+        &params, device, stream);
+  }
+
+  mutable std::atomic<unsigned long long> prepared_context_ = ~0ull;
+};
+
+}  // namespace
+
+std::span<const CudaKernel* const> kernels() {
+  static const std::array<const CudaKernel*, 2> table = {new Selective<kMmaCols>,
+                                                         new Selective<2 * kMmaCols>};
+  return table;
+}
+
+}  // namespace fp8mm::cuda::selective

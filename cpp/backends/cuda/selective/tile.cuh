@@ -1,0 +1,19 @@
+// What a cluster of the selective kernel works on: a few rows of d, by one cache line of each column of b.
+#pragma once
+
+#include "backends/cuda/bytes.cuh"
+#include "backends/cuda/driver.hpp"
+#include "backends/cuda/warp.cuh"
+
+namespace fp8mm::cuda::selective {
+
+inline constexpr int kWarps = 8, kThreads = kWarps * kWarpThreads;
+inline constexpr int kTileN = 128;
+inline constexpr int kLineRuns = kTileN / kRunBytes;
+
+struct Tile {
+  int first_row, rows, first_n;
+  int rank, blocks;  // This block's place in the cluster, and the cluster's size.
+};
+
+}  // namespace fp8mm::cuda::selective
