@@ -8,8 +8,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fp8mm.bench import host_peers, ours, rig
+from fp8mm.bench import calls, host_peers, ours, rig
 from fp8mm.bench.plot import plot
+from fp8mm.bench.shapes import Shape
+from fp8mm.bench.sparse_problems import Selective, up_projection
 from fp8mm.cli import main
 
 
@@ -58,6 +60,57 @@ def test_the_other_suites(bench):
         assert cases["layouts", label]["ratios"]["aligned"] > 0
     assert cases["quantize", "9x50"]["ratios"]["copy"] > 0
     assert cases["linear", "9x33x50"]["error"] < 2**-8
+
+
+@pytest.mark.parametrize(
+    ("suite", "labels", "baseline"),
+    [
+        ("sparse-activations", [""], "dense"),
+        ("sparse-columns", [""], "row-major"),
+        ("sparsify", [""], "dense"),
+        ("sparse-weights", [""], "dense"),
+        ("selective", [" 10%", " 30%", " 100%"], "dense"),
+        ("feed-forward", [""], "dense"),
+        ("blocks", [""], "rows"),
+        ("grouped", [" G=8", " G=128"], None),
+        ("grouped-blocks", [" G=8", " G=128"], "rows"),
+    ],
+)
+def test_sparse_block_and_grouped_suites(bench, monkeypatch, suite, labels, baseline):
+    shapes = ("3x136x272", "70x33x150")
+    status, report, printed = bench("--suite", suite, "--shape", shapes[0], "--shape", shapes[1])
+    assert status == 0, printed.err
+    assert [case["label"] for case in report["cases"]] == [x + label for x in shapes for label in labels]
+    for case in report["cases"]:
+        (row,) = case["ours"]
+        assert 0 < row["error"] < 2**-8
+        assert list(row["ratios"]) == [baseline] * bool(baseline)
+
+    right = calls.multiplier
+
+    def skips_the_last_columns(problem, *arguments, **fields):
+        return right(problem, *arguments, **fields, k=problem.shape.k - 128)
+
+    monkeypatch.setattr(calls, "multiplier", skips_the_last_columns)
+    status, report, _ = bench("--suite", suite, "--shape", "9x400x400")
+    assert status == 1
+    assert all("wrong result" in case["ours"][0]["problem"] for case in report["cases"])
+
+
+def test_selective_rows_need_their_share_and_pass_over_all_columns():
+    problem = Selective(rig.open_rig("cpu"), Shape(8, 16, 1000), 0.3)
+    used = np.stack([x.read_rows(np.arange(8)) != 0 for x in problem.sets])
+    assert used.any(axis=1).sum(axis=1).tolist() == [300] * 3
+    assert used.any(axis=(0, 1)).sum() == 900
+    assert used.sum(axis=2).max() < 150
+    calls_made = {(problem.next_rows(), problem.b.next_address()) for _ in range(problem.rotation.copies)}
+    assert len(calls_made) == 3 * problem.b.copies
+
+
+def test_the_feed_forward_block_is_as_sparse_as_its_title_says():
+    problem = up_projection(rig.open_rig("cpu"), Shape(24, 512, 1024))
+    ours.linear(problem, "accurate").call()
+    assert (problem.d.read_rows(np.arange(24)) <= 0).mean() == pytest.approx(0.95, abs=0.015)
 
 
 def test_a_wrong_result_of_ours_is_a_failure(bench, monkeypatch):

@@ -6,11 +6,14 @@ import numpy as np
 
 from fp8mm import reference
 from fp8mm._quantized import Quantized
+from fp8mm._sparse import Sparse24
 from fp8mm.bench.errors import WrongResult
 from fp8mm.bench.matrix import Array, Matrix
 
 _SAMPLED_ROWS, _SAMPLED_COLS = 24, 96
 _ROUNDING = 2.0**-7  # One step of bfloat16.
+
+Operand = Quantized | Sparse24 | Array
 
 
 def sample_rows(m: int) -> Array:
@@ -32,17 +35,13 @@ def relative_error(got: Array, exact: Array) -> float:
 
 
 class Product:
-    """What d must hold, given the sampled rows of a and of b, both FP8 with scales or both float."""
+    """What d must hold, given the sampled rows of a and of b. `rows` replaces the usual sample of a."""
 
-    def __init__(self, d: Matrix, a: Quantized | Array, b: Quantized | Array) -> None:
+    def __init__(self, d: Matrix, a: Operand, b: Operand, rows: Array | None = None) -> None:
         self._d = d
-        self._rows, self._cols = sample_rows(d.rows), sample_cols(d.cols)
+        self._rows, self._cols = sample_rows(d.rows) if rows is None else rows, sample_cols(d.cols)
         left, right = _values(a), _values(b)
-        self._exact = (
-            reference.gemm(a.data, b.data, a.scale, b.scale, out_dtype="float64")
-            if isinstance(a, Quantized) and isinstance(b, Quantized)
-            else left @ right.T
-        )
+        self._exact = left @ right.T
         self._k = left.shape[1]
         # The size of a sum of these products with random signs. The sum of their magnitudes would be a
         # hundred times that for a long K, and a bound relative to it would let a misplaced element pass.
@@ -63,10 +62,14 @@ class Product:
         return relative_error(got, self._exact)
 
 
-def check_quantized(x: Matrix, q: Matrix, scale: Matrix, same_bytes: bool) -> float:
+def check_quantized(
+    x: Matrix, q: Matrix, scale: Matrix, same_bytes: bool, activation: str | None = None
+) -> float:
     """Returns the relative error against x. A peer may round differently, so its bytes may differ."""
     rows = sample_rows(x.rows)
-    values, codes, scales = x.known_rows(rows), q.read_rows(rows), scale.read_rows(rows)
+    values, codes, scales = x.read_rows(rows), q.read_rows(rows), scale.read_rows(rows)
+    if activation == "relu2":
+        values = np.square(np.maximum(values.astype(np.float32), 0))
     exact, got = values.astype(np.float64), codes.astype(np.float64) * scales
     if same_bytes:
         expected = reference.quantize(values)
@@ -79,7 +82,7 @@ def check_quantized(x: Matrix, q: Matrix, scale: Matrix, same_bytes: bool) -> fl
     return relative_error(got, exact)
 
 
-def _values(operand: Quantized | Array) -> Array:
-    if isinstance(operand, Quantized):
+def _values(operand: Operand) -> Array:
+    if isinstance(operand, Quantized | Sparse24):
         return reference.dequantize(operand, "float64")
     return operand.astype(np.float64)

@@ -7,12 +7,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from fp8mm.bench import output, plot, suites, table, weights
+from fp8mm.bench import block_suites, output, plot, sparse_suites, suites, table, weights
 from fp8mm.bench.errors import UsageError
 from fp8mm.bench.peers import Peers
 from fp8mm.bench.report import Report, new_report, problems, summarize
 from fp8mm.bench.rig import Rig, open_rig
-from fp8mm.bench.shapes import Shape, default_shapes
+from fp8mm.bench.shapes import BLOCK_SUITES, SPARSE_SUITES, Shape, default_shapes
 
 _SECONDS_BETWEEN_SAVES = 2
 
@@ -34,14 +34,14 @@ def bench(
 
     names = [] if weights_path else suite_names or ["gemm"]
     chosen = {name: shapes or default_shapes(name, gpu=device != "cpu") for name in names}
-    steps = [step for name in chosen for shape in chosen[name] for step in suites.plan(name, shape)]
+    steps = [step for name in chosen for shape in chosen[name] for step in _plan(name, shape)]
     if weights_path:
         steps = weights.plan(weights_path)
 
     rig = open_rig(device)
     report = new_report("fp8mm-bench", rig)
     output.say(table.heading(report))
-    peers = Peers(rig, list(chosen) or ["weights"], chosen.get("gemm", []))
+    peers = Peers(rig, chosen or {"weights": []})
     report.update(software=peers.software, tuning_file=os.environ.get("FP8MM_TUNING") or None)
     if peers.software:
         output.say("Others: " + ", ".join(f"{name} {state}" for name, state in peers.software.items()))
@@ -60,6 +60,12 @@ def bench(
     if left_out := problems(report["cases"], ours=False):
         output.say("\nRefused or failed, and so left out of the ratios:\n  " + "\n  ".join(left_out))
     return problems(report["cases"], ours=True)
+
+
+def _plan(suite: str, shape: Shape) -> list[suites.Step]:
+    if suite in SPARSE_SUITES:
+        return sparse_suites.plan(suite, shape)
+    return (block_suites.plan if suite in BLOCK_SUITES else suites.plan)(suite, shape)
 
 
 def _measure(steps: Sequence[suites.Step], rig: Rig, peers: Peers, report: Report, path: Path | None) -> None:

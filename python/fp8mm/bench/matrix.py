@@ -21,6 +21,8 @@ Array = NDArray[Any]
 E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT32 = np.dtype(np.float32)
+UINT8 = np.dtype(np.uint8)
+INT32 = np.dtype(np.int32)
 
 # Quantising a row of normal values puts its largest, about four deviations out, at the format's limit.
 _LARGEST = 448.0
@@ -28,21 +30,40 @@ CODE_DEVIATION = _LARGEST / 4
 # 16 times a prime: copies of the block stay aligned, and no two of a matrix's first 65521 rows are alike.
 _PERIOD = 16 * 65521
 _CACHES_TO_EXCEED = 3
-# Loads with an eviction hint leave part of a cycle in a GPU's cache, which only a long cycle makes negligible.
+# Loads with an eviction hint leave part of a cycle in a GPU's cache, which matters less in a long cycle.
 _CACHES_TO_EXCEED_ON_GPU = 20
 _MOST_COPIES = 1024  # A graph holds a call for each.
 _NAN_BYTE = 0xFF  # In every type used here.
 
 
 @functools.cache
-def normal_block(dtype: np.dtype[Any], seed: int) -> Array:
-    values = np.random.default_rng(seed).standard_normal(_PERIOD, np.float32)
+def normal_block(dtype: np.dtype[Any], seed: int, mean: float = 0, thinned: bool = False) -> Array:
+    """With `thinned`, only the two largest of every four are not zero."""
+    values = np.random.default_rng(seed).standard_normal(_PERIOD, np.float32) + np.float32(mean)
+    if thinned:
+        fours = values.reshape(-1, 4)
+        np.put_along_axis(fours, np.abs(fours).argsort()[:, :2], 0, axis=1)
     if dtype == E4M3:
         values = np.clip(values * CODE_DEVIATION, -_LARGEST, _LARGEST)
     return values.astype(dtype)
 
 
-class Matrix:
+class Rotation:
+    """Whose turn it is, among the copies of an input."""
+
+    def __init__(self, copies: int) -> None:
+        self.copies, self.turn = copies, 0
+
+    def rewind(self) -> None:
+        self.turn = 0
+
+    def next_copy(self) -> int:
+        """Contenders share the turn, so that none starts on a copy that another has just brought in."""
+        self.turn += 1
+        return (self.turn - 1) % self.copies
+
+
+class Matrix(Rotation):
     """[rows, cols]. With `rotate`, it has enough copies that a call never finds the next in the cache."""
 
     def __init__(
@@ -60,26 +81,31 @@ class Matrix:
         self.pitch = math.ceil(self.nbytes / ALIGNMENT) * ALIGNMENT
         per_cache = rig.info.cache_bytes / self.pitch
         wanted = math.ceil(per_cache * (_CACHES_TO_EXCEED_ON_GPU if rig.is_gpu else _CACHES_TO_EXCEED))
-        self.copies = min(max(wanted, 1), _MOST_COPIES) if rotate else 1
+        super().__init__(min(max(wanted, 1), _MOST_COPIES) if rotate else 1)
         self.fits_cache = per_cache * _CACHES_TO_EXCEED > _MOST_COPIES  # Even when rotated.
         self.address, self._owner = rig.allocate(self.pitch * self.copies)
-        self._turn = 0
 
     @classmethod
     def of(cls, rig: Rig, array: Array, rotate: bool = False) -> Self:
         rows, cols = array.shape
         return cls(rig, rows, cols, array.dtype, rotate).repeat(array.ravel())
 
-    def randomize(self, seed: int) -> Self:
-        return self.repeat(normal_block(self.dtype, seed))
+    def randomize(self, seed: int, mean: float = 0, thinned: bool = False) -> Self:
+        return self.repeat(normal_block(self.dtype, seed, mean, thinned))
 
     def repeat(self, block: Array) -> Self:
         """Fills the memory of all copies with `block`, over and over."""
         self.block = block
-        size = self.pitch * self.copies
-        head = block[: size // block.itemsize]
+        head = block[: self.pitch * self.copies // block.itemsize]
         self.rig.write(self.address, head)
-        filled = head.nbytes
+        return self._fill_from(head.nbytes)
+
+    def replicate(self) -> Self:
+        """Makes every copy equal to the first."""
+        return self._fill_from(self.pitch)
+
+    def _fill_from(self, filled: int) -> Self:
+        size = self.pitch * self.copies
         while filled < size:
             self.rig.copy(self.address + filled, self.address, min(filled, size - filled))
             filled *= 2
@@ -104,14 +130,6 @@ class Matrix:
 
     def poison(self) -> None:
         self.rig.fill(self.address, _NAN_BYTE, self.nbytes)
-
-    def rewind(self) -> None:
-        self._turn = 0
-
-    def next_copy(self) -> int:
-        """Contenders share the turn, so that none starts on a copy that another has just brought in."""
-        self._turn += 1
-        return (self._turn - 1) % self.copies
 
     def next_address(self) -> int:
         return self.address + self.next_copy() * self.pitch

@@ -2,41 +2,51 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from fp8mm.bench import deepgemm_cache, floors, host_peers
+from fp8mm.bench.block_peers import BlockPeers
+from fp8mm.bench.block_problems import Blocks, Grouped
 from fp8mm.bench.errors import one_line
 from fp8mm.bench.problems import Gemm, Quantize
 from fp8mm.bench.rig import CudaRig, Rig
 from fp8mm.bench.shapes import Shape
+from fp8mm.bench.sparse_peers import Layers, SparsePeers
 from fp8mm.bench.timing import Contender, Work
 from fp8mm.bench.torch_peers import TorchPeers
+
+_Problem = TypeVar("_Problem")
 
 
 class Peers:
     """Imports only what the suites need. `software` gives each package's version, or why it is absent."""
 
-    def __init__(self, rig: Rig, suites: Sequence[str], gemm_shapes: Sequence[Shape]) -> None:
+    def __init__(self, rig: Rig, suites: Mapping[str, Sequence[Shape]]) -> None:
         self._rig = rig
         self._modules: dict[str, Any] = {}
         self.software: dict[str, str] = {}
         wanted = set(suites) - {"layouts"}
-        multiplies = bool(wanted & {"gemm", "random"})
         if not rig.is_gpu:
+            multiplies = bool(wanted & {"gemm", "random"})
             self._load("numpy", multiplies)
-            self._load("torch", bool(wanted - {"quantize"}), self._attach_torch)
+            self._load("torch", multiplies or bool(wanted & {"linear", "weights"}), self._attach_torch)
             # Left alone, JAX would also claim most of a GPU's memory.
             self._load("jax", multiplies, lambda jax: jax.config.update("jax_platforms", "cpu"))
             return
+        shapes = deepgemm_cache.needed_for(suites)
         installed = all(importlib.util.find_spec(name) for name in ("torch", "deep_gemm"))
-        with deepgemm_cache.compiling(rig.device, gemm_shapes if installed else []):
+        with deepgemm_cache.compiling(rig.device, shapes if installed else []):
             if self._load("torch", bool(wanted), self._attach_torch):
-                self._load("mslk", multiplies or "quantize" in wanted)
-                self._load("deep_gemm", "gemm" in wanted)
+                self._load("mslk", bool(wanted - {"linear", "weights", "blocks", "grouped-blocks"}))
+                self._load("deep_gemm", bool(shapes))
+                self._load("torchao", "sparse-weights" in wanted)
+                if wanted & {"sparsify", "feed-forward"}:
+                    self.software["squared ReLU"] = self._sparse.fuse_activation()
 
     def gemm(self, problem: Gemm) -> list[Contender]:
         found = []
@@ -76,14 +86,59 @@ class Peers:
             found.append(Contender("MSLK", "peer", "any", partial(self._torch.mslk_quantize, problem)))
         return found
 
+    def dense(self, problem: Gemm, role: str = "peer") -> list[Contender]:
+        """On the CPU a sparse product is measured against fp8mm's own dense one alone."""
+        return [dataclasses.replace(each, role=role) for each in self.gemm(problem) if self._rig.is_gpu]
+
+    def layers(self, layers: Layers) -> list[Contender]:
+        """Either library's GEMM, behind MSLK's quantiser: torch has none."""
+        if "mslk" not in self._modules:
+            return []
+        return [
+            contender
+            for name in ("torch", "MSLK")
+            for contender in self._in_each_mode(name, "peer", partial(self._sparse.layers, name), layers)
+        ]
+
+    def bfloat16_layers(self, layers: Layers) -> list[Contender]:
+        return self._on_gpu("torch", "bfloat16", "limit", "any", lambda: self._sparse.bfloat16_layers(layers))
+
+    def sparse_weights(self, problem: Gemm) -> list[Contender]:
+        return self._on_gpu("torchao", "torchao", "peer", "fast", lambda: self._sparse.torchao(problem))
+
+    def blocks(self, problem: Blocks) -> list[Contender]:
+        return [
+            *self._on_gpu(
+                "deep_gemm", "DeepGEMM", "peer", "any", lambda: self._blocks.deepgemm_blocks(problem)
+            ),
+            *self._on_gpu("torch", "cuBLAS", "peer", "any", lambda: self._blocks.cublas_blocks(problem)),
+        ]
+
+    def grouped(self, problem: Grouped) -> list[Contender]:
+        found = self._on_gpu("mslk", "MSLK", "peer", "fast", lambda: self._blocks.mslk_grouped(problem))
+        if self._rig.is_gpu and "torch" in self._modules:
+            found += self._in_each_mode("torch", "peer", self._blocks.torch_grouped, problem)
+        return found + self.grouped_blocks(problem, "limit")
+
+    def grouped_blocks(self, problem: Grouped, role: str = "peer") -> list[Contender]:
+        return self._on_gpu(
+            "deep_gemm", "DeepGEMM", role, "any", lambda: self._blocks.deepgemm_grouped(problem)
+        )
+
+    def _on_gpu(
+        self, module: str, name: str, role: str, mode: str, prepare: Callable[[], Work]
+    ) -> list[Contender]:
+        return [Contender(name, role, mode, prepare)] if self._rig.is_gpu and module in self._modules else []
+
     def _in_each_mode(
-        self, name: str, role: str, prepare: Callable[[Gemm, bool], Work], problem: Gemm
+        self, name: str, role: str, prepare: Callable[[_Problem, bool], Work], problem: _Problem
     ) -> list[Contender]:
         modes = self._rig.modes
         return [Contender(name, role, mode, partial(prepare, problem, mode == "fast")) for mode in modes]
 
     def _attach_torch(self, torch: Any) -> None:
         self._torch = TorchPeers(torch, self._rig)
+        self._sparse, self._blocks = SparsePeers(torch, self._rig), BlockPeers(torch, self._rig)
 
     def _load(self, name: str, wanted: bool, set_up: Callable[[Any], object] = id) -> bool:
         if not wanted:

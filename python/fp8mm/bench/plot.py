@@ -23,6 +23,11 @@ _MARKS = {
     "bfloat16": ("bfloat16", "s", "#8c8c8c"),
     "DeepGEMM": ("DeepGEMM, block scales", "^", "#2a9d5c"),
     "read": ("only reading the weights", "x", "#8a5a2b"),
+    "dense": ("fp8mm, dense", "o", "#1f4e79"),
+    "rows": ("fp8mm, row scales", "o", "#1f4e79"),
+    "row-major": ("fp8mm, row-major weights", "o", "#1f4e79"),
+    "torch": ("torch, dense", "+", "#b03060"),
+    "MSLK": ("MSLK, dense", "v", "#b8860b"),
     "copy": ("a copy of as many bytes", "x", "#8a5a2b"),
 }
 _WIN, _LOSS = "#6aa7d8", "#e8743b"

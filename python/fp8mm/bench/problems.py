@@ -9,7 +9,7 @@ import numpy as np
 from fp8mm import reference
 from fp8mm._quantized import Quantized
 from fp8mm.bench.check import Product, sample_cols, sample_rows
-from fp8mm.bench.matrix import BFLOAT16, CODE_DEVIATION, E4M3, FLOAT32, Matrix
+from fp8mm.bench.matrix import BFLOAT16, CODE_DEVIATION, E4M3, FLOAT32, Array, Matrix
 from fp8mm.bench.rig import Block, Rig
 from fp8mm.bench.shapes import Shape
 
@@ -17,7 +17,10 @@ TENSOR_SCALE = np.float32(1 / CODE_DEVIATION)
 
 
 class Gemm:
-    """Random e4m3 operands with row scales, and a bfloat16 output. `column_major` may hold "a" and "b"."""
+    """Random e4m3 operands with row scales, and a bfloat16 output. `column_major` may hold "a" and "b".
+
+    With `experts`, b and its scales hold that many matrices, one below the other.
+    """
 
     def __init__(
         self,
@@ -26,14 +29,15 @@ class Gemm:
         column_major: str = "",
         weights: Quantized | None = None,
         rotate: bool = True,
+        experts: int = 1,
     ) -> None:
         self.rig, self.shape = rig, shape
         m, n, k = shape
         self.a = Matrix(rig, m, k, E4M3, column_major="a" in column_major).randomize(seed=1)
         self.d = Matrix(rig, m, n, BFLOAT16)
         if weights is None:
-            self.b = Matrix(rig, n, k, E4M3, rotate, column_major="b" in column_major).randomize(seed=2)
-            self.b_scale = _random_scales(rig, n, seed=3)
+            self.b = Matrix(rig, experts * n, k, E4M3, rotate, "b" in column_major).randomize(seed=2)
+            self.b_scale = _random_scales(rig, experts * n, seed=3)
         else:
             self.b, self.b_scale = Matrix.of(rig, weights.data, rotate), Matrix.of(rig, weights.scale)
         self.a_scale = _random_scales(rig, m, seed=4)
@@ -58,25 +62,30 @@ class Gemm:
     @functools.cached_property
     def row_scaled(self) -> Product:
         a = Quantized(self.a.known_rows(self._rows), self.a_scale.known_rows(self._rows))
-        return Product(self.d, a, self._b_sample)
+        return Product(self.d, a, self.b_sample)
 
     @functools.cached_property
     def tensor_scaled(self) -> Product:
         """With TENSOR_SCALE for both operands."""
         scale = np.asarray(TENSOR_SCALE)
-        a, b = Quantized(self.a.known_rows(self._rows), scale), Quantized(self._b_sample.data, scale)
+        a, b = Quantized(self.a.known_rows(self._rows), scale), Quantized(self.b_sample.data, scale)
         return Product(self.d, a, b)
 
     @functools.cached_property
     def linear(self) -> Product:
-        return Product(self.d, reference.quantize(self.x.known_rows(self._rows)), self._b_sample)
+        return Product(self.d, reference.quantize(self.x.known_rows(self._rows)), self.b_sample)
+
+    def stored(self) -> Product:
+        """With whatever a quantiser has left in a and a_scale."""
+        a = Quantized(self.a.read_rows(self._rows), self.a_scale.read_rows(self._rows))
+        return Product(self.d, a, self.b_sample)
 
     @functools.cached_property
     def unquantized(self) -> Product:
         return Product(self.d, self.x.known_rows(self._rows), self.w.known_rows(self._cols))
 
     @functools.cached_property
-    def _b_sample(self) -> Quantized:
+    def b_sample(self) -> Quantized:
         return Quantized(self.b.known_rows(self._cols), self.b_scale.known_rows(self._cols))
 
 
@@ -90,6 +99,9 @@ class Quantize:
 
 
 def _random_scales(rig: Rig, rows: int, seed: int) -> Matrix:
-    # Unlike each other, so that using another row's scale shows.
-    factors = np.random.default_rng(seed).uniform(0.5, 2, (rows, 1))
-    return Matrix.of(rig, (factors * TENSOR_SCALE).astype(np.float32))
+    return Matrix.of(rig, scale_values(rows, 1, seed))
+
+
+def scale_values(rows: int, cols: int, seed: int) -> Array:
+    """Unlike each other, so that using another row's or block's scale shows."""
+    return (np.random.default_rng(seed).uniform(0.5, 2, (rows, cols)) * TENSOR_SCALE).astype(np.float32)

@@ -6,11 +6,24 @@ import math
 import random
 from typing import NamedTuple
 
-SUITES = ("gemm", "random", "layouts", "quantize", "linear")
+SPARSE_SUITES = (
+    "sparse-activations",
+    "sparse-columns",
+    "sparsify",
+    "sparse-weights",
+    "selective",
+    "feed-forward",
+)
+BLOCK_SUITES = ("blocks", "grouped", "grouped-blocks")
+SUITES = ("gemm", "random", "layouts", "quantize", "linear", *SPARSE_SUITES, *BLOCK_SUITES)
 REGIMES = ("decode", "mid", "large")
 
 _LAYERS = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (1280, 8192))
 _TOKENS = (1, 16, 64, 128, 256, 1024, 4096)
+_MODEL, _HIDDEN = 4096, 14336
+_EXPERT_LAYERS = ((3072, 4096), (4096, 1536), (_MODEL, _HIDDEN))
+_EXPERTS = (8, 128)
+_ROUTED_TOKENS = (64, 512, 2048, 8192)
 _RANDOM_SHAPES = 30
 _ALIGNMENT = 16
 
@@ -41,9 +54,25 @@ def default_shapes(suite: str, gpu: bool) -> list[Shape]:
         return [Shape(size, size + n, size + k) for n, k in ((1, 3), (1, 0), (0, 3), (0, 0))]
     if suite == "quantize":
         return [Shape(8192, 1, 8192) if gpu else Shape(2048, 1, 4096), Shape(16, 1, 4096)]
+    if suite == "selective":
+        return [Shape(m, _MODEL, _HIDDEN) for m in ((1, 8, 32) if gpu else (1, 8))]
+    if suite == "feed-forward":
+        sides = (_HIDDEN, _MODEL) if gpu else (4096, 1024)
+        return [Shape(m, *sides) for m in ((1, 8, 32, 256, 1024, 4096) if gpu else (1, 8, 256))]
+    if suite.startswith("grouped"):
+        tokens, layers = (_ROUTED_TOKENS, _EXPERT_LAYERS) if gpu else ((64, 512), ((768, 1024),))
+        return [Shape(m, n, k) for m in tokens for n, k in layers]
     if gpu:
-        return [Shape(m, n, k) for m in _TOKENS for n, k in _LAYERS] + [Shape(8192, 8192, 8192)]
+        fewest = 1024 if suite in SPARSE_SUITES[:3] else 1
+        return [Shape(m, n, k) for m in _TOKENS if m >= fewest for n, k in _LAYERS] + [
+            Shape(8192, 8192, 8192)
+        ]
     return [Shape(1, 4096, 4096), Shape(16, 4096, 4096), Shape(256, 1024, 2048), Shape(2048, 512, 1024)]
+
+
+def expert_counts(shape: Shape) -> list[int]:
+    """No model has very many large experts, and not every peer can index 2^31 weights."""
+    return [count for count in _EXPERTS if count == _EXPERTS[0] or count * shape.n * shape.k < 2**31]
 
 
 def _random_shapes(largest_m: int, sides: tuple[int, int]) -> list[Shape]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from fp8mm.bench import ours
 from fp8mm.bench.matrix import Matrix
@@ -15,6 +17,7 @@ from fp8mm.bench.shapes import Shape
 from fp8mm.bench.timing import Contender, Timing, Work, measure
 
 Step = Callable[[Rig, Peers], Case]
+_Problem = TypeVar("_Problem", bound=Gemm)
 
 _LAYOUT_NAMES = {"": "", "a": " a.T", "b": " b.T", "ab": " a.T b.T"}
 
@@ -29,12 +32,16 @@ def plan(suite: str, shape: Shape) -> list[Step]:
 
 
 def our_contenders(
-    prepare: Callable[[Gemm, str], Work], problem: Gemm, constant: bool = False
+    prepare: Callable[[_Problem, str], Work], problem: _Problem, constant: bool = False
 ) -> list[Contender]:
     modes = problem.rig.modes
     if constant and problem.rig.is_gpu and problem.shape.regime == "decode":
         modes += ("constant",)
     return [Contender("fp8mm", "ours", mode, partial(prepare, problem, mode)) for mode in modes]
+
+
+def as_baseline(name: str, contenders: list[Contender]) -> list[Contender]:
+    return [dataclasses.replace(each, name=name, role="baseline") for each in contenders]
 
 
 def product_case(suite: str, label: str, problem: Gemm, a: Matrix, timings: list[Timing]) -> Case:

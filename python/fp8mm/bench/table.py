@@ -13,8 +13,18 @@ TITLES = {
     "layouts": "odd shapes and column-major (.T) operands, against the nearest aligned row-major shape",
     "quantize": "bfloat16 rows to e4m3",
     "linear": "quantising bfloat16 activations and multiplying, against torch's bfloat16 linear",
+    "sparse-activations": "2:4 activations x dense weights, the GEMM alone, against dense GEMMs",
+    "sparse-columns": "2:4 activations x the column-major weights that selective_linear takes",
+    "sparsify": "squared ReLU, sparsifying and the GEMM, against the peers' activation, quantiser and GEMM",
+    "sparse-weights": "dense activations x 2:4 weights, against torchao's 2:4 kernel",
+    "selective": "bfloat16 rows that need a share of the columns, against dense GEMMs",
+    "feed-forward": "up to N, squared ReLU with 95% zeros, and down to K: selective in decode, else 2:4",
+    "blocks": "e4m3 with 1x128 and 128x128 scales, to bfloat16",
+    "grouped": "M rows in uneven groups, each with its expert's weights, with row scales",
+    "grouped-blocks": "the same groups with 1x128 and 128x128 scales",
     "weights": "linear on each layer; the error is against the unquantised product",
 }
+_LONG_LABELS = ("layouts", "selective", "grouped", "grouped-blocks")
 _NOTHING = "-"
 
 
@@ -28,7 +38,7 @@ class Table:
         chained = any(row["chain_microseconds"] for row in first["ours"] + others)
         multiplies = first["suite"] != "quantize"
         columns = {
-            "shape": "<23" if first["suite"] == "layouts" else "<17",
+            "shape": "<23" if first["suite"] in _LONG_LABELS else "<17",
             "mode": multiplies and "<8",
             "us": ">9",
             "TFLOP/s": multiplies and ">7",

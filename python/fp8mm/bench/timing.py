@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from fp8mm.bench.errors import one_line
-from fp8mm.bench.matrix import Matrix
+from fp8mm.bench.matrix import Matrix, Rotation
 from fp8mm.bench.rig import Call, CudaRig, Rig
 
 
 @dataclass(frozen=True)
 class Work:
     call: Call  # One operation, on the next copy of `rotating`.
-    rotating: Matrix
+    rotating: Rotation
     outputs: Sequence[Matrix]
     check: Callable[[], float]  # The relative error of `outputs`; raises WrongResult.
     deliver: Callable[[Any], object] = id  # Moves what `call` returned into `outputs`, if it isn't there.

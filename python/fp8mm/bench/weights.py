@@ -49,10 +49,7 @@ def _open(path: Path) -> Any:
         raise UsageError(
             f"--weights {path} is {'not a file' if path.exists() else 'missing'}; name a .safetensors file"
         )
-    try:
-        safetensors = importlib.import_module("safetensors")
-    except ImportError:
-        raise UsageError("--weights needs the safetensors package; run: pip install safetensors") from None
+    safetensors = importlib.import_module("safetensors")
     try:
         return safetensors.safe_open(path, "numpy")
     except (OSError, safetensors.SafetensorError) as error:
