@@ -100,11 +100,11 @@ def elapsed(call: Callable[[], Any], calls: int) -> float:
 
 
 def compare(title: str, contenders: Contenders, errors: Callable[[Any], Any], seconds: float) -> None:
-    def compiled(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[[], Any]:
-        return functools.partial(jax.jit(function).lower(*arguments).compile(), *arguments)
-
     with ThreadPoolExecutor() as pool:
-        calls = dict(zip(contenders, pool.map(lambda c: compiled(*c), contenders.values()), strict=True))
+        jobs = {
+            name: pool.submit(jax.jit(f).lower(*inputs).compile) for name, (f, inputs) in contenders.items()
+        }
+    calls = {name: functools.partial(job.result(), *contenders[name][1]) for name, job in jobs.items()}
     worst, counts = {}, {}
     for name, call in calls.items():
         by_block = [float(error) for error in errors(call())]
@@ -129,14 +129,13 @@ def compare_inference(x: Array, layers: list[Any], seconds: float) -> None:
     by_row, by_tensor = (
         jax.tree.map(functools.partial(fp8mm.quantize, block=b), layers) for b in ("row", "tensor")
     )
-    ours = functools.partial(fp8mm.linear, constant_weights=True)
     linears: dict[str, tuple[Linear, Any]] = {
         "bfloat16": (bfloat16_linear, layers),
         "XLA, row scales": (xla_linear, by_row),
         "XLA, tensor scales": (xla_linear, by_tensor),
         "fp8mm": (fp8mm.linear, by_row),
         "fp8mm, fast_accum": (functools.partial(fp8mm.linear, fast_accum=True), by_row),
-        "fp8mm, constant_weights": (ours, by_row),
+        "fp8mm, constant_weights": (functools.partial(fp8mm.linear, constant_weights=True), by_row),
     }
     contenders: Contenders = {name: (functools.partial(chain, f), (x, w)) for name, (f, w) in linears.items()}
     compare(f"{len(x)} tokens", contenders, lambda ys: map(block_error, ys, [x, *ys], layers), seconds)

@@ -61,9 +61,18 @@ def _floats(array: Any, name: str) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=3)
 def _jitted(x: jax.Array, weight: jax.Array, bias: jax.Array | None, fast_accum: bool) -> jax.Array:
+    x, weight, bias = jax.tree.map(_gathered, (x, weight, bias))
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     y = _product(*_varying_alike((rows, weight, bias)), fast_accum)
     return y.reshape(*x.shape[:-1], len(weight))
+
+
+def _gathered(array: jax.Array) -> Any:
+    """XLA gathers a custom call's operands. Saying so gives gradients their shardings on explicit axes."""
+    sharding = jax.typeof(array).sharding
+    if all(axis is None for axis in sharding.spec):
+        return array
+    return jax.sharding.reshard(array, jax.NamedSharding(sharding.mesh, jax.P()))
 
 
 def _varying_alike(arrays: tuple[jax.Array | None, ...]) -> Any:
