@@ -11,10 +11,15 @@ from c.library_copy import (
     E4M3,
     E5M2,
     FAST_ACCUM,
+    FLOAT32,
+    INT32,
     INVALID,
+    SELECTIVE,
+    UINT8,
     UNSUPPORTED,
     Failure,
     Product,
+    block_scale,
     matrix,
 )
 
@@ -56,6 +61,32 @@ def test_a_remembered_choice_is_not_used_for_another_layout(library):
         assert library.launched(Product(16, 32, 32, a=aligned | change)) == "general"
 
 
+def test_a_remembered_choice_is_not_used_for_another_kind(library):
+    columns, d = (
+        {"type": E4M3, "row_stride": 1, "col_stride": 32},
+        {"type": FLOAT32, "row_stride": 32, "col_stride": 1, "batch_stride": 512},
+    )
+    rows = {"type": E4M3, "row_stride": 256, "col_stride": 1}
+    cases = [
+        ({}, "wide"),
+        ({"batch": 2}, "wide"),
+        ({"batch": 3}, "narrow/whole"),
+        ({"batch": 2, "a": rows | {"batch_stride": 8}}, "narrow/whole"),
+        ({"batch": 2, "a": rows | {"batch_stride": 8}, "group_sizes": {"type": INT32}}, "wide"),
+        ({"flags": SELECTIVE}, "general"),
+        ({"a_meta": {"type": UINT8}}, "general"),
+        ({"b_meta": {"type": UINT8}}, "general"),
+        ({"a_scale": block_scale(1, 128)}, "blocks"),
+        ({"a_scale": block_scale(1, 128), "bias": {"type": FLOAT32}}, "general"),
+        ({"a_scale": block_scale(1, 64)}, "general"),
+        ({"b_scale": block_scale(8, 256)}, "general"),
+        ({"a_scale": block_scale(16, 256)}, "wide"),
+    ]
+    for fields, name in cases * 2:
+        product = Product(16, 32, 256, **{"a": rows, "b": columns, "d": d} | fields)
+        assert library.explain(product).splitlines()[0] == name, fields
+
+
 def test_more_problems_than_a_thread_remembers(library):
     product = Product(5000, 32, 32)
     for m in range(2, 5000):
@@ -65,7 +96,11 @@ def test_more_problems_than_a_thread_remembers(library):
 
 
 def test_the_table_lists_only_kernels_that_run_on_the_device(library):
-    assert library.device(CUDA) == ("NVIDIA Stand-in", 132, ["general", "narrow", "wide", "fast", "repack"])
+    assert library.device(CUDA) == (
+        "NVIDIA Stand-in",
+        132,
+        ["general", "narrow", "wide", "fast", "repack", "blocks"],
+    )
 
 
 def test_scratch_of_the_stated_size_serves_at_every_alignment(library):
@@ -82,7 +117,7 @@ def test_scratch_of_the_stated_size_serves_at_every_alignment(library):
 @pytest.mark.parametrize(
     ("kernel", "k", "flags", "status", "words"),
     [
-        ("quick", 32, 0, INVALID, "kernel is 'quick'.*one of: general, narrow, wide, fast, repack$"),
+        ("quick", 32, 0, INVALID, "kernel is 'quick'.*one of: general, narrow, wide, fast, repack, blocks$"),
         ("narrow/half", 32, 0, INVALID, "no such schedule.*: whole, split$"),
         ("wide/split", 32, 0, INVALID, "no such schedule; use its name alone$"),
         ("future", 32, 0, UNSUPPORTED, "doesn't run on cuda:0"),
@@ -111,6 +146,16 @@ def test_explain_says_what_kept_a_call_off_the_faster_kernels(library):
     assert "1255 bytes of scratch" in repacked
     assert "pad k to skip the copy" in repacked
     assert "With fast_accum, fast would take an estimated 3 us" in library.explain(Product(16, 32, 32))
+
+
+def test_explain_lists_only_kernels_for_the_calls_kind(library):
+    assert library.explain(Product(16, 32, 256, a_scale=block_scale(1, 64))).splitlines()[1:] == [
+        "16x32x256 (block scales) on cuda:0: chosen by the cost model, an estimated 100 us.",
+        "blocks can't take it, because the blocks are not 128 wide.",
+    ]
+    assert library.explain(Product(16, 32, 256, b_meta={"type": UINT8})).splitlines()[1:] == [
+        "16x32x256 (2:4 b) on cuda:0: chosen by the cost model, an estimated 100 us."
+    ]
 
 
 def test_an_empty_problem_launches_nothing(library, monkeypatch):

@@ -26,22 +26,25 @@ def library(tmp_path_factory):
     return LibraryCopy(tmp_path_factory.mktemp("library"))
 
 
-def random_view(rng, memory, rows, cols, type_, size):
+def random_view(rng, memory, batch, rows, cols, type_, size):
     """A matrix near the middle of `memory`, and the offsets of its bytes."""
     start = (len(memory) // 2 + rng.randint(-60, 60)) // size
-    down, across = rng.randint(-25, 25), rng.randint(-6, 6)
-    elements = [start + row * down + col * across for row in range(rows) for col in range(cols)]
+    step, down, across = rng.randint(-70, 70), rng.randint(-25, 25), rng.randint(-6, 6)
+    elements = [start + i * step + row * down + col * across for i, row, col in np.ndindex(batch, rows, cols)]
     view = {"data": pointer(memory[start * size :]), "type": type_, "row_stride": down, "col_stride": across}
-    return view, [element * size + byte for element in elements for byte in range(size)]
+    return view | {"batch_stride": step}, [
+        element * size + byte for element in elements for byte in range(size)
+    ]
 
 
-def test_random_views_are_refused_exactly_when_they_share_a_byte(library):
+@pytest.mark.parametrize(("batch", "longest"), [(1, 6), (2, 4), (4, 3)])
+def test_random_views_are_refused_exactly_when_they_share_a_byte(library, batch, longest):
     rng, memory, seen = random.Random(0), np.zeros(4096, np.uint8), Counter()
     for _ in range(5000):
-        m, n, k = (rng.randint(1, 6) for _ in range(3))
-        a, a_bytes = random_view(rng, memory, m, k, E4M3, 1)
-        d, d_bytes = random_view(rng, memory, m, n, *rng.choice([(BFLOAT16, 2), (FLOAT32, 4)]))
-        product = Product(m, n, k, backend=CPU, a=a, d=d)
+        m, n, k = (rng.randint(1, longest) for _ in range(3))
+        a, a_bytes = random_view(rng, memory, batch, m, k, E4M3, 1)
+        d, d_bytes = random_view(rng, memory, batch, m, n, *rng.choice([(BFLOAT16, 2), (FLOAT32, 4)]))
+        product = Product(m, n, k, backend=CPU, a=a, d=d, batch=batch)
         if len(set(d_bytes)) < len(d_bytes):
             kind = "overlaps itself"
         elif set(a_bytes) & set(d_bytes):

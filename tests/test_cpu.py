@@ -29,14 +29,26 @@ def digest(*arrays):
 
 def quantized():
     arrays = []
-    for options in ({}, {"block": "tensor", "format": "e5m2"}, {"activation": "swiglu"}):
+    for options in ({}, {"block": "tensor", "format": "e5m2"}, {"activation": "swiglu"},
+                    {"block": (128, 128)}, {"block": (400, 600)}):
         q = fp8mm.quantize(weight, **options)
         arrays += [q.data, q.scale, fp8mm.dequantize(q), fp8mm.dequantize(q, "float16")]
-    return digest(*arrays)
+    sparse = fp8mm.sparsify(weight, activation="swiglu")
+    return digest(*arrays, sparse.values, sparse.meta, sparse.scale, fp8mm.dequantize(sparse))
 
 def multiplied(kernel=None):
-    w = fp8mm.quantize(weight)
-    return digest(*(fp8mm.linear(x[:m], w, weight[:, 0], kernel=kernel) for m in (1, 3, 7, 9, 16, 40, 300)))
+    w, linear = fp8mm.quantize(weight), fp8mm.linear
+    if kernel and kernel.endswith("selective"):
+        w, linear = w.column_major(), fp8mm.selective_linear
+    return digest(*(linear(x[:m], w, weight[:, 0], kernel=kernel) for m in (1, 3, 7, 9, 16, 40, 300)))
+
+def other_kinds():
+    experts, sizes = weight.reshape(4, 175, 1100), np.array([3, 0, 280, 9], np.int32)
+    results = [fp8mm.linear(x[:40], fp8mm.sparsify(weight))]
+    for block in ("row", (128, 128), (5, 100)):
+        w = fp8mm.quantize(experts, block=block)
+        results += [fp8mm.grouped_linear(x, w, sizes), fp8mm.linear(x[:24].reshape(4, 6, 1100), w)]
+    return digest(*results)
 
 def threads():
     return len(os.listdir("/proc/self/task"))
@@ -129,7 +141,7 @@ def test_threads_start_on_demand_and_no_more_than_asked(count):
 
 
 def test_results_do_not_depend_on_the_thread_count():
-    code = "print(quantized(), multiplied(), *map(multiplied, fp8mm.kernels('cpu')))"
+    code = "print(quantized(), multiplied(), other_kinds(), *map(multiplied, fp8mm.kernels('cpu')))"
     assert len({run(code, threads=count) for count in (1, 2, 3, 17)}) == 1
 
 

@@ -9,12 +9,18 @@ from c.library_copy import (
     BATCH_INVARIANT,
     CPU,
     CUDA,
+    E4M3,
     E5M2,
     FAST_ACCUM,
+    FLOAT32,
+    INT32,
     INVALID,
+    SELECTIVE,
+    UINT8,
     UNSUPPORTED,
     Failure,
     Product,
+    block_scale,
 )
 from c.toolchain import SOURCES
 
@@ -116,6 +122,7 @@ def test_an_empty_setting_is_no_file(library, monkeypatch):
 
 def test_a_cpu_file_tunes_the_cpu_and_leaves_a_gpu_alone(library, use):
     name, units, kernels = library.device(CPU)
+    kernels = [kernel for kernel in kernels if not kernel.endswith("selective")]
     entries = [ENTRY | {"m": m, "kernel": kernel} for m, kernel in enumerate(kernels, 1)]
     use(changed(device={"name": name, "units": units}, entries=entries))
     for m, kernel in enumerate(kernels, 1):
@@ -135,6 +142,22 @@ def test_a_file_for_another_thread_count(library, use):
     name, units, _ = library.device(CPU)
     path = use(changed(device={"backend": "cpu", "name": name, "units": units + 1}))
     assert_refused(library, path, f"with {units + 1} threads", backend=CPU)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"batch": 2, "d": {"type": FLOAT32, "row_stride": 32, "col_stride": 1, "batch_stride": 512}},
+        {"batch": 1, "group_sizes": {"type": INT32}},
+        {"a_scale": block_scale(1, 16)},
+        {"a_meta": {"type": UINT8}},
+        {"flags": SELECTIVE, "b": {"type": E4M3, "row_stride": 1, "col_stride": 32}},
+    ],
+)
+def test_an_entry_is_only_for_a_plain_dense_call(library, use, fields):
+    use(changed(entries=[ENTRY | {"kernel": "general"}]))
+    assert "tuning file" in library.explain(Product(*SHAPE))
+    assert "cost model" in library.explain(Product(*SHAPE, **fields))
 
 
 def test_a_newer_version(library, use):

@@ -1,5 +1,6 @@
 #include "core/plan.hpp"
 
+#include <bit>
 #include <unordered_map>
 
 #include "core/errors.hpp"
@@ -54,7 +55,12 @@ struct KeyHash {
     // The table has a prime number of buckets, so this mixes enough.
     constexpr size_t kMultiplier = 1000003;
     size_t hash = 0;
-    for (const int64_t word : key) hash = hash * kMultiplier + word;
+    // Three words at a time, to shorten the chain of multiplications.
+    static_assert(kCallWords % 3 == 0);
+    for (size_t i = 0; i < key.size(); i += 3) {
+      hash = hash * kMultiplier +
+             (key[i] ^ std::rotl<size_t>(key[i + 1], 21) ^ std::rotl<size_t>(key[i + 2], 42));
+    }
     return hash;
   }
 };

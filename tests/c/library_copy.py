@@ -10,8 +10,8 @@ from fp8mm._abi import ffi
 
 CPU, CUDA, HIP, SYCL = range(4)
 INVALID, UNSUPPORTED, DEVICE_ERROR, OUT_OF_MEMORY = range(1, 5)
-FAST_ACCUM, BATCH_INVARIANT = 1, 2
-E4M3, E5M2, BFLOAT16, FLOAT32 = 1, 2, 5, 7
+FAST_ACCUM, BATCH_INVARIANT, SELECTIVE = 1, 2, 8
+E4M3, E5M2, BFLOAT16, FLOAT32, UINT8, INT32 = 1, 2, 5, 7, 8, 9
 WHOLE = 0x7FFFFFFF
 ONE_IN_E4M3 = 0x38
 
@@ -29,6 +29,11 @@ def pointer(array):
 def matrix(array, type_):
     row_stride, col_stride = (stride // array.itemsize for stride in array.strides)
     return {"data": pointer(array), "type": type_, "row_stride": row_stride, "col_stride": col_stride}
+
+
+def block_scale(rows, cols):
+    """For queries, which need no pointer."""
+    return {"values": {"type": FLOAT32}, "block_rows": rows, "block_cols": cols}
 
 
 class Product:

@@ -4,6 +4,9 @@
 /* The sizes of release 0.1, on 64-bit machines. Each release that grows a struct adds its size here. */
 enum { GEMM_0_1 = 336, QUANTIZE_0_1 = 184, DEQUANTIZE_0_1 = 168, DEVICE_INFO_0_1 = 40, KERNEL_INFO_0_1 = 40 };
 
+/* And those that came with batches, groups and 2:4. */
+enum { GEMM_WITH_META = 464, DEQUANTIZE_WITH_META = 208, SPARSIFY_FIRST = 216 };
+
 static example e;
 
 static void gemm(void) {
@@ -21,10 +24,13 @@ static void gemm(void) {
   REFUSED(fp8mm_gemm(&newer.args), FP8MM_UNSUPPORTED, "upgrade the library");
   CHECK(is_untouched(&e));
 
-  const size_t right[] = {GEMM_0_1, sizeof newer - 1};
+  const size_t right[] = {GEMM_0_1, GEMM_WITH_META, sizeof newer - 1};
   for (size_t i = 0; i < sizeof right / sizeof *right; ++i) {
+    memset(&newer, 0, sizeof newer);
     newer.args = example_call(&e);
     newer.args.struct_size = right[i];
+    /* What follows an older caller's struct is not its to clear. */
+    memset((char*)&newer + right[i], 0xA5, sizeof newer - right[i]);
     CHECK(fp8mm_gemm(&newer.args) == FP8MM_OK && is_right(&e));
   }
 }
@@ -48,6 +54,7 @@ static void quantize_and_dequantize(void) {
   REFUSED(fp8mm_dequantize(&again), FP8MM_INVALID_ARGUMENT, "struct_size is 167");
   ++there.struct_size;
   ++again.struct_size;
+  memset(&again.meta, 0xA5, sizeof again.meta);
   CHECK(fp8mm_quantize(&there) == FP8MM_OK && q == 0xFE && scale == 2);
   CHECK(fp8mm_dequantize(&again) == FP8MM_OK && back == x);
 }
@@ -75,6 +82,10 @@ static void info(void) {
 int main(void) {
   /* These are embedded in the others, so they can never grow. */
   CHECK(sizeof(fp8mm_device) == 8 && sizeof(fp8mm_matrix) == 40 && sizeof(fp8mm_scale) == 48);
+  CHECK(sizeof(fp8mm_gemm_args) >= GEMM_WITH_META && sizeof(fp8mm_dequantize_args) >= DEQUANTIZE_WITH_META);
+  CHECK(offsetof(fp8mm_gemm_args, batch) == GEMM_0_1 &&
+        offsetof(fp8mm_dequantize_args, meta) == DEQUANTIZE_0_1);
+  CHECK(offsetof(fp8mm_sparsify_args, reserved) + sizeof(int32_t) == SPARSIFY_FIRST);
   gemm();
   quantize_and_dequantize();
   info();

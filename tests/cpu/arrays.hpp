@@ -45,14 +45,25 @@ inline float half_value(uint16_t half) {
   return half & 0x8000 ? -magnitude : magnitude;
 }
 
+struct Block {
+  int32_t rows = 1, cols = FP8MM_WHOLE;
+
+  int64_t down(int64_t size) const { return rows == FP8MM_WHOLE ? 1 : (size + rows - 1) / rows; }
+  int64_t across(int64_t size) const { return cols == FP8MM_WHOLE ? 1 : (size + cols - 1) / cols; }
+};
+
 class Array {
  public:
   // Its last byte touches the page after it, or in the reversed layout its first byte the page before.
-  Array(int64_t rows, int64_t cols, fp8mm_type type, int layout = kRowMajor) {
-    const int64_t strides[kLayouts][2] = {{cols, 1}, {cols + 3, 1}, {1, rows}, {-2 * cols, -2}, {0, 1}};
-    matrix = {nullptr, type, strides[layout][0], strides[layout][1]};
-    const int64_t reach =
-        rows * cols > 0 ? (rows - 1) * matrix.row_stride + (cols - 1) * matrix.col_stride : 0;
+  Array(int64_t rows, int64_t cols, fp8mm_type type, int layout = kRowMajor, int64_t batch = 1)
+      : rows(rows), cols(cols), batch(batch) {
+    const int64_t strides[kLayouts][3] = {{cols, 1, rows * cols},
+                                          {cols + 3, 1, rows * (cols + 4)},
+                                          {1, rows, rows * cols},
+                                          {-2 * cols, -2, -2 * rows * cols},
+                                          {0, 1, 0}};
+    matrix = {nullptr, type, strides[layout][0], strides[layout][1], batch == 1 ? 0 : strides[layout][2]};
+    const int64_t reach = rows * cols * batch > 0 ? offset(rows - 1, cols - 1, batch - 1) : 0;
     const int64_t page = sysconf(_SC_PAGESIZE), bytes = (std::abs(reach) + 1) * bytes_of(type);
     mapped_ = (bytes + page - 1) / page * page + 2 * page;
     base_ = static_cast<uint8_t*>(mmap(nullptr, mapped_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -65,50 +76,74 @@ class Array {
   Array(const Array&) = delete;
   ~Array() { munmap(base_, mapped_); }
 
-  uint8_t* at(int64_t row, int64_t col) const {
-    return static_cast<uint8_t*>(matrix.data) +
-           (row * matrix.row_stride + col * matrix.col_stride) * bytes_of(matrix.type);
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (int64_t index = 0; index < batch; ++index) {
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t col = 0; col < cols; ++col) visit(row, col, index);
+      }
+    }
   }
 
-  void set_bits(int64_t row, int64_t col, uint32_t bits) {
-    std::memcpy(at(row, col), &bits, bytes_of(matrix.type));
+  uint8_t* at(int64_t row, int64_t col, int64_t index = 0) const {
+    return static_cast<uint8_t*>(matrix.data) + offset(row, col, index) * bytes_of(matrix.type);
   }
 
-  // For normal values that every float type holds exactly.
-  void set(int64_t row, int64_t col, float value) {
+  void set_bits(int64_t row, int64_t col, uint32_t bits, int64_t index = 0) {
+    std::memcpy(at(row, col, index), &bits, bytes_of(matrix.type));
+  }
+
+  // For zero and normal values that every float type holds exactly.
+  void set(int64_t row, int64_t col, float value, int64_t index = 0) {
     const uint32_t bits = to_bits(value),
-                   half = (bits >> 16 & 0x8000) | ((bits - (112u << 23)) >> 13 & 0x7FFF);
+                   half = (bits >> 16 & 0x8000) | (value == 0 ? 0 : (bits - (112u << 23)) >> 13 & 0x7FFF);
     set_bits(row, col,
              matrix.type == FP8MM_FLOAT32    ? bits
              : matrix.type == FP8MM_BFLOAT16 ? bits >> 16
-                                             : half);
+                                             : half,
+             index);
   }
 
-  float get(int64_t row, int64_t col) const {
+  float get(int64_t row, int64_t col, int64_t index = 0) const {
     uint32_t bits = 0;
-    std::memcpy(&bits, at(row, col), bytes_of(matrix.type));
+    std::memcpy(&bits, at(row, col, index), bytes_of(matrix.type));
     if (is_fp8(matrix.type)) return decode(static_cast<uint8_t>(bits), matrix.type);
     if (matrix.type == FP8MM_FLOAT16) return half_value(static_cast<uint16_t>(bits));
     return from_bits(matrix.type == FP8MM_BFLOAT16 ? bits << 16 : bits);
   }
 
   // Resets the elements, and says whether every byte between and around them is still as it was.
-  bool only_elements_written(int64_t rows, int64_t cols) {
-    for (int64_t i = 0; i < rows * cols; ++i) set_bits(i / cols, i % cols, ~0u);
+  bool only_elements_written() {
+    for_each([&](int64_t row, int64_t col, int64_t index) { set_bits(row, col, ~0u, index); });
     return std::all_of(first_, last_, [](uint8_t byte) { return byte == kUntouched; });
   }
 
-  Vector column() const { return {matrix.data, matrix.type, matrix.row_stride}; }
+  Scale as_scale(Block block) const { return {matrix, block.rows, block.cols}; }
 
+  const int64_t rows, cols, batch;
   Matrix matrix;
 
  private:
+  int64_t offset(int64_t row, int64_t col, int64_t index) const {
+    return row * matrix.row_stride + col * matrix.col_stride + index * matrix.batch_stride;
+  }
+
   static constexpr uint8_t kUntouched = 0xFF;  // NaN in nearly every type, so reading it shows too.
   uint8_t *base_, *first_, *last_;
   int64_t mapped_;
 };
 
+// The two arrays of a 2:4 matrix of this dense shape.
+struct SparseArrays {
+  SparseArrays(int64_t rows, int64_t cols, fp8mm_type format, int layout)
+      : values(rows, (cols + 127) / 128 * 64, format, layout),
+        meta((rows + 127) / 128 * 128, 16, FP8MM_UINT8, layout, (cols + 127) / 128) {}
+
+  Array values, meta;
+};
+
 void check_gemm(const Kernel& kernel, Device device);
 void check_rows(const Device& device);
+void check_sparsify(const Device& device);
 
 }  // namespace fp8mm::check

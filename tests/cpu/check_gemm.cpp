@@ -1,60 +1,14 @@
-// One GEMM kernel against exact sums: every code of every format pair, then tile edges in every layout.
+// One GEMM kernel against exact sums: every code of every format pair, tile edges in every layout, and then
+// each kind of problem.
 #include <random>
-#include <vector>
 
-#include "arrays.hpp"
+#include "product.hpp"
 
 namespace fp8mm::check {
 namespace {
 
-struct Shape {
-  int64_t m, n, k;
-};
-
-// `variant` picks the layouts and the float types. fill(a, b) must make every sum exact in float32.
-// False if the kernel refuses the problem.
-template <class Fill>
-bool check_product(const Kernel& kernel, const Device& device, Shape shape, fp8mm_type a_type,
-                   fp8mm_type b_type, int variant, Fill fill) {
-  const auto [m, n, k] = shape;
-  Array a(m, k, a_type, variant % kLayouts), b(n, k, b_type, variant / 2 % kLayouts);
-  Array d(m, n, kFloatTypes[(variant + 2) % 3], variant % kOneRow);
-  Array a_scale(m, 1, kFloatTypes[variant % 3], variant / 3 % kLayouts);
-  Array b_scale(n, 1, kFloatTypes[variant / 2 % 3], variant % kLayouts),
-      bias(n, 1, kFloatTypes[variant / 3 % 3]);
-  fill(a, b);
-  for (int64_t row = 0; row < m; ++row) a_scale.set(row, 0, 0.375f + row % 5);
-  for (int64_t col = 0; col < n; ++col)
-    b_scale.set(col, 0, 1.25f - col % 7), bias.set(col, 0, col % 9 - 3.5f);
-
-  Gemm gemm{};
-  gemm.m = m, gemm.n = n, gemm.k = k, gemm.a = a.matrix, gemm.b = b.matrix, gemm.d = d.matrix;
-  gemm.a_scale = a_scale.column(), gemm.b_scale = b_scale.column();
-  if (variant % 2) gemm.bias = bias.column();
-  const std::string what = kernel.description().name + " " + std::to_string(m) + "x" + std::to_string(n) +
-                           "x" + std::to_string(k) + ", formats " + std::to_string(a_type) + " and " +
-                           std::to_string(b_type) + ", variant " + std::to_string(variant);
-  if (kernel.estimate(gemm, device, 0).refusal) return false;
-  require(kernel.launch(gemm, device, 0, nullptr).ok(), what);
-
-  std::vector<float> a_values(m * k), b_values(n * k);
-  for (int64_t i = 0; i < m * k; ++i) a_values[i] = a.get(i / k, i % k);
-  for (int64_t i = 0; i < n * k; ++i) b_values[i] = b.get(i / k, i % k);
-  for (int64_t row = 0; row < m; ++row) {
-    for (int64_t col = 0; col < n; ++col) {
-      float sum = 0;
-      for (int64_t i = 0; i < k; ++i) sum += a_values[row * k + i] * b_values[col * k + i];
-      const float expected =
-          fmaf(sum * a_scale.get(row, 0), b_scale.get(col, 0), variant % 2 ? bias.get(col, 0) : 0);
-      require(same(d.get(row, col), rounded(expected, d.matrix.type)), what, row, col);
-    }
-  }
-  require(d.only_elements_written(m, n), what + " wrote outside d");
-  return true;
-}
-
 // Row i of one operand holds code i, alone and at a different k in each row; the other is all ones.
-void check_codes(const Kernel& kernel, const Device& device, fp8mm_type a_type, fp8mm_type b_type) {
+void check_codes(const Kernel& kernel, const Device& device, Product product) {
   constexpr int kDepth = 67;
   const auto fill = [](Array& codes, Array& ones) {
     for (int k = 0; k < kDepth; ++k) {
@@ -62,45 +16,94 @@ void check_codes(const Kernel& kernel, const Device& device, fp8mm_type a_type, 
       *ones.at(0, k) = encode(1, format_of(ones.matrix.type));
     }
   };
-  check_product(kernel, device, {256, 1, kDepth}, a_type, b_type, 0, fill);
-  check_product(kernel, device, {1, 256, kDepth}, a_type, b_type, 0, [&](Array& a, Array& b) { fill(b, a); });
+  product.m = 256, product.n = 1, product.k = kDepth;
+  check_product(kernel, device, product, fill);
+  std::swap(product.m, product.n);
+  check_product(kernel, device, product, [&](Array& a, Array& b) { fill(b, a); });
+}
+
+std::vector<Product> plain_products(const Kernel::Description& kernel) {
+  // Beyond the tile: no k, several tasks along m and along n, several stretches of k, and several threads.
+  std::vector<Product> products = {
+      {3, 5, 0}, {530, 7, 70}, {2, 1100, 64}, {70, 3, 8 * kernel.tile_k + 5}, {40, 300, 512}};
+  for (const int m : {1, 2, kernel.tile_m - 1, kernel.tile_m, kernel.tile_m + 1}) {
+    for (const int n : {kernel.tile_n - 1, kernel.tile_n, kernel.tile_n + 1}) {
+      for (const int k : {1, kernel.tile_k - 1, kernel.tile_k, kernel.tile_k + 1})
+        products.push_back({m, n, k});
+    }
+  }
+  products.insert(products.end(), 2 * kLayouts, {35, 210, 83});
+  return products;
+}
+
+void add_other_kinds(std::vector<Product>& products, int tile_k) {
+  constexpr Block kRow{}, kBlocks[][2] = {{{1, 128}, {128, 128}},
+                                          {{1, 32}, {1, 32}},
+                                          {{2, 192}, {3, 2048}},
+                                          {{3, 50}, {7, 192}},
+                                          {kRow, {16, 1100}},
+                                          {{2, 1}, kRow},
+                                          {{5, FP8MM_WHOLE}, {9, FP8MM_WHOLE}}};
+  for (const auto& [a_block, b_block] : kBlocks) {
+    for (Product product :
+         {Product{1, 260, 300}, {37, 21, 130}, {40, 3, 2 * tile_k + 130}, {530, 2, 70}, {2, 3, 0}}) {
+      product.a_block = a_block, product.b_block = b_block;
+      products.push_back(product);
+    }
+  }
+  const std::vector<int32_t> kGroups[] = {
+      {0, 1, 0, 40, 3}, {20, 5}, {0, 0}, {-4, 9, INT32_MIN, INT32_MAX, INT32_MAX}, {530, 2}};
+  for (const bool blocks : {false, true}) {
+    const Block a_block = blocks ? Block{3, 128} : kRow, b_block = blocks ? Block{8, 128} : kRow;
+    products.push_back({.m = 5, .n = 19, .k = 200, .a_block = a_block, .b_block = b_block, .batch = 3});
+    products.push_back({.m = 35, .n = 70, .k = 256, .a_block = a_block, .b_block = b_block, .batch = 5});
+    for (const std::vector<int32_t>& sizes : kGroups) {
+      products.push_back({.m = sizes[0] > 44 ? 540 : 44,
+                          .n = 13,
+                          .k = 150,
+                          .a_block = a_block,
+                          .b_block = b_block,
+                          .batch = std::ssize(sizes),
+                          .group_sizes = sizes});
+    }
+  }
+  for (const Sparse sparse : {kSparseA, kSparseB}) {
+    for (const int k : {0, 6, 128, 160, tile_k + 63, 2 * tile_k}) {
+      products.push_back({.m = 1, .n = 130, .k = k, .sparse = sparse});
+      products.push_back({.m = 35, .n = 9, .k = k, .sparse = sparse});
+    }
+  }
 }
 
 }  // namespace
 
 void check_gemm(const Kernel& kernel, Device device) {
+  const std::string& name = kernel.description().name;
+  const bool selective = check_product(kernel, device, {.m = 1, .n = 1, .k = 1, .selective = true});
+  require(selective != check_product(kernel, device, {1, 1, 1}),
+          name + " takes both or neither of dense and selective");
   for (const fp8mm_type a_type : kFormats) {
-    for (const fp8mm_type b_type : kFormats) check_codes(kernel, device, a_type, b_type);
-  }
-
-  const int tile_m = kernel.description().tile_m, tile_n = kernel.description().tile_n;
-  const int tile_k = kernel.description().tile_k;
-  // Beyond the tile: no k, several tasks along m and along n, several stretches of k, and several threads.
-  std::vector<Shape> shapes = {
-      {3, 5, 0}, {530, 7, 70}, {2, 1100, 64}, {70, 3, 8 * tile_k + 5}, {40, 300, 512}};
-  for (const int m : {1, 2, tile_m - 1, tile_m, tile_m + 1}) {
-    for (const int n : {tile_n - 1, tile_n, tile_n + 1}) {
-      for (const int k : {1, tile_k - 1, tile_k, tile_k + 1}) shapes.push_back({m, n, k});
+    for (const fp8mm_type b_type : kFormats) {
+      check_codes(kernel, device, {.a_type = a_type, .b_type = b_type, .selective = selective});
     }
   }
-  shapes.insert(shapes.end(), 2 * kLayouts, {35, 210, 83});
 
+  std::vector<Product> products = plain_products(kernel.description());
+  if (selective) {
+    products.insert(products.end(), {{1, 4200, 300}, {3, 70, 5000}, {2, 65, 2100}, {33, 1100, 40}});
+  } else {
+    add_other_kinds(products, kernel.description().tile_k);
+  }
   std::minstd_rand random;
   int variant = 0;
-  for (const Shape shape : shapes) {
-    const auto fill = [&](Array& array, int64_t rows) {
-      uint8_t codes[15];
-      for (int i = 0; i < 15; ++i) codes[i] = encode(i - 7.0f, format_of(array.matrix.type));
-      for (int64_t i = 0; i < rows * shape.k; ++i) *array.at(i / shape.k, i % shape.k) = codes[random() % 15];
-    };
+  for (Product& product : products) {
     device.units = 1 + variant % 5;
-    const fp8mm_type a_type = kFormats[random() % 4], b_type = kFormats[random() % 4];
-    const auto check = [&](fp8mm_type format) {
-      return check_product(kernel, device, shape, a_type, format, variant,
-                           [&](Array& a, Array& b) { fill(a, shape.m), fill(b, shape.n); });
-    };
-    require(check(b_type) || check(FP8MM_E4M3), kernel.description().name + " refused e4m3 weights");
-    ++variant;
+    product.variant = variant++, product.selective = selective;
+    product.a_type = selective && random() % 2 ? kFloatTypes[random() % 3] : kFormats[random() % 4];
+    product.b_type = kFormats[random() % 4];
+    if (check_product(kernel, device, product)) continue;
+    product.b_type = FP8MM_E4M3;
+    require(check_product(kernel, device, product), name + " refused e4m3 weights");
   }
 }
 

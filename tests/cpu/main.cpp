@@ -22,7 +22,8 @@ int main(int count, char** arguments) {
     device.architecture = cpu::instruction_sets()[level].name;
     device.units = 3;
     check::check_rows(device);
-    std::printf("ok %s quantize and dequantize\n", device.architecture.c_str());
+    check::check_sparsify(device);
+    std::printf("ok %s quantize, sparsify and dequantize\n", device.architecture.c_str());
     std::fflush(stdout);
   }
 }

@@ -4,12 +4,13 @@
 
 namespace fp8mm::cpu {
 
-BlockSums::Buffers::Buffers(MemoryLayout& layout, const GemmKernel& kernel, int task_m, int strip, int slices)
+BlockSums::Buffers::Buffers(MemoryLayout& layout, const GemmKernel& kernel, int task_m, int strip,
+                            int packed_k)
     : a_pitch(task_m),
       b_pitch(strip),
       partial(layout.reserve(kernel.tile_m * kernel.tile_n * sizeof(float))),
-      a_scales(layout.reserve((slices * a_pitch + kStep) * sizeof(float))),
-      b_scales(layout.reserve(slices * b_pitch * sizeof(float))),
+      a_scales(layout.reserve((packed_k / kStep * a_pitch + kStep) * sizeof(float))),
+      b_scales(layout.reserve(packed_k / kStep * b_pitch * sizeof(float))),
       b_blocks(layout.reserve(b_pitch * sizeof(int))) {}
 
 BlockSums::BlockSums(const Gemm& gemm, const GemmKernel& kernel, const RowKernels& rows,
@@ -17,6 +18,7 @@ BlockSums::BlockSums(const Gemm& gemm, const GemmKernel& kernel, const RowKernel
     : gemm_(gemm),
       kernel_(kernel),
       rows_(rows),
+      run_(run_within_tiles(gemm, kernel)),
       a_pitch_(buffers.a_pitch),
       b_pitch_(buffers.b_pitch),
       partial_(reinterpret_cast<float*>(memory + buffers.partial)),
@@ -26,11 +28,20 @@ BlockSums::BlockSums(const Gemm& gemm, const GemmKernel& kernel, const RowKernel
   std::fill_n(partial_, kernel.tile_m * kernel.tile_n, 0.0f);
 }
 
-void BlockSums::start_stretch(Range rows, Stretch stretch) {
-  // In order, because the padding of one slice's scales spills into the next one's.
-  for (int slice = 0; slice < std::ssize(stretch); ++slice) {
-    read_scales(rows_, gemm_.a_scale, rows, stretch[slice].k.first, a_scales_ + slice * a_pitch_);
+template <class Visit>
+void BlockSums::for_each_entry(Stretch stretch, Visit visit) const {
+  for (const Slice& slice : stretch) {
+    for (int k = 0; k < slice.k.count; k += run_ ? run_ : slice.k.count) {
+      visit((slice.offset + k) / kStep, static_cast<int>(slice.k.first + k));
+    }
   }
+}
+
+void BlockSums::start_stretch(Range rows, Stretch stretch) {
+  // In order, because the padding of one entry spills into the next.
+  for_each_entry(stretch, [&](int entry, int k) {
+    read_scales(rows_, gemm_.a_scale, rows, k, a_scales_ + entry * a_pitch_);
+  });
   std::fill_n(b_blocks_, b_pitch_, -1);
 }
 
@@ -42,12 +53,10 @@ void BlockSums::start_strip(Range cols, Stretch stretch) {
     if (std::exchange(b_blocks_[col], block) == block) continue;
     const bool repeats = col > 0 && b_blocks_[col - 1] == block;
     const Vector values = row_of(scale.values, block);
-    for (int slice = 0; slice < std::ssize(stretch); ++slice) {
-      float* entry = b_scales_ + slice * b_pitch_ + col;
-      *entry = repeats
-                   ? entry[-1]
-                   : read_float(rows_, values, static_cast<int>(stretch[slice].k.first) / scale.block_cols);
-    }
+    for_each_entry(stretch, [&](int entry, int k) {
+      float* const target = b_scales_ + entry * b_pitch_ + col;
+      *target = repeats ? target[-1] : read_float(rows_, values, k / scale.block_cols);
+    });
   }
 }
 

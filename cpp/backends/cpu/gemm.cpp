@@ -33,7 +33,7 @@ struct Blocking {
     packed_b = layout.reserve(kernel.tile_n * (kernel.tile_k * kernel.packed_bytes + kCacheLine));
     staged = layout.reserve(std::max(strip, kernel.step_m) * (kernel.tile_k + kCacheLine));
     sums = layout.reserve(sums_bytes(plan.task_n));
-    if (scales_change_along_k(gemm)) blocks.emplace(layout, kernel, plan.task_m, strip, most_slices);
+    if (scales_change_along_k(gemm)) blocks.emplace(layout, kernel, plan.task_m, strip, plan.packed_k);
   }
 
   int64_t sums_bytes(int cols) const {
@@ -68,7 +68,7 @@ class Task {
     std::memset(sums, 0, blocking_.sums_bytes(cols.count));
     if (kernel_.enter) kernel_.enter();
     for (int64_t k = 0; k < gemm_.k;) {
-      const Stretch stretch = cut_stretch(gemm_, k, kernel_.tile_k, blocking_.plan.packed_k, slices);
+      const Stretch stretch = cut_stretch(gemm_, k, kernel_, blocking_.plan.packed_k, slices);
       pack_a(stretch);
       for (int col = 0; col < cols.count; col += blocking_.strip) {
         multiply_strip(part_of(cols, col, blocking_.strip), stretch, sums + col * blocking_.sums_stride);
@@ -111,8 +111,7 @@ class Task {
   void multiply_strip(Range cols, Stretch stretch, float* sums) {
     if (blocks_) blocks_->start_strip(cols, stretch);
     const int padded_rows = static_cast<int>(round_up(rows_.count, kernel_.step_m));
-    for (int index = 0; index < std::ssize(stretch); ++index) {
-      const Slice& slice = stretch[index];
+    for (const Slice& slice : stretch) {
       Tile tile{.a = nullptr,
                 .packed_b = memory_ + blocking_.packed_b,
                 .b = stage(gemm_.b, gemm_.b_meta, cols, kernel_.tile_n, slice.k),
@@ -129,7 +128,7 @@ class Task {
           tile.a = packed_a(slice, row);
           tile.rows = std::min(kernel_.tile_m, padded_rows - row);
           tile.sums = sums + col * blocking_.sums_stride + row;
-          blocks_ ? blocks_->multiply(tile, index, row, col) : kernel_.multiply(tile);
+          blocks_ ? blocks_->multiply(tile, slice, row, col) : kernel_.multiply(tile);
         }
       }
     }

@@ -36,8 +36,8 @@ double task_nanoseconds(const Gemm& gemm, const GemmKernel& kernel, int64_t m, i
                        cols * decodes_of_b / kernel.rates.b_codes +
                        m * staging_nanoseconds(gemm.a, gemm.a_meta) +
                        n * staging_nanoseconds(gemm.b, gemm.b_meta);
-  const int64_t depth = slice_depth(gemm, kernel.tile_k), slices = divide_up(gemm.k, depth);
-  const double padded_k = gemm.k / depth * round_up(depth, kStep) + round_up(gemm.k % depth, kStep);
+  const int64_t depth = slice_depth(gemm, kernel), slices = divide_up(gemm.k, depth);
+  const double padded_k = depth % kStep ? slices * round_up(depth, kStep) : round_up(gemm.k, kStep);
   const double tiles = tiles_m * cols / kernel.tile_n * slices;
   const double scaled_sums = scales_change_along_k(gemm) ? rows * cols * slices : 0;
   return per_k * padded_k + tiles * kNanosecondsPerTile + scaled_sums * kNanosecondsPerScaledSum +

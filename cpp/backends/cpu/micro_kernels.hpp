@@ -34,6 +34,14 @@ struct Tile {
   int64_t sums_stride;
 };
 
+// Scales that change within a tile, after every `run` products. Those of the run that starts at k are
+// a[k / kStep * a_pitch + row] and b[k / kStep * b_pitch + col].
+struct RunScales {
+  int run;  // A multiple of kStep.
+  const float *a, *b;
+  int a_pitch, b_pitch;
+};
+
 // One thread's speed, in elements per nanosecond. Unless a kernel says otherwise they were measured on an AMD
 // Zen 1 at 2.5 GHz. Only the order of the estimates matters, and that carries over to other CPUs.
 struct Rates {
@@ -52,6 +60,8 @@ struct GemmKernel {
   // tile_n rows, each of which may take tile_k elements and a cache line. Null if b is decoded in registers.
   void (*pack_b)(const Codes& b, int depth, void* packed);
   void (*multiply)(const Tile& tile);
+  // Optional, for a kernel whose tiles are too light to end at every change of scale.
+  void (*multiply_runs)(const Tile& tile, const RunScales& scales) = nullptr;
   void (*enter)() = nullptr;  // Around a run of calls to multiply, on the same thread.
   void (*leave)() = nullptr;
   bool needs_e4m3_b = false;

@@ -1,5 +1,6 @@
 // How a task walks along k. A slice is what one call of a micro-kernel sums: it ends at every multiple of
-// tile_k, and wherever a scale changes. A stretch is as many slices as the packed rows of a have room for.
+// tile_k, and wherever a scale changes unless the kernel handles that. A stretch is as many slices as the
+// packed rows of a have room for.
 #pragma once
 
 #include <span>
@@ -18,10 +19,13 @@ struct Slice {
 
 using Stretch = std::span<const Slice>;
 
+// The run for the kernel's multiply_runs; 0 if it has none, or if the call's blocks don't suit it.
+int run_within_tiles(const Gemm& gemm, const GemmKernel& kernel);
+
 // The stretch that starts at `first`, which is below k. `slices` has room for packed_k / kStep.
-Stretch cut_stretch(const Gemm& gemm, int64_t first, int tile_k, int packed_k, Slice* slices);
+Stretch cut_stretch(const Gemm& gemm, int64_t first, const GemmKernel& kernel, int packed_k, Slice* slices);
 
 // The usual length of a slice.
-int slice_depth(const Gemm& gemm, int tile_k);
+int slice_depth(const Gemm& gemm, const GemmKernel& kernel);
 
 }  // namespace fp8mm::cpu

@@ -59,9 +59,10 @@ void pack_a(const Codes& a, int depth, void* packed) {
   }
 }
 
-void multiply(const Tile& tile) {
+template <class... Scales>
+void multiply(const Tile& tile, const Scales&... scales) {
   ShiftDecoder decoder;
-  Base::multiply_with(tile, decoder);
+  Base::multiply_with(tile, decoder, scales...);
   if (!decoder.saw_nan()) return;
   for (int col = 0; col < Base::kTileN; ++col) {
     bool nan = false;
@@ -74,7 +75,8 @@ void multiply(const Tile& tile) {
 }  // namespace
 
 constinit const GemmKernel kAvx2ShiftStream = [] {
-  GemmKernel kernel = Base::kernel("avx2_shift_stream", {14.7, 1.2, 10}, pack_a, multiply);
+  GemmKernel kernel =
+      Base::kernel("avx2_shift_stream", {14.7, 1.2, 10}, pack_a, multiply<>, multiply<RunScales>);
   kernel.needs_e4m3_b = true;
   return kernel;
 }();

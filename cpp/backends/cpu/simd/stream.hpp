@@ -22,11 +22,11 @@ struct Stream {
   }
 
   template <int kRows, int kCols, class Decoder>
-  static FP8MM_INLINE void multiply_cols(const Tile& tile, int first_col, Decoder& decoder) {
+  static FP8MM_INLINE void add_products(const Tile& tile, int first_col, int from, int to, Decoder& decoder,
+                                        Floats (&sums)[kRows][kCols]) {
     const float* a = static_cast<const float*>(tile.a);
     const uint8_t* b = tile.b.data + first_col * tile.b.stride;
-    Floats sums[kRows][kCols] = {};
-    for (int step = 0; step < tile.depth; step += kStep) {
+    for (int step = from; step < to; step += kStep) {
       FP8MM_UNROLL
       for (int col = 0; col < kCols; ++col) prefetch_next(tile.b, first_col + col, step);
 #pragma GCC unroll 1
@@ -44,32 +44,68 @@ struct Stream {
         }
       }
     }
+  }
+
+  template <int kRows, int kCols>
+  static FP8MM_INLINE void add_to_tile(const Tile& tile, int first_col, const Floats (&sums)[kRows][kCols],
+                                       float gain) {
     FP8MM_UNROLL
     for (int i = 0; i < kRows * kCols; ++i) {
       const int col = i / kRows, row = i % kRows;
       tile.sums[(first_col + col) * tile.sums_stride + row] +=
-          fold(sums[row][col], [](Floats x, Floats y) { return x + y; }) * Decoder::kGain;
+          fold(sums[row][col], [](Floats x, Floats y) { return x + y; }) * gain;
     }
   }
 
-  template <int kRows = kTileM, class Decoder>
-  static FP8MM_INLINE void multiply_with(const Tile& tile, Decoder& decoder) {
+  template <int kRows, int kCols, class Decoder>
+  static FP8MM_INLINE void multiply_cols(const Tile& tile, int first_col, Decoder& decoder) {
+    Floats sums[kRows][kCols] = {};
+    add_products(tile, first_col, 0, tile.depth, decoder, sums);
+    add_to_tile(tile, first_col, sums, Decoder::kGain);
+  }
+
+  // Each lane is scaled as a partial sum of its own, so that lanes are still combined only once.
+  template <int kRows, int kCols, class Decoder>
+  static FP8MM_INLINE void multiply_cols(const Tile& tile, int first_col, Decoder& decoder,
+                                         const RunScales& scales) {
+    Floats totals[kRows][kCols] = {};
+    for (int k = 0; k < tile.depth; k += scales.run) {
+      Floats sums[kRows][kCols] = {};
+      add_products(tile, first_col, k, k + scales.run < tile.depth ? k + scales.run : tile.depth, decoder,
+                   sums);
+      const float *a = scales.a + k / kStep * scales.a_pitch,
+                  *b = scales.b + k / kStep * scales.b_pitch + first_col;
+      FP8MM_UNROLL
+      for (int i = 0; i < kRows * kCols; ++i) {
+        const int col = i / kRows, row = i % kRows;
+        totals[row][col] = Isa::multiply_add(sums[row][col] * Decoder::kGain * a[row], splat<Floats>(b[col]),
+                                             totals[row][col]);
+      }
+    }
+    add_to_tile(tile, first_col, totals, 1);
+  }
+
+  // `scales` is a RunScales, or nothing.
+  template <int kRows = kTileM, class Decoder, class... Scales>
+  static FP8MM_INLINE void multiply_with(const Tile& tile, Decoder& decoder, const Scales&... scales) {
     if constexpr (kRows > 1) {
-      if (tile.rows < kRows) return multiply_with<kRows - 1>(tile, decoder);
+      if (tile.rows < kRows) return multiply_with<kRows - 1>(tile, decoder, scales...);
     }
     constexpr int kCols = kRows * kTileN <= kSums ? kTileN : kTileN / 2;
 #pragma GCC unroll 1
-    for (int col = 0; col < kTileN; col += kCols) multiply_cols<kRows, kCols>(tile, col, decoder);
+    for (int col = 0; col < kTileN; col += kCols) multiply_cols<kRows, kCols>(tile, col, decoder, scales...);
   }
 
-  static void multiply(const Tile& tile) {
-    with_decoder<Isa>(tile.b.type, [&](auto decoder) { multiply_with(tile, decoder); });
+  template <class... Scales>
+  static void multiply(const Tile& tile, const Scales&... scales) {
+    with_decoder<Isa>(tile.b.type, [&](auto decoder) { multiply_with(tile, decoder, scales...); });
   }
 
-  // The last two are for a kernel with a decoder of its own.
+  // The last three are for a kernel with a decoder of its own.
   static constexpr GemmKernel kernel(const char* name, Rates rates,
                                      decltype(GemmKernel::pack_a) packer = pack_a,
-                                     void (*product)(const Tile&) = multiply) {
+                                     decltype(GemmKernel::multiply) product = multiply<>,
+                                     decltype(GemmKernel::multiply_runs) runs = multiply<RunScales>) {
     return {.name = name,
             .tile_m = kTileM,
             .tile_n = kTileN,
@@ -80,7 +116,8 @@ struct Stream {
             .rates = rates,
             .pack_a = packer,
             .pack_b = nullptr,
-            .multiply = product};
+            .multiply = product,
+            .multiply_runs = runs};
   }
 };
 
