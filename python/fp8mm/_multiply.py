@@ -43,7 +43,10 @@ def gemm(
     kernel: forces a kernel, by a name from `kernels` or the first line of `explain`.
     stream: the stream that is current during the call.
     """
-    options = _RAW + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
+    if out_dtype is None and max_sms is None and kernel is None and not batch_invariant:
+        options = _USUAL[not fast_accum][not constant_weights]
+    else:
+        options = _RAW + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
     return _frameworks.run(_bindings.GEMM, (a, a_scale, b, b_scale, bias, out, None), options, stream)[0]
 
 
@@ -172,3 +175,13 @@ def _product(
         0 if max_sms is None else _options.max_sms(max_sms),
         "" if kernel is None else _options.kernel(kernel),
     )
+
+
+# A small gemm's time is the host's, so its usual Options are built once.
+_USUAL = [
+    [
+        _RAW + _product(None, fast_accum, False, constant_weights, None, None)
+        for constant_weights in (True, False)
+    ]
+    for fast_accum in (True, False)
+]

@@ -135,7 +135,8 @@ def assemble(data: Array, scale: Array, block: Block, format: str) -> Quantized:
 
 
 def dense_form(q: Quantized) -> Form:
-    return (_options.FORMATS[q.format], *_blocks.sizes(q.block), q.transposed)
+    rows, cols = _blocks.sizes(q.block)
+    return (_options.FORMATS[q.format], rows, cols, q.transposed)
 
 
 def shape_of(array: Array) -> tuple[int, ...]:

@@ -107,8 +107,8 @@ def test_shard_map_over_four_devices():
         mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, 2), ("rows", "model"))
         x, w = jax.device_put((x, w))
 
-        def run(function, x_spec, w_spec, out_spec, **options):
-            mapped = jax.shard_map(function, mesh=mesh, in_specs=(x_spec, w_spec), out_specs=out_spec, **options)
+        def run(function, x_spec, w_spec, out, **options):
+            mapped = jax.shard_map(function, mesh=mesh, in_specs=(x_spec, w_spec), out_specs=out, **options)
             return np.asarray(mapped(x, w)), np.asarray(jax.jit(mapped)(x, w))
 
         def summed(x, w):

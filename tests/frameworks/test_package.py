@@ -59,7 +59,8 @@ def test_only_the_caller_sets_flags(monkeypatch, option, flag):
     fp8mm.linear(floats(2, 16), w, **options)
     fp8mm.linear(x, w, **options)
     fp8mm.gemm(x.data, w.data, x.scale, w.scale, **options)
-    assert flags == [flag] * 3
+    fp8mm.gemm(x.data, w.data, x.scale, w.scale, out_dtype="float32", **options)
+    assert flags == [flag] * 4
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,8 @@ class Jax(Framework):
         if isinstance(like, jax.core.Tracer) or not like.committed:
             return jax.device_put(array)
         if isinstance(like.sharding, jax.NamedSharding):
-            return jax.device_put(array, jax.NamedSharding(like.sharding.mesh, jax.P()))
+            whole = jax.P()  # type: ignore[no-untyped-call]
+            return jax.device_put(array, jax.NamedSharding(like.sharding.mesh, whole))
         return jax.device_put(array, like.device if len(like.devices()) == 1 else None)
 
     def to_numpy(self, array: Array) -> Array:

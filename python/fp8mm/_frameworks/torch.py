@@ -8,7 +8,6 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch.autograd import forward_ad
-from torch.autograd.graph import increment_version
 
 from fp8mm._bindings import Array, Arrays, Operation
 from fp8mm._errors import InvalidArgument, Unsupported
@@ -23,7 +22,8 @@ from fp8mm._frameworks.base import (
 from fp8mm._options import DTYPE_NAMES
 
 _DTYPES = {code: getattr(torch, name) for code, name in DTYPE_NAMES.items()}
-# The public forms of these two cost a good part of a call.
+# The public forms of these cost a good part of a call.
+_increment_versions = torch._C._increment_version
 _is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _ARITHMETIC = Arithmetic(
     torch.uint8, torch.cat, torch.broadcast_to, torch.maximum, torch.Tensor.contiguous, torch.Tensor.float
@@ -112,7 +112,7 @@ class Torch(Framework):
                 raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
 
     def mark_written(self, out: Array) -> None:
-        increment_version(out)
+        _increment_versions((out,))
 
 
 def _refuse_what_is_lost(operation: Operation, arrays: Arrays) -> None:
@@ -123,8 +123,9 @@ def _refuse_what_is_lost(operation: Operation, arrays: Arrays) -> None:
             f"{operation.function} is being traced, but only its allocations would be recorded; "
             "trace the layers of fp8mm.torch instead"
         )
+    unpack: Any = forward_ad.unpack_dual
     for tensor in arrays:
-        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
+        if tensor is not None and unpack(tensor).tangent is not None:
             raise Unsupported(
                 f"{_name_of(tensor, operation, arrays)} has a tangent, but {operation.function} has no "
                 "gradient; detach the tensor"
