@@ -61,6 +61,7 @@ def test_linear_layers_are_quantised_and_reported(flag, block, src, tmp_path, ca
     assert json.loads((dst / "config.json").read_text())["vocab_size"] == 50
     out, err = capsys.readouterr()
     assert err == ""
+    assert ("no multiple of 128" in out) == (flag == "128x128")
     reported = {line.split()[2]: line.split()[0] for line in out.splitlines() if len(line.split()) == 3}
 
     loaded = fp8mm.load(dst)

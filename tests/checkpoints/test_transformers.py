@@ -28,8 +28,7 @@ def open_model(folder, **options):
 
 
 def assert_equal_weights(model, folder, count):
-    """Running the model makes compressed-tensors replace its FP8 weights with their values."""
-    model(torch.tensor([[1]]))
+    model.hf_quantizer.compressor.decompress_model(model)
     loaded, state = fp8mm.load(folder), model.state_dict()
     assert sum(isinstance(each, fp8mm.Quantized) for each in loaded.values()) == count
     for name, ours in loaded.items():

@@ -55,6 +55,8 @@ def convert(src: Path, dst: Path, block: Block, keep: Sequence[str]) -> None:
     _say(f"Wrote {dst}: {written / 1e6:.1f} MB of tensors, from {total / 1e6:.1f} MB.")
     if any(layers.is_transposed(source.tensors[name], source.config) for name in source.linear):
         _say(_TRANSPOSED_NOTE)
+    elif isinstance(block, tuple) and any(source.tensors[name].shape[1] % block[1] for name in source.linear):
+        _say(f"Some K is no multiple of {block[1]}, so compressed-tensors can open this but not run it.")
 
 
 @dataclasses.dataclass
