@@ -54,7 +54,8 @@ def test_it_records_the_fastest_and_the_library_uses_it(path, tmp_path, capsys, 
     assert entry["kernel"] == min(times, key=times.get)
     assert case["behind"] == pytest.approx(times[case["model"]] / min(times.values()) - 1)
     assert f"{case['behind']:.1%} behind the best on average" in capsys.readouterr().out
-    assert {name.partition("/")[0] for name in case["quick"]} == set(fp8mm.kernels("cpu"))
+    dense = {name for name in fp8mm.kernels("cpu") if "selective" not in name}
+    assert {name.partition("/")[0] for name in case["quick"]} == dense
     kernel, reason = python(path, "-c", EXPLAIN).stdout.splitlines()[:2]
     assert kernel == entry["kernel"]
     assert "tuning file" in reason

@@ -88,7 +88,9 @@ class Selective(Gemm):
 def up_projection(rig: Rig, shape: Shape) -> Gemm:
     """Inputs of a positive mean meet weights of a negative one, so that most outputs are below zero."""
     problem = Gemm(rig, shape)
-    mean = math.sqrt(statistics.NormalDist().inv_cdf(_HIDDEN_ZEROS) / math.sqrt(shape.k))
+    # A sum has the mean -k * mean^2 and the variance k * (1 + 2 * mean^2).
+    ratio = statistics.NormalDist().inv_cdf(_HIDDEN_ZEROS) ** 2 / shape.k
+    mean = math.sqrt(ratio + math.sqrt(ratio**2 + ratio))
     problem.x.randomize(seed=1, mean=mean)
     for weights in (problem.b, problem.w) if rig.is_gpu else (problem.b,):
         weights.randomize(seed=2, mean=-mean)
