@@ -6,7 +6,7 @@
 #include "backends/cuda/quantize.hpp"
 #include "backends/cuda/repack.hpp"
 #include "backends/cuda/selective/selective.hpp"
-#include "backends/cuda/sm90/dense.hpp"
+#include "backends/cuda/sm90/table.hpp"
 
 namespace fp8mm::cuda {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   CudaBackend() {
-    for (const auto& kernel : dense_) table_.push_back(kernel.get());
+    for (const auto& kernel : hopper_) table_.push_back(kernel.get());
     for (const CudaKernel* kernel : selective::kernels()) table_.push_back(kernel);
     table_.push_back(&general::kernel());
   }
@@ -89,7 +89,7 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  const std::vector<std::unique_ptr<CudaKernel>> dense_ = sm90::dense_kernels();
+  const std::vector<std::unique_ptr<CudaKernel>> hopper_ = sm90::make_kernels();
   std::vector<const Kernel*> table_;
 };
 

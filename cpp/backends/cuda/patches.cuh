@@ -11,7 +11,7 @@
 
 namespace fp8mm::cuda::transposed {
 
-inline constexpr int kWarps = 6, kThreads = kWarps * kWarpThreads;
+inline constexpr int kWarps = 4, kThreads = kWarps * kWarpThreads;
 inline constexpr int kPieceBytes = 16, kLanesDown = 4, kStripBytes = kLanesDown * kPieceBytes;
 inline constexpr int kStepCols =
     kWarpThreads / kLanesDown * kPacket;  // A step is a patch for each lane of a warp.

@@ -19,11 +19,20 @@ struct Stage {
   Run a[Rows / kMmaCols][kWarpThreads];
 };
 
-template <int Rows>
+__host__ __device__ inline bool has_aligned_columns(const Gemm& gemm) {
+  return (reinterpret_cast<uintptr_t>(gemm.b.data) | gemm.b.col_stride | gemm.n) % kRunBytes == 0;
+}
+
+template <int Rows, class Bits>
 class Gatherer {
  public:
   __device__ Gatherer(const Gemm& gemm, const Tile& tile, uint32_t first_col, const Needed& needed, int count)
-      : gemm_(gemm), tile_(tile), first_col_(first_col), needed_(needed), count_(count) {}
+      : gemm_(gemm),
+        tile_(tile),
+        needed_(needed),
+        count_(count),
+        a_(reinterpret_cast<uintptr_t>(element<Bits>(gemm.a, tile.first_row + a_row(0), first_col))),
+        b_(element<uint8_t>(gemm.b, 0, first_col) + tile.first_n + lane_index() % kLineRuns * kRunBytes) {}
 
   __device__ bool has(int bundle) const { return bundle * kBundleCols < count_; }
 
@@ -40,45 +49,44 @@ class Gatherer {
 
   // This lane's elements of a, each in the low bits of a word.
   __device__ Run a_bits(int bundle, const Stage<Rows>& stage, int octet) const {
-    const Quad quad = read_quad(bundle, lane_index() % kQuad);
     Run bits = stage.a[octet][lane_index()];
+    if constexpr (sizeof(Bits) < 4) {
+      const Quad quad = read_quad(bundle, lane_index() % kQuad);
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) bits.words[i] >>= a_address(octet, quad.cols[i]) % 4 * 8;
+      for (int i = 0; i < kQuad; ++i)
+        bits.words[i] = __funnelshift_r(bits.words[i], 0, 8 * a_address(octet, quad.offsets[i]));
+    }
     return bits;
   }
 
  private:
   struct Quad {
-    uint32_t cols[kQuad];
+    uint32_t offsets[kQuad];
     int count;
   };
 
   __device__ Quad read_quad(int bundle, int index) const {
     const int first = bundle * kBundleCols + index * kQuad;
-    const ushort4 offsets = *reinterpret_cast<const ushort4*>(needed_.offsets + first);
-    return {{first_col_ + offsets.x, first_col_ + offsets.y, first_col_ + offsets.z, first_col_ + offsets.w},
-            count_ - first};
+    const uint2 pairs = *reinterpret_cast<const uint2*>(needed_.offsets + first);
+    return {{pairs.x & 0xFFFF, pairs.x >> 16, pairs.y & 0xFFFF, pairs.y >> 16}, count_ - first};
   }
 
-  __device__ static int a_row(int octet) { return octet * kMmaCols + lane_index() / kQuad; }
+  __device__ static uint32_t a_row(int octet) { return octet * kMmaCols + lane_index() / kQuad; }
 
-  __device__ uintptr_t a_address(int octet, uint32_t col) const {
-    const int bytes = bytes_of(gemm_.a.type);
-    const int64_t row = int64_t{tile_.first_row} + a_row(octet);
-    return reinterpret_cast<uintptr_t>(gemm_.a.data) + row * (gemm_.a.row_stride * bytes) +
-           col * (gemm_.a.col_stride * bytes);
+  __device__ uintptr_t a_address(int octet, uint32_t offset) const {
+    return a_ + octet * kMmaCols * sizeof(Bits) * gemm_.a.row_stride +
+           offset * (sizeof(Bits) * gemm_.a.col_stride);
   }
 
   __device__ void start_a(int bundle, Stage<Rows>& stage) const {
     const Quad quad = read_quad(bundle, lane_index() % kQuad);
 #pragma unroll
     for (int octet = 0; octet < Rows / kMmaCols; ++octet) {
+      const int count = a_row(octet) < tile_.rows ? quad.count : 0;
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        const uintptr_t address = a_address(octet, quad.cols[i]);
-        start_word_copy(&stage.a[octet][lane_index()].words[i],
-                        reinterpret_cast<void*>(address & ~uintptr_t{3}),
-                        i < quad.count && a_row(octet) < tile_.rows);
+        const uintptr_t word = a_address(octet, quad.offsets[i]) & ~uintptr_t{3};
+        start_word_copy(&stage.a[octet][lane_index()].words[i], reinterpret_cast<void*>(word), i < count);
       }
     }
   }
@@ -86,30 +94,30 @@ class Gatherer {
   // Eight neighbouring lanes read one column's line.
   __device__ void start_b(int bundle, Stage<Rows>& stage) const {
     const int index = lane_index() / kLineRuns, run = lane_index() % kLineRuns;
-    const Matrix columns{gemm_.b.data, gemm_.b.type, gemm_.b.col_stride, 1};
-    const int64_t n = int64_t{tile_.first_n} + run * kRunBytes;
+    const int bytes = static_cast<int>(gemm_.n) - tile_.first_n - run * kRunBytes;
     const Quad quad = read_quad(bundle, index);
-    if ((reinterpret_cast<uintptr_t>(columns.data) | columns.row_stride | gemm_.n) % kRunBytes == 0) {
+    const int count = bytes > 0 ? quad.count : 0;
+    if (has_aligned_columns(gemm_)) {
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) {
-        start_copy(&stage.b[i][index][run ^ 2 * index], element<uint8_t>(columns, quad.cols[i], n),
-                   i < quad.count && n < gemm_.n);
-      }
+      for (int i = 0; i < kQuad; ++i)
+        start_copy(&stage.b[i][index][run ^ 2 * index], b_ + quad.offsets[i] * gemm_.b.col_stride, i < count);
       return;
     }
 #pragma unroll 1
     for (int i = 0; i < kQuad; ++i) {
-      const uint32_t col = first_col_ + needed_.offsets[bundle * kBundleCols + index * kQuad + i];
+      uint8_t* source = b_ + needed_.offsets[bundle * kBundleCols + index * kQuad + i] * gemm_.b.col_stride;
       stage.b[i][index][run ^ 2 * index] =
-          i < quad.count ? load_run(columns, gemm_.k, gemm_.n, col, n) : Run{};
+          load_run({source, gemm_.b.type, 0, 1}, 1, i < count ? bytes : 0, 0, 0);
     }
   }
 
   const Gemm& gemm_;
   const Tile& tile_;
-  const uint32_t first_col_;
   const Needed& needed_;
   const int count_;
+  // This lane's places in the round's first column.
+  const uintptr_t a_;
+  uint8_t* const b_;
 };
 
 }  // namespace fp8mm::cuda::selective

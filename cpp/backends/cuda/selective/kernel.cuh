@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/selective/factors.cuh"
 #include "backends/cuda/selective/inbox.cuh"
 #include "backends/cuda/selective/sums.cuh"
 
@@ -16,15 +17,13 @@ struct Params {
   uint32_t row_tiles, column_tiles;
 };
 
-struct Factors {
-  float a_scale[kTileN], b_scale[kTileN], bias[kTileN];
-};
+inline constexpr int kStages = 4;
 
-// Small enough for two blocks on a multiprocessor.
+// How many share a multiprocessor. The sums of a taller tile take too many registers for two.
+constexpr int resident_blocks(int rows) { return rows == kMmaCols ? 2 : 1; }
+
 template <int Rows>
 struct alignas(128) Shared {
-  static constexpr int kStages = Rows == kMmaCols ? 4 : 3;
-
   union {
     Stage<Rows> ring[kStages];
     Partials<Rows> partials;
@@ -35,37 +34,9 @@ struct alignas(128) Shared {
   Factors factors;
 };
 
-// A thread's entries of Factors. They are asked for first and used last, so that nothing waits for them.
-class FactorBits {
- public:
-  __device__ FactorBits(const Gemm& gemm, const Tile& tile) {
-    const auto load = [](const Matrix& from, int64_t index) {
-      return from.type ? load_bits(from.data, from.type, index) : 0;
-    };
-    const int64_t row = tile.first_row + threadIdx.x, n = tile.first_n + threadIdx.x;
-    if (threadIdx.x < tile.rows) a_scale_ = load(gemm.a_scale.values, row * gemm.a_scale.values.row_stride);
-    if (threadIdx.x < kTileN && n < gemm.n) {
-      b_scale_ = load(gemm.b_scale.values, n * gemm.b_scale.values.row_stride);
-      bias_ = load(gemm.bias, n * gemm.bias.col_stride);
-    }
-  }
-
-  __device__ void store(const Gemm& gemm, Factors& factors) const {
-    if (threadIdx.x >= kTileN) return;
-    const fp8mm_type a_type = gemm.a_scale.values.type;
-    factors.a_scale[threadIdx.x] = a_type ? to_float(a_scale_, a_type) : 1.0f;
-    factors.b_scale[threadIdx.x] = to_float(b_scale_, gemm.b_scale.values.type);
-    factors.bias[threadIdx.x] = to_float(bias_, gemm.bias.type);
-  }
-
- private:
-  uint32_t a_scale_ = 0, b_scale_ = 0, bias_ = 0;
-};
-
-template <int Rows, bool E4m3>
-__device__ void stream(const Gemm& gemm, const Gatherer<Rows>& gatherer, Shared<Rows>& shared,
-                       Sums<Rows, E4m3>& sums) {
-  constexpr int kStages = Shared<Rows>::kStages;
+template <bool E4m3, int Rows, class Bits>
+__device__ void stream(const Gemm& gemm, const Gatherer<Rows, Bits>& gatherer, Shared<Rows>& shared,
+                       Sums<Rows, Bits>& sums) {
   Stage<Rows>* const ring = shared.warps[warp_index()].ring;
   // The first turns only fill the ring.
 #pragma unroll 1
@@ -73,7 +44,7 @@ __device__ void stream(const Gemm& gemm, const Gatherer<Rows>& gatherer, Shared<
     if (bundle >= 0) {
       wait_for_copies<kStages - 1>();
       __syncwarp();
-      sums.add(gatherer, bundle, ring[stage], gemm.a.type, shared.tables);
+      sums.template add<E4m3>(gemm, gatherer, bundle, ring[stage], shared.tables);
       __syncwarp();
     }
     gatherer.start(bundle + kStages * kWarps, ring[stage]);
@@ -82,17 +53,24 @@ __device__ void stream(const Gemm& gemm, const Gatherer<Rows>& gatherer, Shared<
 }
 
 // Leaves each warp's sums in its partials.
-template <int Rows, bool E4m3>
+template <int Rows, class Bits>
 __device__ void multiply_tile(const Gemm& gemm, const Tile& tile, Shared<Rows>& shared) {
   // After the first round, the sums leave fewer registers for loads.
-  constexpr int kFirstLoads = 16, kLaterLoads = 4;
-  int count = list_needed<kFirstLoads>(gemm, tile, 0, shared.needed);
-  Sums<Rows, E4m3> sums;
+  constexpr int kFirstLoads = 32 / resident_blocks(Rows), kLaterLoads = 4;
+  const FactorBits factor_bits(gemm, tile);
+  int count = Scanner<Bits, kFirstLoads>(gemm, tile, 0).list(shared.needed);
+  factor_bits.store(gemm, shared.factors);
+  Sums<Rows, Bits> sums;
   for (uint32_t first_col = 0;;) {
-    stream(gemm, Gatherer<Rows>(gemm, tile, first_col, shared.needed, count), shared, sums);
+    const Gatherer<Rows, Bits> gatherer(gemm, tile, first_col, shared.needed, count);
+    if (gemm.b.type == FP8MM_E4M3) {
+      stream<true>(gemm, gatherer, shared, sums);
+    } else {
+      stream<false>(gemm, gatherer, shared, sums);
+    }
     first_col += tile.blocks * kRoundCols;
     if (first_col >= gemm.k) break;
-    count = list_needed<kLaterLoads>(gemm, tile, first_col, shared.needed);
+    count = Scanner<Bits, kLaterLoads>(gemm, tile, first_col).list(shared.needed);
   }
   sums.store(shared.warps[warp_index()].partials, tile.rows);
 }
@@ -139,18 +117,15 @@ __device__ void add_up_and_store(const Gemm& gemm, const Tile& tile, uint32_t tu
 }
 
 // The grid's x runs over the blocks of a cluster, y over tiles of rows and z over tiles of columns.
-template <int Rows, bool E4m3>
-__global__ void __launch_bounds__(kThreads, 2) multiply(const __grid_constant__ Params params) {
+template <int Rows, class Bits>
+__global__ void __launch_bounds__(kThreads, resident_blocks(Rows))
+    multiply(const __grid_constant__ Params params) {
   extern __shared__ __align__(128) char memory[];
   auto& shared = *reinterpret_cast<Shared<Rows>*>(memory);
   const Gemm& gemm = params.gemm;
   static_assert(kThreads == kCodes);
-  if (is_fp8(gemm.a.type)) shared.tables.a[threadIdx.x] = decode(threadIdx.x, gemm.a.type);
-  if constexpr (!E4m3) {
-    const float value = decode(threadIdx.x, gemm.b.type);
-    shared.tables.b[threadIdx.x] = value;
-    shared.tables.finite_b[threadIdx.x] = is_finite(value) ? value : 0.0f;
-  }
+  if (sizeof(Bits) == 1) shared.tables.a[threadIdx.x] = decode(threadIdx.x, gemm.a.type);
+  if (gemm.b.type != FP8MM_E4M3) shared.tables.b[threadIdx.x] = decode(threadIdx.x, gemm.b.type);
   if (threadIdx.x == 0) shared.inbox.prepare();
   let_next_kernel_start();
   wait_for_previous_kernel();
@@ -163,10 +138,8 @@ __global__ void __launch_bounds__(kThreads, 2) multiply(const __grid_constant__ 
                       static_cast<int>(across * kTileN), static_cast<int>(blockIdx.x),
                       static_cast<int>(gridDim.x)};
       shared.inbox.open();
-      const FactorBits factor_bits(gemm, tile);
-      multiply_tile<Rows, E4m3>(gemm, tile, shared);
+      multiply_tile<Rows, Bits>(gemm, tile, shared);
       shared.inbox.wait_until_all_open();
-      factor_bits.store(gemm, shared.factors);
       add_up_and_store(gemm, tile, turn, shared);
     }
   }

@@ -15,7 +15,7 @@ struct Needed {
 };
 static_assert(kRoundCols * kMaxCluster <= UINT16_MAX);
 
-// `Bits` is the unsigned type as wide as an element of a. A thread has `Loads` runs in flight.
+// A thread has `Loads` runs in flight.
 template <class Bits, int Loads>
 class Scanner {
  public:
@@ -112,13 +112,5 @@ class Scanner {
   const Tile& tile_;
   const uint32_t first_col_;
 };
-
-template <int Loads>
-__device__ int list_needed(const Gemm& gemm, const Tile& tile, uint32_t first_col, Needed& needed) {
-  const int bytes = bytes_of(gemm.a.type);
-  if (bytes == 2) return Scanner<uint16_t, Loads>(gemm, tile, first_col).list(needed);
-  if (bytes == 1) return Scanner<uint8_t, Loads>(gemm, tile, first_col).list(needed);
-  return Scanner<uint32_t, Loads>(gemm, tile, first_col).list(needed);
-}
 
 }  // namespace fp8mm::cuda::selective

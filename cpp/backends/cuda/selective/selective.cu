@@ -8,6 +8,8 @@
 namespace fp8mm::cuda::selective {
 namespace {
 
+constexpr int kTallest = 32;
+
 std::vector<std::string> schedule_names() {
   std::vector<std::string> names;
   for (int blocks = 1; blocks <= kMaxCluster; ++blocks) names.push_back("split" + std::to_string(blocks));
@@ -31,12 +33,11 @@ class Selective final : public CudaKernel {
   Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
     const int blocks = schedule + 1;
     if (!gemm.selective) return {.refusal = "it takes only selective calls"};
+    if (!function(bytes_of(gemm.a.type))) return {.refusal = "a is float32"};
     if (device.clusters[blocks] == 0) return {.refusal = "the device can't run clusters of that size"};
     if (gemm.max_sms && gemm.max_sms < blocks) return {.refusal = "its cluster is larger than max_sms"};
-    const bool aligned =
-        (reinterpret_cast<uintptr_t>(gemm.b.data) | gemm.b.col_stride | gemm.n) % kRunBytes == 0;
     return {.microseconds = microseconds(gemm, device, blocks),
-            .advice = aligned
+            .advice = has_aligned_columns(gemm)
                           ? nullptr
                           : "b is read slowly, as its columns aren't aligned; make its address, its column "
                             "stride and n multiples of 16"};
@@ -47,8 +48,8 @@ class Selective final : public CudaKernel {
     unsigned long long context = 0;
     Status status = check(driver().context_id(nullptr, &context), "finding the context");
     if (!status.ok() || context == prepared_context_) return status;
-    for (bool e4m3 : {false, true}) {
-      if (status.ok()) status = allow_all_shared_memory(function(e4m3), device);
+    for (int bytes : {1, 2, 4}) {
+      if (status.ok() && function(bytes)) status = allow_all_shared_memory(function(bytes), device);
     }
     if (status.ok()) prepared_context_ = context;
     return status;
@@ -57,8 +58,12 @@ class Selective final : public CudaKernel {
  private:
   static constexpr int kSharedBytes = sizeof(Shared<Rows>);
 
-  static const void* function(bool e4m3) {
-    return e4m3 ? as_function(multiply<Rows, true>) : as_function(multiply<Rows, false>);
+  // By the size of a's elements. The parts of a float32 leave too few registers for the tallest tile.
+  static const void* function(int bytes) {
+    if (bytes == 1) return as_function(multiply<Rows, uint8_t>);
+    if (bytes == 2) return as_function(multiply<Rows, uint16_t>);
+    if constexpr (Rows < kTallest) return as_function(multiply<Rows, uint32_t>);
+    return nullptr;
   }
 
   // How many columns are needed is unknown here, so this assumes a typical share.
@@ -67,8 +72,8 @@ class Selective final : public CudaKernel {
     constexpr double kBlockBytesPerUs = 35e3, kShareOfBandwidth = 0.85;
     const int64_t row_tiles = gemm.batch_invariant ? 1 : divide_up(gemm.m, Rows);
     const int64_t tiles = row_tiles * divide_up(gemm.n, kTileN);
-    const int at_once =
-        std::min(2 * device.clusters[blocks], gemm.max_sms ? gemm.max_sms / blocks : INT32_MAX);
+    const int at_once = std::min(resident_blocks(Rows) * device.clusters[blocks],
+                                 gemm.max_sms ? gemm.max_sms / blocks : INT32_MAX);
     const auto waves = static_cast<double>(divide_up(tiles, at_once));
     const auto rounds = static_cast<double>(divide_up(gemm.k, blocks * kRoundCols));
     const double tile_bytes = kShare * kTileN * static_cast<double>(gemm.k);
@@ -88,7 +93,7 @@ class Selective final : public CudaKernel {
     const unsigned down = std::min({params.row_tiles, clusters, kMaxSide});
     const unsigned across = std::min({params.column_tiles, clusters / down, kMaxSide});
     return cuda::launch(
-        {function(gemm.b.type == FP8MM_E4M3), dim3(blocks, down, across), kThreads, blocks, kSharedBytes},
+        {function(bytes_of(gemm.a.type)), dim3(blocks, down, across), kThreads, blocks, kSharedBytes},
         &params, device, stream);
   }
 
@@ -98,8 +103,8 @@ class Selective final : public CudaKernel {
 }  // namespace
 
 std::span<const CudaKernel* const> kernels() {
-  static const std::array<const CudaKernel*, 2> table = {new Selective<kMmaCols>,
-                                                         new Selective<2 * kMmaCols>};
+  static const std::array<const CudaKernel*, 3> table = {new Selective<8>, new Selective<16>,
+                                                         new Selective<kTallest>};
   return table;
 }
 

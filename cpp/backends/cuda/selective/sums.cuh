@@ -8,10 +8,9 @@
 
 namespace fp8mm::cuda::selective {
 
-// The value of every code. finite_b has 0 for infinity, which may meet only the first part of a float32: the
-// others may be zero, and would turn it into NaN.
+// The value of every code.
 struct Tables {
-  float a[kCodes], b[kCodes], finite_b[kCodes];
+  float a[kCodes], b[kCodes];
 };
 
 inline constexpr int kRowFours = kTileN / 4;
@@ -24,33 +23,26 @@ struct Partials {
   __device__ float4& at(int row, int four) { return fours[row][four ^ row / 2 % 4]; }
 };
 
-// With E4m3, the hardware decodes b. A lane's run of b gives two rows to each of eight instructions.
-template <int Rows, bool E4m3>
+// A lane's run of b gives two rows to each of eight instructions.
+template <int Rows, class Bits>
 class Sums {
  public:
-  __device__ void add(const Gatherer<Rows>& gatherer, int bundle, const Stage<Rows>& stage, fp8mm_type a_type,
-                      const Tables& tables) {
-    float rest[kOctets][kQuad];
+  // With E4m3, the hardware decodes b.
+  template <bool E4m3>
+  __device__ void add(const Gemm& gemm, const Gatherer<Rows, Bits>& gatherer, int bundle,
+                      const Stage<Rows>& stage, const Tables& tables) {
+    Parts a;
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
       const Run bits = gatherer.a_bits(bundle, stage, octet);
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i)
-        rest[octet][i] = is_fp8(a_type) ? tables.a[bits.words[i] % kCodes] : to_float(bits.words[i], a_type);
-    }
-    if (a_type != FP8MM_FLOAT32) return multiply(stage, rest, tables.b);
-
-    constexpr int kParts = 3;
-#pragma unroll 1
-    for (int index = 0; index < kParts; ++index) {
-      float part[kOctets][kQuad];
+      for (int i = 0; i < kQuad; ++i) {
+        float rest = decode_a(bits.words[i], gemm.a.type, tables);
 #pragma unroll
-      for (int i = 0; i < kOctets * kQuad; ++i)
-        part[i / kQuad][i % kQuad] = take_part(rest[i / kQuad][i % kQuad]);
-      // Makes each part read b anew, as keeping it decoded would take too many registers.
-      asm volatile("" ::: "memory");
-      multiply(stage, part, index ? tables.finite_b : tables.b);
+        for (int part = 0; part < kParts; ++part) a[octet][part][i] = kParts == 1 ? rest : take_part(rest);
+      }
     }
+    multiply<E4m3>(stage, a, tables);
   }
 
   __device__ void store(Partials<Rows>& partials, int rows) const {
@@ -67,7 +59,16 @@ class Sums {
   }
 
  private:
-  static constexpr int kOctets = Rows / kMmaCols, kPairs = kRunBytes / 2;
+  static constexpr int kOctets = Rows / kMmaCols, kPairs = kRunBytes / 2, kParts = sizeof(Bits) == 4 ? 3 : 1;
+
+  using Parts = float[kOctets][kParts][kQuad];
+
+  __device__ static float decode_a(uint32_t bits, fp8mm_type type, const Tables& tables) {
+    if constexpr (sizeof(Bits) == 1) return tables.a[bits % kCodes];
+    if constexpr (sizeof(Bits) == 2)
+      return type == FP8MM_FLOAT16 ? to_float(bits, FP8MM_FLOAT16) : to_float(bits, FP8MM_BFLOAT16);
+    return from_bits(bits);
+  }
 
   __device__ static float take_part(float& rest) {
     const float part = from_bits(rest == rest ? to_bits(rest) & kTf32Mask : kFloatNan);
@@ -75,6 +76,7 @@ class Sums {
     return part;
   }
 
+  template <bool E4m3>
   __device__ static float2 decode_pair(const Run& run, int pair, const float* table) {
     if constexpr (E4m3) {
       return __half22float2(__nv_cvt_fp8x2_to_halfraw2(run.words[pair / 2] >> pair % 2 * 16, __NV_E4M3));
@@ -83,20 +85,31 @@ class Sums {
     }
   }
 
-  __device__ void multiply(const Stage<Rows>& stage, const float (&a)[kOctets][kQuad], const float* table) {
+  template <bool E4m3>
+  __device__ void multiply(const Stage<Rows>& stage, const Parts& a, const Tables& tables) {
+    // Infinity may meet only the first part of a float32: the others may be zero, and would make it NaN.
+    const auto for_part = [](float2 b, int part) {
+      return E4m3 || part == 0 ? b : float2{is_finite(b.x) ? b.x : 0.0f, is_finite(b.y) ? b.y : 0.0f};
+    };
     Run runs[kQuad];
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) runs[i] = Gatherer<Rows>::b_run(stage, i);
+    for (int i = 0; i < kQuad; ++i) runs[i] = Gatherer<Rows, Bits>::b_run(stage, i);
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
       float2 b[kQuad];
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) b[i] = decode_pair(runs[i], pair, table);
+      for (int i = 0; i < kQuad; ++i) b[i] = decode_pair<E4m3>(runs[i], pair, tables.b);
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet) {
         float partial[kMmaSums] = {};
-        mma_tf32(partial, b[0], b[1], a[octet][0], a[octet][1]);
-        mma_tf32(partial, b[2], b[3], a[octet][2], a[octet][3]);
+#pragma unroll
+        for (int part = kParts - 1; part >= 0; --part) {
+#pragma unroll
+          for (int i = 0; i < kQuad; i += 2) {
+            mma_tf32(partial, for_part(b[i], part), for_part(b[i + 1], part), a[octet][part][i],
+                     a[octet][part][i + 1]);
+          }
+        }
 #pragma unroll
         for (int e = 0; e < kMmaSums; ++e) sums_[octet][pair][e] += partial[e];
       }

@@ -11,6 +11,8 @@ inline constexpr int kWarps = 8, kThreads = kWarps * kWarpThreads;
 inline constexpr int kTileN = 128;
 inline constexpr int kLineRuns = kTileN / kRunBytes;
 
+// Code here is compiled for `Rows`, the most in a tile, and `Bits`, the unsigned type as wide as a's
+// elements.
 struct Tile {
   int first_row, rows, first_n;
   int rank, blocks;  // This block's place in the cluster, and the cluster's size.
