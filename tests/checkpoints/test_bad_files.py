@@ -192,3 +192,9 @@ def test_bad_values_are_found_when_the_weight_is_read(tensors, words, tmp_path):
 def test_a_bad_config(quantization, tmp_path):
     write_model(tmp_path, WEIGHT | SCALE, quantization=quantization)
     assert_refused(tmp_path, str(tmp_path / "config.json"), *quantization)
+
+
+@pytest.mark.parametrize("change", [{"num_bits": "8"}, {"num_bits": None}, {"type": "float "}])
+def test_a_bad_group_is_not_skipped(change, tmp_path):
+    write_model(tmp_path, WEIGHT | SCALE, quantization=compressed_tensors({"strategy": "tensor", **change}))
+    assert_refused(tmp_path, str(tmp_path / "config.json"), *change)

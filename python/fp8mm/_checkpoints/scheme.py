@@ -55,7 +55,7 @@ def _compressed_tensors(path: Path, groups: dict[str, Any]) -> Scheme:
             return Scheme()
         group = _object(path, groups, name)
         weights, inputs = _object(path, group, "weights"), _object(path, group, "input_activations")
-        if weights.get("type", "float") != "float" or weights.get("num_bits", 8) != 8 or not weights:
+        if not _is_fp8(path, weights):
             continue
         strategy = _choice(path, weights, "strategy", ("tensor", "channel", "block", "group"))
         if strategy is None:
@@ -68,6 +68,14 @@ def _compressed_tensors(path: Path, groups: dict[str, Any]) -> Scheme:
             blocks.append("row" if strategy == "channel" else "tensor")
         static.append(inputs.get("dynamic") is False)
     return Scheme(tuple(dict.fromkeys(blocks)), static_inputs=bool(static) and all(static))
+
+
+def _is_fp8(path: Path, weights: dict[str, Any]) -> bool:
+    bits = weights.get("num_bits", 8)
+    if bits not in range(1, 65):
+        raise _bad(path, "num_bits", bits, "a number of bits, such as 8")
+    kind = _choice(path, weights, "type", ("float", "int", "codebook"))
+    return bool(weights) and bits == 8 and kind in ("float", None)
 
 
 def _object(path: Path, holder: dict[str, Any], key: str) -> dict[str, Any]:
