@@ -10,7 +10,16 @@ import fp8mm
 from support.dtypes import FLOATS, FORMATS, cast
 from support.gemm import Gemm, Query, all_arrays_in
 from support.memory import round_up
-from support.placement import ALIGNED, COLUMN_MAJOR, MISALIGNED, PADDED, REVERSED, SCATTERED, Layout
+from support.placement import (
+    ALIGNED,
+    COLUMN_MAJOR,
+    MISALIGNED,
+    PADDED,
+    PADDED_COLUMNS,
+    REVERSED,
+    SCATTERED,
+    Layout,
+)
 from support.problems import (
     BATCHED_KINDS,
     GROUPED_KINDS,
@@ -134,6 +143,8 @@ def test_awkward_operands_or_a_refusal(device, kernel, single):
         forcing.check(problem, b=all_arrays_in(problem, layout)["b"])
         if problem.sparse:
             forcing.check(problem, a_meta=layout, b_meta=layout)
+    if problem.sparse == "a":
+        forcing.check(problem, b=PADDED_COLUMNS)
     forcing.check(replace(problem, a=np.broadcast_to(problem.a[0], problem.a.shape)))
     forcing.check(forcing.problem(kernel.tile_m, kernel.tile_n, 0))
     forcing.check(problem, a_scale=SCATTERED, b_scale=REVERSED, bias=SCATTERED)

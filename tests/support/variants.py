@@ -18,14 +18,15 @@ LONG = 20
 
 
 def long_k(kernel):
-    return LONG * kernel.tile_k + 37
+    """Also many blocks of scales or of metadata, whatever the tile."""
+    return LONG * max(kernel.tile_k, 128) + 37
 
 
 def padded_operands(problem):
     return {"a": PADDED, "b": PADDED_COLUMNS if problem.selective else PADDED, "d": PADDED}
 
 
-@functools.cache
+@functools.lru_cache(maxsize=len(KINDS))
 def _sample(device, kind, m, n, k):
     """One long, aligned tile."""
     problem = make_problem(m, n, k, kind=kind)
@@ -49,6 +50,7 @@ def kinds_taken(device, kernel):
     return [kind for kind in KINDS if formats_taken(device, kernel, kind)]
 
 
+@functools.cache
 def variants_taken(device, kernel, kind):
     pairs = formats_taken(device, kernel, kind)
     return [name for name in kernel.variants if any(_takes(device, kernel, kind, x, name) for x in pairs)]
