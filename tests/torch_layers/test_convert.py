@@ -2,7 +2,7 @@
 
 import copy
 import math
-import pydoc_data.topics
+from pydoc_data.topics import topics
 
 import pytest
 
@@ -87,7 +87,7 @@ def test_a_language_model_keeps_its_perplexity_and_answers(place):
         model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(place.device)
     except OSError as error:
         pytest.skip(f"{MODEL} isn't available: {error}")
-    text = " ".join(pydoc_data.topics.topics["execmodel"].split())
+    text = " ".join(word for topic in ("execmodel", "objects") for word in topics[topic].split())
     tokens = tokenizer(text, return_tensors="pt").input_ids[0, :2048].view(4, 512).to(place.device)
 
     def perplexity():

@@ -14,8 +14,8 @@ from fp8mm.torch import Linear, f8f8bf16_rowwise, scaled_mm  # noqa: E402
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
-    # The caches' keys leave out an operator's gradient, so they could hide a change to it.
     torch.compiler.reset()
+    # This cache's keys leave out an operator's gradient, so it could hide a change there.
     with torch._functorch.config.patch(enable_autograd_cache=False):
         yield
 
@@ -70,7 +70,11 @@ def test_other_tracers_record_the_product():
         assert_all_equal(traced(other), model(other))
 
 
-def test_opcheck(place):
+def test_opcheck(place, monkeypatch):
+    # opcheck looks for changed inputs with torch.allclose, which has no FP8 kernel. Widening is exact.
+    allclose = torch.allclose
+    monkeypatch.setattr(torch, "allclose", lambda a, b, **options: allclose(a.float(), b.float(), **options))
+
     def floats(*shape):
         return torch.randn(shape, device=place.device, requires_grad=True)
 
