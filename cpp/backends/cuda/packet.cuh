@@ -22,9 +22,20 @@ inline bool has_whole_packets(const Quantize& job) {
 // Magnitudes are compared as bits, where infinity and NaN are the largest.
 inline constexpr uint32_t kMagnitudeMask = 0x7FFFFFFF;
 
+// Elements stay in whole words until they are used, or the compiler takes each word apart and rebuilds it.
+template <class T>
+__device__ float unpack(const uint32_t* words, int index) {
+  if constexpr (sizeof(T) == 4) return from_bits(words[index]);
+  const uint32_t word = words[index / 2];
+  if constexpr (std::is_same_v<T, __half>) return to_float(word >> index % 2 * 16, FP8MM_FLOAT16);
+  return from_bits(index % 2 ? word & 0xFFFF0000 : word << 16);
+}
+
 template <class T>
 struct alignas(16) RawPacket {
-  T at[kPacket];
+  uint32_t words[kPacket * sizeof(T) / 4];
+
+  __device__ float operator[](int index) const { return unpack<T>(words, index); }
 
   // `count` elements, and zeros for the rest.
   template <bool Whole>
@@ -36,9 +47,13 @@ struct alignas(16) RawPacket {
         reinterpret_cast<uintptr_t>(first) % alignof(RawPacket) == 0) {
       return *reinterpret_cast<const RawPacket*>(first);
     }
-    RawPacket packet;
+    const auto* bits = reinterpret_cast<const std::conditional_t<sizeof(T) == 4, uint32_t, uint16_t>*>(first);
+    RawPacket packet = {};
 #pragma unroll
-    for (int i = 0; i < kPacket; ++i) packet.at[i] = i < count ? first[i * x.col_stride] : T();
+    for (int i = 0; i < kPacket; ++i) {
+      const int byte = i * sizeof(T);
+      packet.words[byte / 4] |= (i < count ? uint32_t{bits[i * x.col_stride]} : 0) << byte % 4 * 8;
+    }
     return packet;
   }
 };
@@ -82,8 +97,7 @@ struct InputPacket {
     Packet packet;
     const auto apply = [&](fp8mm_activation known) {
 #pragma unroll
-      for (int i = 0; i < kPacket; ++i)
-        packet.at[i] = activate(known, x.at[i], Gated ? static_cast<float>(up.at[i]) : 0.0f);
+      for (int i = 0; i < kPacket; ++i) packet.at[i] = activate(known, x[i], Gated ? up[i] : 0.0f);
     };
     if constexpr (Gated) {
       apply(FP8MM_SWIGLU);

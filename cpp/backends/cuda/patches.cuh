@@ -57,7 +57,7 @@ class Patches {
     });
     uint32_t largest = 0;
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) largest = max(largest, amax[r] = to_bits(most.at[r]));
+    for (int r = 0; r < kRows; ++r) largest = max(largest, amax[r] = to_bits(unpack<T>(most.words, r)));
     if (largest < kFloatInfinity) return largest;
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
@@ -82,7 +82,7 @@ class Patches {
       for (int r = 0; r < kRows; ++r) {
         Packet packet;
 #pragma unroll
-        for (int i = 0; i < kPacket; ++i) packet.at[i] = patch.pieces[i].at[r];
+        for (int i = 0; i < kPacket; ++i) packet.at[i] = unpack<T>(patch.pieces[i].words, r);
         store_codes<Whole>(job_, encoders[r].encode_quickly(packet), row_ + r, col);
       }
     });
@@ -91,9 +91,8 @@ class Patches {
  private:
   static constexpr int kWords = kPieceBytes / 4;
 
-  union alignas(kPieceBytes) Piece {
+  struct alignas(kPieceBytes) Piece {
     uint32_t words[kWords];
-    T at[kRows];
   };
 
   struct Patch {

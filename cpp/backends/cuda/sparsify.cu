@@ -26,21 +26,20 @@ struct Kept {
   }
 };
 
-__device__ bool at_least_two(bool a, bool b, bool c) { return (a & b) | (a & c) | (b & c); }
-
 // keep_two() in about half the instructions, which would otherwise take longer than reading x. NaN becomes
 // infinity, which has the same rank and the same code, so that plain comparisons suffice.
 __device__ uint32_t select_two(const float* four, float* two) {
   float y[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) y[i] = fminf(four[i], from_bits(kFloatInfinity));
-  const auto beats = [&](int i, int j) {
-    return i < j ? fabsf(y[i]) >= fabsf(y[j]) : !(fabsf(y[j]) >= fabsf(y[i]));
-  };
-  const auto stays = [&](int i) { return at_least_two(beats(i, i ^ 1), beats(i, i ^ 2), beats(i, i ^ 3)); };
-  two[0] = stays(0) ? y[0] : stays(1) ? y[1] : y[2];
-  two[1] = stays(3) ? y[3] : stays(2) ? y[2] : y[1];
-  return (stays(0) ? 0 : stays(1) ? 1 : 2) | (stays(3) ? 3 << 2 : stays(2) ? 2 << 2 : 1 << 2);
+  // Either one half holds both, or each gives its larger.
+  const bool low_half = fminf(fabsf(y[0]), fabsf(y[1])) >= fmaxf(fabsf(y[2]), fabsf(y[3]));
+  const bool high_half = fminf(fabsf(y[2]), fabsf(y[3])) > fmaxf(fabsf(y[0]), fabsf(y[1]));
+  const bool takes_0 = low_half | (fabsf(y[0]) >= fabsf(y[1])),
+             takes_3 = high_half | (fabsf(y[3]) > fabsf(y[2]));
+  two[0] = high_half ? y[2] : takes_0 ? y[0] : y[1];
+  two[1] = low_half ? y[1] : takes_3 ? y[3] : y[2];
+  return (high_half ? 2 : takes_0 ? 0 : 1) | (low_half ? 1 << 2 : takes_3 ? 3 << 2 : 2 << 2);
 }
 
 template <class T, bool Gated, bool Whole>

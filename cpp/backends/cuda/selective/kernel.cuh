@@ -56,7 +56,8 @@ __device__ void stream(const Gemm& gemm, const Gatherer<Rows, Bits>& gatherer, S
 template <int Rows, class Bits>
 __device__ void multiply_tile(const Gemm& gemm, const Tile& tile, Shared<Rows>& shared) {
   // After the first round, the sums leave fewer registers for loads.
-  constexpr int kFirstLoads = 32 / resident_blocks(Rows), kLaterLoads = 4;
+  constexpr int kFirstLoads = Rows == kMmaCols || sizeof(Bits) == 1 ? 16 : 32,
+                kLaterLoads = sizeof(Bits) == 1 ? 2 : 4;
   const FactorBits factor_bits(gemm, tile);
   int count = Scanner<Bits, kFirstLoads>(gemm, tile, 0).list(shared.needed);
   factor_bits.store(gemm, shared.factors);
