@@ -1,5 +1,7 @@
 #include "backends/cuda/sm90/plan.hpp"
 
+#include <cmath>
+
 #include "backends/cuda/driver.hpp"
 #include "core/numerics.hpp"
 
@@ -16,45 +18,64 @@ constexpr int kWidestTileK = 512;
 // next.
 constexpr double kGapUs = 1.25, kLeadUs = 2.5;
 
-// Divides `bytes` of shared memory. Returns whether the ring is deep enough.
-bool lay_out(const Tile& tile, int split, int d_bytes, int bytes, Plan& plan) {
+// Divides `bytes` of shared memory. Returns whether the ring has `fewest` stages.
+bool lay_out(const Tile& tile, int d_bytes, int bytes, int fewest, Plan& plan) {
+  const int split = plan.cluster.split;
   plan.owned_chunks = static_cast<int>(divide_up(tile.chunks(), split));
-  const int exchange =
-      (split - 1) * plan.owned_chunks * tile.chunk_rows() * tile.n * static_cast<int>(sizeof(float));
-  const int room = bytes - tile.control_bytes() - exchange, slot = tile.slot_bytes(d_bytes);
-  // With slots for the whole tile the epilogue never waits for TMA, which is worth more than a deeper ring.
+  const int exchange = (split - 1) * plan.owned_chunks * tile.chunk_rows() * tile.n * bytes_of(FP8MM_FLOAT32);
+  const int table = plan.groups ? (plan.groups + 2) * 2 * static_cast<int>(sizeof(int)) : 0;
+  const int room = bytes - tile.control_bytes() - exchange - table, slot = tile.slot_bytes(d_bytes);
+  // With slots for the whole tile the epilogue never waits for TMA, which is worth more than a deeper ring. A
+  // sparse stage is multiplied too quickly for that.
+  const int wanted_stages = tile.sparse() ? kFewestStages + 1 : kFewestStages;
   plan.slots = std::clamp(plan.owned_chunks * tile.strips(), kFewestSlots, kMaxSlots);
-  while (plan.slots > kFewestSlots && room - plan.slots * slot < kFewestStages * tile.stage_bytes())
+  while (plan.slots > kFewestSlots && room - plan.slots * slot < wanted_stages * tile.stage_bytes())
     --plan.slots;
   plan.stages = std::min((room - plan.slots * slot) / tile.stage_bytes(), kMaxStages);
   plan.staging_offset = tile.control_bytes() + plan.stages * tile.stage_bytes();
   plan.exchange_offset = plan.staging_offset + plan.slots * slot;
-  plan.shared_bytes = plan.exchange_offset + exchange;
-  return plan.stages >= kFewestStages;
+  plan.groups_offset = plan.exchange_offset + exchange;
+  plan.shared_bytes = plan.groups_offset + table;
+  return plan.stages >= fewest;
 }
 
-// With batch_invariant, every tile must cut k at the same places, whatever m is. Splitting slows large m, so
-// it is kept for weights that would leave most of the device idle.
-int64_t invariant_share(const Gemm& gemm, const Device& device) {
+// With batch_invariant, every tile must cut k at the same places, whatever the batch is. Splitting slows
+// large batches, so it is kept for dense weights that would leave most of the device idle.
+int64_t invariant_split(const Gemm& gemm, const Device& device, const Tile& tile) {
   constexpr int kMostParts = 4, kShortestPart = 2 * kWidestTileK;
-  const int64_t parts = std::min(device.units * 3 / 4 / divide_up(gemm.n, kMmaN), gemm.k / kShortestPart);
-  return round_up(divide_up(gemm.k, std::clamp<int64_t>(parts, 1, kMostParts)), kWidestTileK);
+  if (tile.sparse() || gemm.batch > 1) return 1;
+  const int64_t strips = divide_up(tile.transposed ? gemm.m : gemm.n, kMmaN);
+  return std::clamp<int64_t>(std::min(device.units * 3 / 4 / strips, gemm.k / kShortestPart), 1, kMostParts);
 }
 
 const char* split_k(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
-  plan.k_tiles = static_cast<int>(divide_up(gemm.k, tile.k));
-  plan.k_share = static_cast<int>(gemm.batch_invariant ? invariant_share(gemm, device) / tile.k
-                                                       : divide_up(plan.k_tiles, plan.cluster.split));
-  if (divide_up(plan.k_tiles, plan.k_share) == plan.cluster.split) return nullptr;
-  return gemm.batch_invariant ? "batch_invariant splits this k another way"
-                              : "k is too short to split that way";
+  const int split = plan.cluster.split, unit = gemm.batch_invariant ? kWidestTileK : tile.k;
+  const int64_t units = divide_up(gemm.k, unit);
+  if (gemm.batch_invariant && split != invariant_split(gemm, device, tile)) {
+    return "batch_invariant splits this k another way";
+  }
+  if (units < split) return "k is too short to split that way";
+  for (int i = 0; i < split; ++i) plan.k_tiles[i] = static_cast<int>(units * i / split * (unit / tile.k));
+  plan.k_tiles[split] = static_cast<int>(divide_up(gemm.k, tile.k));
+  return nullptr;
+}
+
+// The tiles that `rows` rows need. Group sizes are on the device, so they are taken to be spread widely, as a
+// router leaves them: exponentially.
+int64_t tiles_for(int64_t rows, int tile_rows, int groups) {
+  if (groups <= 1) return divide_up(rows, tile_rows);
+  const double mean = static_cast<double>(rows) / groups;
+  return static_cast<int64_t>(std::ceil(groups * std::expm1(-mean) / std::expm1(-tile_rows / mean)));
 }
 
 const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
   const Cluster& cluster = plan.cluster;
-  const int64_t work_m = divide_up(gemm.m, tile.m * cluster.m),
-                work_n = divide_up(gemm.n, tile.n * cluster.n);
-  if (work_m * work_n > INT32_MAX / 2) return "there are too many tiles";
+  const int64_t work_m = tiles_for(gemm.m, tile.m * cluster.m, tile.transposed ? 0 : plan.groups);
+  const int64_t work_n = tiles_for(gemm.n, tile.n * cluster.n, tile.transposed ? plan.groups : 0);
+  const int64_t batch = plan.groups ? 1 : gemm.batch;
+  if (static_cast<double>(work_m + plan.groups) * (work_n + plan.groups) * batch > INT32_MAX / 2) {
+    return "there are too many tiles";
+  }
   int resident = device.clusters[cluster.blocks()] * plan.blocks_per_unit;
   if (resident == 0) return "the device has no room for its cluster";
   if (gemm.max_sms && gemm.max_sms < device.units)
@@ -62,8 +83,10 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   if (resident == 0) return "max_sms is smaller than its cluster";
   plan.work_m = static_cast<int>(work_m);
   plan.work_n = static_cast<int>(work_n);
+  plan.batch = static_cast<int>(batch);
   // The fewest clusters that need no more rounds, so that the last round is as full as the others.
-  plan.clusters = static_cast<int>(divide_up(work_m * work_n, divide_up(work_m * work_n, resident)));
+  plan.clusters =
+      plan.groups ? resident : static_cast<int>(divide_up(plan.work(), divide_up(plan.work(), resident)));
   plan.panel = std::clamp(kPanelRows / (tile.m * cluster.m), 1, plan.work_m);
   return nullptr;
 }
@@ -71,34 +94,41 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
 // Times the start of this kernel's reads against the end of the previous one's, taking that to be like this
 // one.
 void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
-  const int64_t b_rows = std::min(divide_up(plan.clusters, plan.panel) * plan.cluster.n * tile.n, gemm.n);
-  const double k_tile_us = static_cast<double>(b_rows * plan.cluster.split * tile.k) / device.bytes_per_us;
+  const int64_t b_rows =
+      std::min(divide_up(plan.clusters, plan.panel) * plan.cluster.n * tile.n, gemm.n * gemm.batch);
+  const double k_tile_us =
+      static_cast<double>(b_rows * plan.cluster.split * tile.b_row_bytes()) / device.bytes_per_us;
   const auto k_tiles_in = [&](double us, int most) {
     return static_cast<int>(std::min<double>(us / k_tile_us + 0.5, most));
   };
   // TMA serves a block's requests in order, so too many early ones would hold up the first rows of a.
-  const int most = std::max(6 / tile.slices(), 1);
-  plan.prefetched = gemm.constant_weights ? 0 : k_tiles_in(kGapUs, most);
-  plan.early = gemm.constant_weights ? std::max(k_tiles_in(kLeadUs, plan.stages), 1) : 0;
+  const int most = std::max(6 * kSliceK / tile.b_row_bytes(), 1);
+  const bool knows_weights = !tile.transposed && !plan.groups;
+  plan.early = knows_weights && gemm.constant_weights ? std::max(k_tiles_in(kLeadUs, plan.stages), 1) : 0;
+  plan.prefetched = knows_weights && !gemm.constant_weights ? k_tiles_in(kGapUs, most) : 0;
   plan.lead = k_tiles_in(kLeadUs, 2 * most);
-  plan.stream_b = plan.work_m == 1;
+  const int64_t rows = (tile.transposed ? gemm.n : gemm.m) / std::max(plan.groups, 1);
+  plan.stream_weights = rows <= tile.activation_rows() * (tile.transposed ? plan.cluster.n : plan.cluster.m);
 }
 
 }  // namespace
 
 bool can_form(const Tile& tile, Cluster cluster) {
-  Plan plan;
+  Plan plan{};
+  plan.cluster = cluster;
   return tile.m % (cluster.n * kSwizzleRows) == 0 &&
-         lay_out(tile, cluster.split, sizeof(float), kSharedBytes, plan);
+         lay_out(tile, bytes_of(FP8MM_BFLOAT16), kSharedBytes, kFewestStages, plan);
 }
 
 const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, Cluster cluster, Plan& plan) {
   plan.cluster = cluster;
-  plan.a_rows = cluster.n == 1 ? static_cast<int>(std::min<int64_t>(gemm.m, tile.m)) : tile.m;
+  plan.groups = gemm.grouped() ? static_cast<int>(gemm.batch) : 0;
   const int d_bytes = bytes_of(gemm.d.type);
   plan.blocks_per_unit =
-      tile.pairs_up() && lay_out(tile, cluster.split, d_bytes, kHalfSharedBytes, plan) ? 2 : 1;
-  if (plan.blocks_per_unit == 1) lay_out(tile, cluster.split, d_bytes, kSharedBytes, plan);
+      tile.pairs_up() && lay_out(tile, d_bytes, kHalfSharedBytes, kFewestStages, plan) ? 2 : 1;
+  // Wider slots or a table of groups may cost a stage. Two still work, and the cost model knows how well.
+  if (plan.blocks_per_unit == 1 && !lay_out(tile, d_bytes, kSharedBytes, 2, plan))
+    return "it lacks shared memory";
   if (const char* refusal = split_k(gemm, device, tile, plan)) return refusal;
   if (const char* refusal = size_grid(gemm, device, tile, plan)) return refusal;
   plan_overlap(gemm, device, tile, plan);

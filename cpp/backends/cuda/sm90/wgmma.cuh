@@ -1,5 +1,5 @@
-// CuTe's FP8 wgmma instructions, picked by width and format, on plain arrays of registers.
-// The instruction's 64-row operand is b, and its operand of variable width is a.
+// CuTe's wgmma instructions, on plain arrays of registers. The instruction's 64-row operand is b, and its
+// operand of variable width is a.
 #pragma once
 
 #include <cute/arch/mma_sm90_desc.hpp>
@@ -11,36 +11,17 @@
 
 namespace fp8mm::cuda::sm90 {
 
-template <int Width, fp8mm_type AFormat>
-struct Atom;
-
-#define FP8MM_ATOM(WIDTH, FORMAT) \
-  template <>                     \
-  struct Atom<WIDTH, FP8MM_##FORMAT> : cute::SM90::GMMA::MMA_64x##WIDTH##x32_F32E4M3##FORMAT##_SS_TN<> {};
-#define FP8MM_WIDTH(WIDTH) FP8MM_ATOM(WIDTH, E4M3) FP8MM_ATOM(WIDTH, E5M2)
-FP8MM_WIDTH(16)
-FP8MM_WIDTH(32)
-FP8MM_WIDTH(64)
-FP8MM_WIDTH(96)
-FP8MM_WIDTH(128)
-FP8MM_WIDTH(192)
-FP8MM_WIDTH(256)
-#if defined(CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED)
-FP8MM_WIDTH(160)
-FP8MM_WIDTH(224)
-#endif
-#undef FP8MM_WIDTH
-#undef FP8MM_ATOM
-
 inline constexpr int kDescriptorUnit = 16;  // Bytes.
 
-// Describes swizzled rows of kSliceK bytes in shared memory.
-__device__ inline uint64_t describe(const void* rows) {
+// Describes swizzled rows of 128 or 64 bytes in shared memory.
+__device__ inline uint64_t describe(const void* rows, int row_bytes) {
+  using Layout = cute::SM90::GMMA::LayoutType;
   cute::GmmaDescriptor descriptor;
   descriptor.bitfield.start_address_ = cute::cast_smem_ptr_to_uint(rows) / kDescriptorUnit;
   descriptor.bitfield.leading_byte_offset_ = 1;
-  descriptor.bitfield.stride_byte_offset_ = kSwizzleAlignment / kDescriptorUnit;
-  descriptor.bitfield.layout_type_ = static_cast<uint8_t>(cute::SM90::GMMA::LayoutType::B128);
+  descriptor.bitfield.stride_byte_offset_ = kSwizzleRows * row_bytes / kDescriptorUnit;
+  descriptor.bitfield.layout_type_ =
+      static_cast<uint8_t>(row_bytes == kSwizzleBytes ? Layout::B128 : Layout::B64);
   return descriptor;
 }
 
@@ -49,11 +30,16 @@ __device__ inline uint64_t advanced(cute::GmmaDescriptor descriptor, uint32_t un
   return descriptor;
 }
 
-// sums = b * a, or sums += b * a, over kMmaK products.
-template <fp8mm_type AFormat, int Count>
-__device__ void wgmma(float (&sums)[Count], uint64_t b, uint64_t a, bool accumulate) {
+// sums = b * a, or sums += b * a, over kMmaK products. C::Atom is the instruction.
+template <class C, int Count>
+__device__ void wgmma(float (&sums)[Count], uint64_t b, uint64_t a, uint32_t meta, bool accumulate) {
+  const auto keep = static_cast<cute::SM90::GMMA::ScaleOut>(accumulate);
   [&]<int... I>(std::integer_sequence<int, I...>) {
-    Atom<2 * Count, AFormat>::fma(b, a, sums[I]..., static_cast<cute::SM90::GMMA::ScaleOut>(accumulate));
+    if constexpr (C::kSparse) {
+      C::Atom::fma(b, a, sums[I]..., meta, keep);
+    } else {
+      C::Atom::fma(b, a, sums[I]..., keep);
+    }
   }(std::make_integer_sequence<int, Count>());
 }
 

@@ -7,6 +7,6 @@
 
 namespace fp8mm::cuda::sm90 {
 
-std::vector<std::unique_ptr<CudaKernel>> dense_kernels();
+std::vector<std::unique_ptr<CudaKernel>> make_kernels();
 
 }  // namespace fp8mm::cuda::sm90

@@ -1,0 +1,117 @@
+// Block scales. One warp runs ahead along k and leaves the product of the two scales in shared memory, for
+// each slice and each row of the activations, so that promoting a partial sum is one fused multiply-add. A
+// tile's weights lie within one block. Scales may have any type and strides.
+#pragma once
+
+#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/sm90/predicated.cuh"
+#include "backends/cuda/sm90/walk.cuh"
+
+namespace fp8mm::cuda::sm90 {
+
+// One run of slices. A lane keeps to one slice, and so to one scale of the weights.
+template <class C>
+__device__ void fill_factors(const Block<C>& block, const Work& work, int first_slice, int buffer, int lane) {
+  constexpr int kRows = C::in_d({C::kM, C::kN}).row, kRowsAtOnce = kWarpThreads / kRunSlices;
+  constexpr int kInFlight = std::min(kRows / kRowsAtOnce, C::kGroups > 2 ? 8 : 16);
+  static_assert(kSliceK % C::in_d({C::kM, C::kN}).col == 0 && kRows % (kInFlight * kRowsAtOnce) == 0);
+  const Params& params = block.params;
+  const Matrix &rows = params.activation_scale, &blocks = params.weight_scale;
+  const Place first = C::in_d(work.at);
+  const int slice = first_slice + lane % kRunSlices, row = first.row + lane / kRunSlices;
+  const bool inside = slice < params.slices && first.col < C::in_d({params.a.rows, params.b.rows}).col;
+  const int rows_left = inside ? work.end_row - row : 0;
+
+  const int64_t block_index =
+      work.matrix * blocks.batch_stride + first.col / kSliceK * blocks.row_stride + slice * blocks.col_stride;
+  const uint32_t block_bits = FloatReader(blocks.data, blocks.type, block_index, 0).next_if(inside);
+  FloatReader reader(rows.data, rows.type,
+                     work.matrix * rows.batch_stride + row * rows.row_stride + slice * rows.col_stride,
+                     kRowsAtOnce * rows.row_stride);
+  float* target = &block.control().factors[buffer][lane % kRunSlices][lane / kRunSlices];
+#pragma unroll 1
+  for (int done = 0; done < kRows; done += kInFlight * kRowsAtOnce) {
+    uint32_t bits[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) bits[i] = reader.next_if(i * kRowsAtOnce < rows_left - done);
+    const float block_scale = to_float(block_bits, blocks.type);
+    with_float_type(rows.type, [&]<class T>(T) {
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i)
+        target[done + i * kRowsAtOnce] =
+            static_cast<float>(reinterpret_cast<const T&>(bits[i])) * block_scale;
+    });
+  }
+}
+
+// Run by one warp.
+template <class C>
+__device__ void make_factors(const Block<C>& block, int lane) {
+  Control<C>& control = block.control();
+  Walk<C> walk(block);
+  Cursor cursor;
+  block.join();
+  for (walk.await_groups(); !walk.done(); walk.advance()) {
+    const Work work = walk.work();
+    wait_for_previous_kernel();
+#pragma unroll 1
+    for (int slice = 0; slice < walk.k_tiles() * C::kSlices; slice += kRunSlices, cursor.advance(2)) {
+      control.factors_empty[cursor.stage].wait(cursor.phase ^ 1);
+      fill_factors(block, work, block.first_k_tile() * C::kSlices + slice, cursor.stage, lane);
+      control.factors_full[cursor.stage].arrive();
+    }
+  }
+}
+
+// The factors of one thread's sums in one slice: its two rows of b, or its pair of a's rows in each band.
+template <class C>
+struct SliceFactors {
+  float2 pairs[C::kTransposed ? 1 : C::kM / kBandRows];
+
+  __device__ float of(int sum) const {
+    if constexpr (C::kTransposed) return sum % 4 < 2 ? pairs[0].x : pairs[0].y;
+    return sum % 2 ? pairs[sum / 4].y : pairs[sum / 4].x;
+  }
+};
+
+// A multiplying thread's end of the two buffers.
+template <class C>
+class Factors {
+ public:
+  __device__ Factors(const Block<C>& block, const MathThread& thread)
+      : control_(block.control()), thread_(thread) {}
+
+  __device__ void begin(int k_tile) {
+    slice_ = k_tile * C::kSlices % kRunSlices;
+    if (slice_ == 0) control_.factors_full[cursor_.stage].wait(cursor_.phase);
+  }
+
+  __device__ SliceFactors<C> read(int strip, int slice) const {
+    const float* factors = control_.factors[cursor_.stage][slice_ + slice];
+    SliceFactors<C> result;
+    if constexpr (C::kTransposed) {
+      factors += (thread_.group * C::kStrips + strip) * kMmaN + thread_.n();
+      result.pairs[0] = {factors[0], factors[8]};
+    } else {
+#pragma unroll
+      for (int band = 0; band < C::kM / kBandRows; ++band) {
+        result.pairs[band] = *reinterpret_cast<const float2*>(factors + band * kBandRows + thread_.m());
+      }
+    }
+    return result;
+  }
+
+  __device__ void end(bool last_k_tile) {
+    if (slice_ + C::kSlices < kRunSlices && !last_k_tile) return;
+    control_.factors_empty[cursor_.stage].arrive();
+    cursor_.advance(2);
+  }
+
+ private:
+  Control<C>& control_;
+  const MathThread& thread_;
+  Cursor cursor_;
+  int slice_ = 0;
+};
+
+}  // namespace fp8mm::cuda::sm90

@@ -1,0 +1,134 @@
+#include "backends/cuda/sm90/table.hpp"
+
+#include <atomic>
+#include <utility>
+
+#include "backends/cuda/repack.hpp"
+#include "backends/cuda/sm90/cost.hpp"
+#include "backends/cuda/sm90/instances.hpp"
+#include "backends/cuda/sm90/params.hpp"
+#include "backends/cuda/sm90/support.hpp"
+
+namespace fp8mm::cuda::sm90 {
+namespace {
+
+// The schedules, of which each kernel offers those that fit its tile.
+constexpr Cluster kClusters[] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 4, 1}, {2, 2, 1}, {1, 1, 2},
+                                 {1, 1, 3}, {1, 1, 4}, {1, 1, 5}, {1, 1, 8}, {2, 1, 2}};
+
+std::vector<Cluster> clusters_for(const Tile& tile) {
+  std::vector<Cluster> clusters;
+  std::ranges::copy_if(kClusters, std::back_inserter(clusters),
+                       [&](Cluster cluster) { return can_form(tile, cluster); });
+  return clusters;
+}
+
+Kernel::Description describe(const Instance& instance) {
+  const Tile& tile = instance.tile;
+  const auto as_called = [&](int m, int n) { return tile.transposed ? std::pair(n, m) : std::pair(m, n); };
+  const auto [tile_m, tile_n] = as_called(tile.m, tile.n);
+  Kernel::Description description{instance.name, tile_m, tile_n, tile.k, tile.fast};
+  for (const Cluster& cluster : clusters_for(tile)) {
+    const auto [m, n] = as_called(cluster.m, cluster.n);
+    description.schedules.push_back(std::to_string(m) + "x" + std::to_string(n) + "x" +
+                                    std::to_string(cluster.split));
+  }
+  return description;
+}
+
+// An operand that TMA can't read is copied to scratch first.
+struct Copy {
+  int64_t batch, rows, cols;
+  size_t bytes;
+
+  Copy(const Matrix& operand, int64_t batch, int64_t rows, int64_t cols)
+      : batch(operand.batch_stride ? batch : 1),
+        rows(rows),
+        cols(cols),
+        bytes(fits_tma(operand, rows, cols) ? 0 : this->batch * rows * packed_stride(cols)) {}
+};
+
+const char* advise(bool copies_a, bool copies_b) {
+  if (copies_a && copies_b)
+    return "a and b are copied first, because their rows are not contiguous and 16-byte aligned";
+  if (copies_a) return "a is copied first, because its rows are not contiguous and 16-byte aligned";
+  return copies_b ? "b is copied first, because its rows are not contiguous and 16-byte aligned" : nullptr;
+}
+
+class HopperKernel final : public CudaKernel {
+ public:
+  explicit HopperKernel(const Instance& instance)
+      : CudaKernel(describe(instance)),
+        tile_(instance.tile),
+        function_(instance.function),
+        clusters_(clusters_for(tile_)) {}
+
+  bool runs_on(const Device& device) const override { return device.architecture == "sm90"; }
+
+  Estimate estimate(const Gemm& given, const Device& device, int schedule) const override {
+    if (const char* refusal = refuse(given, tile_)) return {refusal};
+    const Gemm gemm = oriented(given, tile_);
+    Plan plan;
+    if (const char* refusal = make_plan(gemm, device, tile_, clusters_[schedule], plan)) return {refusal};
+    const Copy a(gemm.a, gemm.batch, gemm.m, gemm.k), b(gemm.b, gemm.batch, gemm.n, b_cols(gemm));
+    return {.microseconds = microseconds(gemm, device, tile_, plan) + repack_microseconds(a.bytes, device) +
+                            repack_microseconds(b.bytes, device),
+            .scratch_bytes = a.bytes + b.bytes,
+            .advice = tile_.transposed ? advise(b.bytes, a.bytes) : advise(a.bytes, b.bytes)};
+  }
+
+  // The permission to use all shared memory belongs to a context, and asking for it at every launch is slow.
+  Status preload(const Device& device) const override {
+    unsigned long long context = 0;
+    Status status = check(driver().context_id(nullptr, &context), "finding the context");
+    if (!status.ok() || context == prepared_context_) return status;
+    status = allow_all_shared_memory(function_, device);
+    if (status.ok()) prepared_context_ = context;
+    return status;
+  }
+
+ private:
+  Status enqueue(const Gemm& given, const Device& device, int schedule, void* stream) const override {
+    Gemm gemm = oriented(given, tile_);
+    auto* scratch = static_cast<uint8_t*>(gemm.scratch);
+    const auto make_readable = [&](Matrix& operand, int64_t rows, int64_t cols) {
+      const Copy copy(operand, gemm.batch, rows, cols);
+      if (copy.bytes == 0) return Status{};
+      const int64_t stride = packed_stride(cols);
+      const Matrix source =
+          std::exchange(operand, {scratch, operand.type, stride, 1, copy.batch > 1 ? rows * stride : 0});
+      scratch += copy.bytes;
+      return repack(source, copy.batch, rows, cols, operand.data, gemm.max_sms, device, stream);
+    };
+    Status status = preload(device);
+    if (status.ok()) status = make_readable(gemm.b, gemm.n, b_cols(gemm));
+    if (scratch != gemm.scratch) gemm.constant_weights = false;
+    if (status.ok()) status = make_readable(gemm.a, gemm.m, gemm.k);
+
+    Plan plan;
+    const Cluster& cluster = clusters_[schedule];
+    make_plan(gemm, device, tile_, cluster, plan);
+    Params params;
+    if (status.ok()) status = make_params(gemm, tile_, plan, params);
+    if (!status.ok()) return status;
+    const dim3 grid(plan.clusters * cluster.n, cluster.m, cluster.split);
+    const dim3 shape = cluster.blocks() > 1 ? dim3(cluster.n, cluster.m, cluster.split) : kNoCluster;
+    return cuda::launch({function_, grid, dim3(tile_.threads()), shape, plan.shared_bytes}, &params, device,
+                        stream);
+  }
+
+  const Tile tile_;
+  const void* const function_;
+  const std::vector<Cluster> clusters_;
+  mutable std::atomic<unsigned long long> prepared_context_ = ~0ull;
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<CudaKernel>> make_kernels() {
+  std::vector<std::unique_ptr<CudaKernel>> kernels;
+  for (const Instance& instance : instances()) kernels.push_back(std::make_unique<HopperKernel>(instance));
+  return kernels;
+}
+
+}  // namespace fp8mm::cuda::sm90
