@@ -8,8 +8,6 @@
 namespace fp8mm::cuda::selective {
 namespace {
 
-constexpr int kTallest = 32;
-
 std::vector<std::string> schedule_names() {
   std::vector<std::string> names;
   for (int blocks = 1; blocks <= kMaxCluster; ++blocks) names.push_back("split" + std::to_string(blocks));
@@ -33,7 +31,6 @@ class Selective final : public CudaKernel {
   Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
     const int blocks = schedule + 1;
     if (!gemm.selective) return {.refusal = "it takes only selective calls"};
-    if (!function(bytes_of(gemm.a.type))) return {.refusal = "a is float32"};
     if (device.clusters[blocks] == 0) return {.refusal = "the device can't run clusters of that size"};
     if (gemm.max_sms && gemm.max_sms < blocks) return {.refusal = "its cluster is larger than max_sms"};
     return {.microseconds = microseconds(gemm, device, blocks),
@@ -49,7 +46,7 @@ class Selective final : public CudaKernel {
     Status status = check(driver().context_id(nullptr, &context), "finding the context");
     if (!status.ok() || context == prepared_context_) return status;
     for (int bytes : {1, 2, 4}) {
-      if (status.ok() && function(bytes)) status = allow_all_shared_memory(function(bytes), device);
+      if (status.ok()) status = allow_all_shared_memory(function(bytes), device);
     }
     if (status.ok()) prepared_context_ = context;
     return status;
@@ -58,18 +55,18 @@ class Selective final : public CudaKernel {
  private:
   static constexpr int kSharedBytes = sizeof(Shared<Rows>);
 
-  // By the size of a's elements. The parts of a float32 leave too few registers for the tallest tile.
+  // By the size of a's elements.
   static const void* function(int bytes) {
     if (bytes == 1) return as_function(multiply<Rows, uint8_t>);
-    if (bytes == 2) return as_function(multiply<Rows, uint16_t>);
-    if constexpr (Rows < kTallest) return as_function(multiply<Rows, uint32_t>);
-    return nullptr;
+    return bytes == 2 ? as_function(multiply<Rows, uint16_t>) : as_function(multiply<Rows, uint32_t>);
   }
 
   // How many columns are needed is unknown here, so this assumes a typical share.
   static double microseconds(const Gemm& gemm, const Device& device, int blocks) {
-    constexpr double kShare = 0.3, kLaunchUs = 1.0, kRoundUs = 1.8, kPeerUs = 0.1, kRowUs = 0.01;
-    constexpr double kBlockBytesPerUs = 35e3, kShareOfBandwidth = 0.85;
+    constexpr double kShare = 0.3, kLaunchUs = 1.0, kRoundUs = 1.8, kPeerUs = 0.1;
+    // Fitted on an H200: the time in which each of a block's warps finishes a bundle.
+    constexpr double kBundleUs = 0.65 + 0.3 * Rows / kMmaCols;
+    constexpr double kBlockBytesPerUs = kWarps * kBundleCols * kTileN / kBundleUs, kShareOfBandwidth = 0.85;
     const int64_t row_tiles = gemm.batch_invariant ? 1 : divide_up(gemm.m, Rows);
     const int64_t tiles = row_tiles * divide_up(gemm.n, kTileN);
     const int at_once = std::min(resident_blocks(Rows) * device.clusters[blocks],
@@ -77,7 +74,7 @@ class Selective final : public CudaKernel {
     const auto waves = static_cast<double>(divide_up(tiles, at_once));
     const auto rounds = static_cast<double>(divide_up(gemm.k, blocks * kRoundCols));
     const double tile_bytes = kShare * kTileN * static_cast<double>(gemm.k);
-    return kLaunchUs + waves * (rounds * kRoundUs + blocks * kPeerUs + Rows * kRowUs) +
+    return kLaunchUs + waves * (rounds * kRoundUs + blocks * kPeerUs) +
            std::max(waves * tile_bytes / blocks / kBlockBytesPerUs,
                     static_cast<double>(tiles) * tile_bytes / (kShareOfBandwidth * device.bytes_per_us));
   }
@@ -103,8 +100,7 @@ class Selective final : public CudaKernel {
 }  // namespace
 
 std::span<const CudaKernel* const> kernels() {
-  static const std::array<const CudaKernel*, 3> table = {new Selective<8>, new Selective<16>,
-                                                         new Selective<kTallest>};
+  static const std::array<const CudaKernel*, 2> table = {new Selective<8>, new Selective<16>};
   return table;
 }
 
