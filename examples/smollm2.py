@@ -34,7 +34,7 @@ class Llama:
     def __init__(self, folder: Path) -> None:
         self.config = json.loads((folder / "config.json").read_bytes())
         # FP8 weights stay mapped from the file. The rest becomes float32, in which numpy computes.
-        self.weights = {
+        self.weights: dict[str, Any] = {
             name.removeprefix("model.").removesuffix(".weight"): (
                 weight if isinstance(weight, fp8mm.Quantized) else weight.astype(np.float32)
             )

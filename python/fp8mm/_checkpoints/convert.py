@@ -72,7 +72,8 @@ class _Conversion:
         for tensor in self.source.tensors.values():
             shards.setdefault(tensor.path, []).append(tensor)
         _say(f"{'error':>7}  {'N x K':13}  layer")
-        weight_map, size = {}, 0
+        weight_map: dict[str, str] = {}
+        size = 0
         for number, path in enumerate(sorted(shards), 1):
             name = f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else SINGLE_FILE
             entries = {key: entry for tensor in shards[path] for key, entry in self._entries(tensor).items()}

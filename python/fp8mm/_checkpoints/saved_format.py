@@ -107,7 +107,7 @@ def _checked_kind(description: Any, where: str) -> str:
 
 
 def _assemble(kind: str, parts: dict[str, Tensor], attributes: dict[str, Any]) -> Any:
-    arguments = {part: tensor.mapped() for part, tensor in parts.items()}
+    arguments: dict[str, Any] = {part: tensor.mapped() for part, tensor in parts.items()}
     arguments |= {
         key: tuple(value) if isinstance(value, list) else value for key, value in attributes.items()
     }

@@ -38,7 +38,7 @@ def find_block(weight: Tensor, shape: Shape, scale: Tensor, scheme: Scheme) -> B
             f"has shape {list(scale.shape)}, but {brief(weight.name)} is {list(shape)}; "
             f"its scale must be {wanted}, {hint}"
         )
-    if len({_extent(shape, block) for block in fitting}) > 1 and math.prod(shape):
+    if len({_extent(shape, block) for block in fitting}) > 1 and all(shape):
         names = " and ".join(map(_name, fitting))
         raise scale.fault(f"fits both {names}, which config.json gives to different layers", Unsupported)
     return fitting[0]

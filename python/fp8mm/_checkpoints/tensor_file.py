@@ -31,7 +31,9 @@ _OTHER_TYPES: dict[str, Any] = {
     "BOOL": np.bool_,
     **{f"{kind.upper()}{8 * size}": f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
 }
-DTYPES = {name: np.dtype(each) for name, each in (FP8_TYPES | FLOAT_TYPES | _OTHER_TYPES).items()}
+DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(each) for name, each in (FP8_TYPES | FLOAT_TYPES | _OTHER_TYPES).items()
+}
 METADATA = "__metadata__"
 LENGTH_BYTES = 8
 _MAX_DIMENSIONS = 32
