@@ -4,7 +4,18 @@ import re
 
 import pytest
 
-from c.toolchain import CXX, HEADER, LIBRARY, REPOSITORY, SOURCES, STRICT, compile_and_run, run
+from c.toolchain import (
+    CUDA_PLUGIN,
+    CXX,
+    HEADER,
+    LIBRARY,
+    REPOSITORY,
+    SOURCES,
+    STRICT,
+    compile_and_run,
+    needs_cuda_plugin,
+    run,
+)
 
 
 @pytest.mark.parametrize("name", ["product", "kinds", "bad_arguments", "struct_sizes", "threads_and_fork"])
@@ -33,11 +44,9 @@ def test_the_library_exports_the_headers_functions_and_no_more():
     assert exported(LIBRARY) == declared
 
 
+@needs_cuda_plugin
 def test_the_cuda_plugin_exports_one_function():
-    plugin = LIBRARY.with_name("libfp8mm_cuda.so")
-    if not plugin.exists():
-        pytest.skip("built without CUDA")
-    assert exported(plugin) == {"fp8mm_plugin"}
+    assert exported(CUDA_PLUGIN) == {"fp8mm_plugin"}
 
 
 def test_the_library_links_no_vendor_library():

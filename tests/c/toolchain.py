@@ -6,8 +6,11 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
+
 PACKAGE = Path(importlib.util.find_spec("fp8mm").origin).parent
 LIBRARY = PACKAGE / "lib" / "libfp8mm.so"
+CUDA_PLUGIN = LIBRARY.with_name("libfp8mm_cuda.so")
 HEADER = PACKAGE / "include" / "fp8mm.h"
 SOURCES = Path(__file__).parent
 REPOSITORY = SOURCES.parents[1]
@@ -16,9 +19,13 @@ CC = shlex.split(os.environ.get("CC", "cc"))
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{HEADER.parent}"]
 
+needs_cuda_plugin = pytest.mark.skipif(
+    not CUDA_PLUGIN.exists(), reason="needs the CUDA plug-in, which FP8MM_CUDA=ON builds without a GPU"
+)
 
-def run(*command):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+def run(*command, input=None):
+    done = subprocess.run(command, input=input, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, f"{command[0]} gave {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -30,8 +37,11 @@ def compile_and_run(source, folder):
     return run(program)
 
 
+def compile_with_core(output, *arguments):
+    """Compiles C++ that uses the core's private headers."""
+    run(*CXX, "-std=c++20", *STRICT, f"-I{REPOSITORY / 'cpp'}", *arguments, "-o", output)
+    return output
+
+
 def compile_stand_in(folder):
-    plugin = folder / "libfp8mm_cuda.so"
-    source = SOURCES / "stand_in_plugin.cpp"
-    run(*CXX, "-std=c++20", *STRICT, f"-I{REPOSITORY / 'cpp'}", "-shared", "-fPIC", source, "-o", plugin)
-    return plugin
+    return compile_with_core(folder / CUDA_PLUGIN.name, "-shared", "-fPIC", SOURCES / "stand_in_plugin.cpp")

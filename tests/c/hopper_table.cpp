@@ -1,0 +1,123 @@
+// Asks the CUDA plug-in about a described Hopper device, which needs no GPU.
+//
+//   hopper_table PLUGIN VERSION                    prints "name tile schedule..." for each kernel
+//   hopper_table PLUGIN VERSION UNITS CLUSTERS...  prints "variant microseconds scratch" for each Call read
+#include <dlfcn.h>
+
+#include <iostream>
+#include <string>
+
+#include "core/choice.hpp"
+
+using namespace fp8mm;
+
+namespace {
+
+constexpr int32_t kBlock = 128;
+
+constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+
+// One line of input.
+struct Call {
+  std::string kind, out;
+  int64_t m, n, k, groups;
+  int max_sms;
+  bool fast_accum, batch_invariant;
+};
+
+std::istream& operator>>(std::istream& in, Call& call) {
+  return in >> call.kind >> call.out >> call.m >> call.n >> call.k >> call.groups >> call.max_sms >>
+         call.fast_accum >> call.batch_invariant;
+}
+
+Matrix contiguous(fp8mm_type type, int64_t rows, int64_t cols, int64_t batch = 1) {
+  return {nullptr, type, rows == 1 ? 0 : cols, 1, batch == 1 ? 0 : rows * cols};
+}
+
+void make_sparse(Matrix& values, Matrix& meta, int64_t rows, int64_t cols) {
+  const int64_t matrices = divide_up(cols, kMetaCols);
+  values = contiguous(values.type, rows, matrices * kMetaCols / 2);
+  meta = contiguous(FP8MM_UINT8, divide_up(rows, kMetaCols) * kMetaCols, kMetaBytes, matrices);
+}
+
+Gemm make_gemm(const Call& call) {
+  Gemm gemm{};
+  const int64_t m = gemm.m = call.m, n = gemm.n = call.n, k = gemm.k = call.k;
+  const int64_t batch = gemm.batch = call.groups ? call.groups : 1;
+  const fp8mm_type half = call.out == "float16" ? FP8MM_FLOAT16 : FP8MM_BFLOAT16;
+  gemm.a = contiguous(call.kind == "e5m2_a" ? FP8MM_E5M2 : FP8MM_E4M3, m, k);
+  gemm.b = contiguous(FP8MM_E4M3, n, k, batch);
+  gemm.d = contiguous(call.out == "float32" ? FP8MM_FLOAT32 : half, m, n);
+  if (call.kind.ends_with("block")) {
+    const int64_t slices = divide_up(k, kBlock);
+    gemm.a_scale = {contiguous(FP8MM_FLOAT32, m, slices), 1, kBlock};
+    gemm.b_scale = {contiguous(FP8MM_FLOAT32, divide_up(n, kBlock), slices, batch), kBlock, kBlock};
+  } else {
+    gemm.a_scale = {contiguous(FP8MM_FLOAT32, m, 1), 1, FP8MM_WHOLE};
+    gemm.b_scale = {contiguous(FP8MM_FLOAT32, n, 1, batch), 1, FP8MM_WHOLE};
+  }
+  if (call.groups) gemm.group_sizes = contiguous(FP8MM_INT32, 1, batch);
+  if (call.kind == "sparse_a") make_sparse(gemm.a, gemm.a_meta, m, k);
+  if (call.kind == "sparse_b") make_sparse(gemm.b, gemm.b_meta, n, k);
+  gemm.max_sms = call.max_sms;
+  gemm.fast_accum = call.fast_accum;
+  gemm.batch_invariant = call.batch_invariant;
+  return gemm;
+}
+
+Device describe(char** numbers) {
+  Device device;
+  device.name = "A described Hopper";
+  device.architecture = "sm90";
+  device.units = std::stoi(numbers[0]);
+  device.cache_bytes = 50 << 20;
+  device.shared_bytes = 227 * 1024;
+  device.bytes_per_us = 3.35e6;
+  for (int size = 1; size <= kMaxCluster; ++size) device.clusters[size] = std::stoi(numbers[size]);
+  return device;
+}
+
+void print_table(Kernels kernels) {
+  for (const Kernel* kernel : kernels) {
+    const Kernel::Description& about = kernel->description();
+    std::cout << about.name << ' ' << about.tile_m << 'x' << about.tile_n << 'x' << about.tile_k;
+    for (const std::string& schedule : about.schedules) std::cout << ' ' << schedule;
+    std::cout << '\n';
+  }
+}
+
+void print_choices(Kernels kernels, const Device& device) {
+  std::vector<const Kernel*> usable;
+  for (const Kernel* kernel : kernels) {
+    if (kernel->runs_on(device)) usable.push_back(kernel);
+  }
+  for (Call call; std::cin >> call;) {
+    if (const auto choice = choose(usable, make_gemm(call), device, kAnyScratch)) {
+      std::cout << choice->name() << ' ' << choice->estimate.microseconds << ' ' << choice->scratch_bytes();
+    } else {
+      std::cout << "none nan 0";
+    }
+    std::cout << '\n';
+  }
+}
+
+int fail(const char* why) {
+  std::cerr << why << '\n';
+  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 3 && argc != 4 + kMaxCluster) return fail("the number of arguments is wrong");
+  void* plugin = dlopen(argv[1], RTLD_NOW);
+  void* entry = plugin ? dlsym(plugin, "fp8mm_plugin") : nullptr;
+  if (!entry) return fail(dlerror());
+  const Backend* backend = reinterpret_cast<decltype(&fp8mm_plugin)>(entry)(argv[2]);
+  if (!backend) return fail("the plug-in is for another version");
+  if (argc == 3) {
+    print_table(backend->kernels());
+  } else {
+    print_choices(backend->kernels(), describe(argv + 3));
+  }
+}
