@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support.hub import SMOLLM2, T5, model_folder
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -26,6 +28,7 @@ def run(name, *arguments, without=()):
 
 @needs("tokenizers", "huggingface_hub")
 def test_smollm2_answers_and_keeps_its_perplexity():
+    model_folder(SMOLLM2)
     question = ["--prompt", "What is the capital of France?", "--generate", "10"]
     out = run("smollm2.py", *question, "--tokens", "1024", without=("torch", "jax", "transformers"))
     assert "Paris" in out
@@ -36,6 +39,7 @@ def test_smollm2_answers_and_keeps_its_perplexity():
 
 @needs("torch", "transformers")
 def test_t5_agrees_with_the_float_model_on_both_paths():
+    model_folder(T5)
     out = run("t5_sparse.py", "--languages", "German")
     assert int(re.search(r"over (\d+) positions", out)[1]) >= 200
     shares = {

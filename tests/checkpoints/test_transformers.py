@@ -5,18 +5,16 @@ import pytest
 
 import fp8mm
 from fp8mm.cli import main
+from support.hub import SMOLLM2, model_folder
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 ct = pytest.importorskip("compressed_tensors")
-hub = pytest.importorskip("huggingface_hub")
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="module")
 def source():
-    return hub.snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
+    return model_folder(SMOLLM2)
 
 
 def open_model(folder, **options):

@@ -7,14 +7,13 @@ from pydoc_data.topics import topics
 import pytest
 
 from fp8mm import InvalidArgument, Unsupported
+from support.hub import SMOLLM2, model_folder
 
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 
 from fp8mm.torch import Linear, convert  # noqa: E402
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def converted(model):
@@ -82,11 +81,9 @@ def test_a_refusal_leaves_the_model_as_it_was():
 @torch.no_grad()
 def test_a_language_model_keeps_its_perplexity_and_answers(place):
     transformers = pytest.importorskip("transformers")
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-        model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(place.device)
-    except OSError as error:
-        pytest.skip(f"{MODEL} isn't available: {error}")
+    folder = model_folder(SMOLLM2)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(place.device)
     text = " ".join(word for topic in ("execmodel", "objects") for word in topics[topic].split())
     tokens = tokenizer(text, return_tensors="pt").input_ids[0, :2048].view(4, 512).to(place.device)
 
