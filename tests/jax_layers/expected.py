@@ -1,6 +1,7 @@
 """What a trainable layer must give in any framework: the reference on operands quantised by rows."""
 
 import numpy as np
+import pytest
 
 from fp8mm import reference
 from frameworks.places import dtype
@@ -8,6 +9,16 @@ from support.bounds import FLOAT32_STEP, has_narrow_sums, sum_error
 from support.compare import assert_within
 
 _ROUNDING = {"float32": 4 * FLOAT32_STEP, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+
+shapes_and_types = pytest.mark.parametrize(
+    ("leading", "n", "k", "x_type", "weight_type"),
+    [
+        ((2, 16), 48, 64, "bfloat16", "bfloat16"),
+        ((3,), 5, 7, "float32", "float32"),
+        ((), 17, 33, "float16", "float32"),
+        ((0,), 16, 16, "float32", "float32"),
+    ],
+)
 
 
 def normal(*shape, type="float32", seed=0):

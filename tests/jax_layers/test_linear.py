@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fp8mm import InvalidArgument, Unsupported, reference
-from jax_layers.expected import assert_layer, normal
+from jax_layers.expected import assert_layer, normal, shapes_and_types
 from jax_layers.manual import run_examples
 
 jax = pytest.importorskip("jax")
@@ -21,15 +21,7 @@ def both_passes(x, weight, bias, dy, function=linear):
     return y, *backward(dy)
 
 
-@pytest.mark.parametrize(
-    ("leading", "n", "k", "x_type", "weight_type"),
-    [
-        ((2, 16), 48, 64, "bfloat16", "bfloat16"),
-        ((3,), 5, 7, "float32", "float32"),
-        ((), 17, 33, "float16", "float32"),
-        ((0,), 16, 16, "float32", "float32"),
-    ],
-)
+@shapes_and_types
 def test_all_three_products_are_fp8(place, leading, n, k, x_type, weight_type):
     x, dy = normal(*leading, k, type=x_type), normal(*leading, n, type=x_type, seed=1)
     arrays = x, normal(n, k, type=weight_type, seed=2), normal(n, type=weight_type, seed=3), dy

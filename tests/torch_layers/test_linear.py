@@ -5,7 +5,7 @@ import pytest
 
 import fp8mm
 from fp8mm import InvalidArgument, Unsupported, reference
-from jax_layers.expected import assert_layer, assert_product, normal, rounded
+from jax_layers.expected import assert_layer, assert_product, normal, rounded, shapes_and_types
 
 torch = pytest.importorskip("torch")
 
@@ -20,15 +20,7 @@ def layer_of(place, weight=WEIGHT, bias=BIAS, **options):
     return layer
 
 
-@pytest.mark.parametrize(
-    ("leading", "n", "k", "x_type", "weight_type"),
-    [
-        ((2, 16), 48, 64, "bfloat16", "bfloat16"),
-        ((3,), 5, 7, "float32", "float32"),
-        ((), 17, 33, "float16", "float32"),
-        ((0,), 16, 16, "float32", "float32"),
-    ],
-)
+@shapes_and_types
 def test_a_float_weight_has_three_fp8_products(place, leading, n, k, x_type, weight_type):
     x, dy = normal(*leading, k, type=x_type), normal(*leading, n, type=x_type, seed=1)
     weight, bias = normal(n, k, type=weight_type, seed=2), normal(n, type=weight_type, seed=3)
