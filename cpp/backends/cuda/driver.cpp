@@ -1,6 +1,5 @@
 #include "backends/cuda/driver.hpp"
 
-#include <atomic>
 #include <memory>
 
 namespace fp8mm::cuda {
@@ -99,6 +98,17 @@ Status allow_all_shared_memory(const void* function, const Device& device) {
   return check(
       cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes),
       "loading a kernel");
+}
+
+Status SharedMemoryPermit::ensure(std::initializer_list<const void*> kernels, const Device& device) const {
+  unsigned long long context = 0;
+  Status status = check(functions.context_id(nullptr, &context), "finding the context");
+  if (context == context_) return status;
+  for (const void* kernel : kernels) {
+    if (status.ok()) status = allow_all_shared_memory(kernel, device);
+  }
+  if (status.ok()) context_ = context;
+  return status;
 }
 
 }  // namespace fp8mm::cuda

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/backend.hpp"
 
@@ -76,6 +77,15 @@ Status launch(const Launch& launch, const void* argument, const Device& device, 
 Status load(const void* function);
 
 Status allow_all_shared_memory(const void* function, const Device& device);
+
+// The same, once for each context: the permission belongs to one, and asking for it at every launch is slow.
+class SharedMemoryPermit {
+ public:
+  Status ensure(std::initializer_list<const void*> kernels, const Device& device) const;
+
+ private:
+  mutable std::atomic<unsigned long long> context_ = ~0ull;
+};
 
 // Hopper and later have clusters, and let a kernel start before the previous one has ended.
 inline bool has_clusters(const Device& device) { return device.clusters[1] > 0; }

@@ -1,8 +1,6 @@
 // The table entries of the selective GEMM. A schedule is the number of blocks that split k.
 #include "backends/cuda/selective/selective.hpp"
 
-#include <atomic>
-
 #include "backends/cuda/selective/kernel.cuh"
 
 namespace fp8mm::cuda::selective {
@@ -40,16 +38,8 @@ class Selective final : public CudaKernel {
                             "stride and n multiples of 16"};
   }
 
-  // The permission to use all shared memory belongs to a context, and asking for it at every launch is slow.
   Status preload(const Device& device) const override {
-    unsigned long long context = 0;
-    Status status = check(driver().context_id(nullptr, &context), "finding the context");
-    if (!status.ok() || context == prepared_context_) return status;
-    for (int bytes : {1, 2, 4}) {
-      if (status.ok()) status = allow_all_shared_memory(function(bytes), device);
-    }
-    if (status.ok()) prepared_context_ = context;
-    return status;
+    return permit_.ensure({function(1), function(2), function(4)}, device);
   }
 
  private:
@@ -94,7 +84,7 @@ class Selective final : public CudaKernel {
         &params, device, stream);
   }
 
-  mutable std::atomic<unsigned long long> prepared_context_ = ~0ull;
+  SharedMemoryPermit permit_;
 };
 
 }  // namespace

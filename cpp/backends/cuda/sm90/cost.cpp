@@ -1,26 +1,111 @@
+// A launch is a fixed cost, a mainloop that the tightest of several limits sets, and an epilogue for each
+// round of tiles. The constants are one fit to timings of every kernel and schedule on several hundred random
+// shapes, on an H100 and an H200. The limits overlap in the blend, so no constant is a property of the
+// hardware on its own.
 #include "backends/cuda/sm90/cost.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "backends/cuda/driver.hpp"
+#include "backends/cuda/sm90/params.hpp"
+#include "core/numerics.hpp"
 
 namespace fp8mm::cuda::sm90 {
+namespace {
+
+// Times are in microseconds, rates are per microsecond, and the rest are ratios.
+constexpr double kLaunch = 1.54;
+constexpr double kFirstStage = 1.07;  // Of a stage's own time, before anything overlaps.
+constexpr double kBlend = 2.15;       // The norm that joins the limits.
+
+constexpr double kProduct = 1.01e-7;    // One multiply-add, on one multiprocessor.
+constexpr double kNarrowestMma = 13.6;  // Fewer rows of a than this take as long.
+constexpr double kSeveralGroups = 0.176;
+constexpr double kPromotingAlone = 0.217, kPromotingInTurns = 0.225, kBlockScales = 0.0516;
+constexpr double kPromotionStall = 0.0245;
+
+constexpr double kRequestRate = 796e3;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 4.35;     // A byte received, against one asked for.
+constexpr double kStraddledLine = 2.28, kStraddledSector = 2.75;
+constexpr double kOutOfStep = 0.13;  // Clusters that need the same weights drift apart.
+constexpr double kLoadLatency = 0.33;
+
+constexpr double kCacheRate = 14.6e6;
+constexpr double kMemoryShare = 1.16, kRereadWeights = 0.372, kWrittenByte = 0.922;
+constexpr double kPowerPerOperation = 0.185e-9, kSparsePower = 0.645;  // The clock falls under load.
+
+constexpr double kEpilogue = 0.104, kPerValue = 0.0442e-3;
+constexpr double kExchange = 0.136, kPerValueReceived = 0.154e-3;
+// Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
+constexpr double kCrowded = 1.57, kLateStart = 0.268;
+
+// Rows that don't start on a cache line make TMA ask for more.
+double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
+  constexpr int64_t kLine = 128, kSector = 32;
+  if (!fits_tma(operand, rows, cols)) return 1;  // It is repacked.
+  const int64_t alignment = std::gcd(operand.row_stride, kLine);
+  return 1 + kStraddledLine * (kLine - alignment) / kLine + (alignment < kSector) * kStraddledSector;
+}
+
+double multiply_stage(const Tile& tile) {
+  double slowdown = 1 + (tile.groups > 1) * kSeveralGroups + (tile.kind == Kind::kBlock) * kBlockScales;
+  if (!tile.fast) slowdown += tile.groups == 1 ? kPromotingAlone : kPromotingInTurns;
+  return kProduct * std::max<double>(tile.m, kNarrowestMma) * tile.n * tile.b_row_bytes() * slowdown +
+         !tile.fast * kPromotionStall / tile.groups;
+}
+
+double finish_tile(const Tile& tile, const Plan& plan) {
+  const int values = plan.owned_chunks * tile.chunk_rows() * tile.n, others = plan.cluster.split - 1;
+  return kEpilogue + kPerValue * values + (others > 0) * kExchange + kPerValueReceived * values * others;
+}
+
+double blend(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += std::pow(limit, kBlend);
+  return std::pow(sum, 1 / kBlend);
+}
+
+}  // namespace
 
 double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, const Plan& plan) {
-  const double rounds = divide_up(plan.work(), plan.clusters) *
-                        (plan.clusters > device.clusters[plan.cluster.blocks()] ? 2 : 1);
-  const double slice = std::max({tile.m * tile.n / (tile.sparse() ? 56.0 : 32.0) *
-                                     (tile.fast          ? 1
-                                      : tile.groups == 1 ? 1.7
-                                                         : 1.08),
-                                 tile.stage_bytes() / tile.slices() / 76.0, 150.0});
-  const double own =
-      rounds *
-      (divide_up(plan.k_tiles[plan.cluster.split], plan.cluster.split) * tile.slices() * slice + 600 +
-       tile.m * tile.n / 30.0 + (plan.cluster.split > 1) * (400 + tile.m * tile.n / 8.0)) /
-      1700;
-  const double memory = (gemm.n + gemm.m) * gemm.k * gemm.batch / device.bytes_per_us / 0.9;
-  return 1.5 + std::max(own, memory) + 0.2 * std::min(own, memory) + 0.03 * plan.cluster.blocks();
+  const Cluster& cluster = plan.cluster;
+  const double rows = tile.transposed ? gemm.n : gemm.m, cols = tile.transposed ? gemm.m : gemm.n;
+  const double outputs = rows * cols * plan.batch;
+  // The matrices of weights that are read. Groups that have no rows aren't.
+  const double matrices = plan.groups ? -plan.groups * std::expm1(-rows / plan.groups) : plan.batch;
+  const double passes = (tile.transposed ? plan.work_n : plan.work_m) * plan.batch / std::ceil(matrices);
+  const bool rereads_weights = passes > 1.2;
+
+  const double work = plan.work(), k_tiles = plan.k_tiles[cluster.split];
+  const double rounds =
+      plan.groups ? std::max(1.0, work / plan.clusters + 0.5) : std::ceil(work / plan.clusters);
+  const double stages = rounds * std::ceil(k_tiles / cluster.split);
+  const bool crowded = plan.groups ? plan.clusters * cluster.blocks() > device.units
+                                   : plan.clusters > device.clusters[cluster.blocks()];
+
+  const double a_bytes = std::min<double>(gemm.m, tile.m) * tile.k;
+  const double b_bytes = std::min<double>(gemm.n, tile.n) * tile.b_row_bytes() + tile.meta_bytes();
+  const double requested = a_bytes / cluster.n * misalignment(gemm.a, gemm.m, gemm.k) +
+                           b_bytes / cluster.m * misalignment(gemm.b, gemm.n, b_cols(gemm));
+  const bool out_of_step = rereads_weights && (tile.transposed ? cluster.m : cluster.n) > 1;
+  const double load_stage =
+      (requested + kReceiving * (a_bytes + b_bytes)) / kRequestRate * (1 + out_of_step * kOutOfStep);
+
+  const bool sparse_weights = tile.sparse() && !tile.transposed;
+  const double weight_bytes =
+      matrices * cols * gemm.k * (sparse_weights ? 0.5 + 1.0 * kMetaBytes / kMetaCols : 1);
+  const double memory_bytes =
+      weight_bytes * (1 + rereads_weights * kRereadWeights) + kWrittenByte * outputs * bytes_of(gemm.d.type);
+
+  const double own_stages = stages * (1 + crowded * kCrowded);
+  const double mainloop =
+      blend({own_stages * multiply_stage(tile), own_stages * load_stage, stages * kLoadLatency / plan.stages,
+             work * k_tiles * (a_bytes * cluster.m + b_bytes * cluster.n) / kCacheRate,
+             memory_bytes / (kMemoryShare * device.bytes_per_us),
+             2 * outputs * gemm.k * kPowerPerOperation * (tile.sparse() ? kSparsePower : 1)});
+  return kLaunch + (crowded && !gemm.constant_weights) * kLateStart +
+         kFirstStage * (multiply_stage(tile) + load_stage) + mainloop + rounds * finish_tile(tile, plan);
 }
 
 }  // namespace fp8mm::cuda::sm90

@@ -19,9 +19,7 @@ class VectorPart {
       : type_(vector.data && !work.leftover ? vector.type : 0) {
     FloatReader reader(vector.data, type_, work.matrix * vector.batch_stride + (first + lane) * vector.stride,
                        kWarpThreads * vector.stride);
-    const int left = type_ ? size - first - lane : 0;
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) bits_[i] = reader.next_if(i * kWarpThreads < left);
+    reader.read(bits_, kWarpThreads, type_ ? size - first - lane : 0);
   }
 
   __device__ void store(float* target, float absent, int lane) const {

@@ -24,7 +24,8 @@ __device__ void fill_factors(const Block<C>& block, const Work& work, int first_
 
   const int64_t block_index =
       work.matrix * blocks.batch_stride + first.col / kSliceK * blocks.row_stride + slice * blocks.col_stride;
-  const uint32_t block_bits = FloatReader(blocks.data, blocks.type, block_index, 0).next_if(inside);
+  uint32_t block_bits[1];
+  FloatReader(blocks.data, blocks.type, block_index, 0).read(block_bits, 0, inside);
   FloatReader reader(rows.data, rows.type,
                      work.matrix * rows.batch_stride + row * rows.row_stride + slice * rows.col_stride,
                      kRowsAtOnce * rows.row_stride);
@@ -32,9 +33,8 @@ __device__ void fill_factors(const Block<C>& block, const Work& work, int first_
 #pragma unroll 1
   for (int done = 0; done < kRows; done += kInFlight * kRowsAtOnce) {
     uint32_t bits[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) bits[i] = reader.next_if(i * kRowsAtOnce < rows_left - done);
-    const float block_scale = to_float(block_bits, blocks.type);
+    reader.read(bits, kRowsAtOnce, rows_left - done);
+    const float block_scale = to_float(block_bits[0], blocks.type);
     with_float_type(rows.type, [&]<class T>(T) {
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i)

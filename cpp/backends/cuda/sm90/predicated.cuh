@@ -28,19 +28,33 @@ class FloatReader {
         address_(static_cast<const uint8_t*>(data) + (first << (1 + wide_))),
         step_(step << (1 + wide_)) {}
 
-  // The next value's bits, or 0.
-  __device__ uint32_t next_if(bool condition) {
-    uint32_t bits = 0;
-    asm volatile(
-        "{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;"
-        "  @p ld.global.u32 %0, [%1]; @q ld.global.u16 %0, [%1]; add.s64 %1, %1, %4; }"
-        : "+r"(bits), "+l"(address_)
-        : "r"(int{condition && wide_}), "r"(int{condition && !wide_}), "l"(step_)
-        : "memory");
-    return bits;
+  // The bits of the next Count values. Value i is read if i * spacing < limit, and is 0 otherwise.
+  // The type is decided once for all: two loads into one register wait for each other, even if one is off.
+  template <int Count>
+  __device__ void read(uint32_t (&bits)[Count], int spacing, int limit) {
+    wide_ ? read_as<true>(bits, spacing, limit) : read_as<false>(bits, spacing, limit);
   }
 
  private:
+  template <bool Wide, int Count>
+  __device__ void read_as(uint32_t (&bits)[Count], int spacing, int limit) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i, address_ += step_) {
+      bits[i] = 0;
+      if constexpr (Wide) {
+        asm volatile("{ .reg .pred p; setp.lt.s32 p, %2, %3; @p ld.global.u32 %0, [%1]; }"
+                     : "+r"(bits[i])
+                     : "l"(address_), "r"(i * spacing), "r"(limit)
+                     : "memory");
+      } else {
+        asm volatile("{ .reg .pred p; setp.lt.s32 p, %2, %3; @p ld.global.u16 %0, [%1]; }"
+                     : "+r"(bits[i])
+                     : "l"(address_), "r"(i * spacing), "r"(limit)
+                     : "memory");
+      }
+    }
+  }
+
   const bool wide_;
   const uint8_t* address_;
   const int64_t step_;

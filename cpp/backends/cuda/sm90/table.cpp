@@ -1,6 +1,5 @@
 #include "backends/cuda/sm90/table.hpp"
 
-#include <atomic>
 #include <utility>
 
 #include "backends/cuda/repack.hpp"
@@ -77,15 +76,7 @@ class HopperKernel final : public CudaKernel {
             .advice = tile_.transposed ? advise(b.bytes, a.bytes) : advise(a.bytes, b.bytes)};
   }
 
-  // The permission to use all shared memory belongs to a context, and asking for it at every launch is slow.
-  Status preload(const Device& device) const override {
-    unsigned long long context = 0;
-    Status status = check(driver().context_id(nullptr, &context), "finding the context");
-    if (!status.ok() || context == prepared_context_) return status;
-    status = allow_all_shared_memory(function_, device);
-    if (status.ok()) prepared_context_ = context;
-    return status;
-  }
+  Status preload(const Device& device) const override { return permit_.ensure({function_}, device); }
 
  private:
   Status enqueue(const Gemm& given, const Device& device, int schedule, void* stream) const override {
@@ -120,7 +111,7 @@ class HopperKernel final : public CudaKernel {
   const Tile tile_;
   const void* const function_;
   const std::vector<Cluster> clusters_;
-  mutable std::atomic<unsigned long long> prepared_context_ = ~0ull;
+  SharedMemoryPermit permit_;
 };
 
 }  // namespace
