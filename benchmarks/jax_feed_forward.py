@@ -17,6 +17,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 import fp8mm
@@ -40,7 +41,7 @@ def xla_linear(x: Array, w: fp8mm.Quantized, activation: str | None = None) -> A
     """Quantises x as w is. XLA hands tensor scales to cuBLAS; row scales have to follow the product."""
     x = (jax.nn.relu(x) if activation else x).astype(jnp.float32)
     amax = abs(x).max(-1, keepdims=True) if w.block == "row" else abs(x).max()
-    scale = jnp.maximum(amax / E4M3_LARGEST, jnp.finfo(jnp.float32).tiny)
+    scale = jnp.maximum(amax / E4M3_LARGEST, np.finfo(np.float32).tiny)
     a = jnp.clip(x / scale, -E4M3_LARGEST, E4M3_LARGEST).astype(jnp.float8_e4m3fn)
     if w.block == "row":
         sums = jnp.einsum("mk,nk->mn", a, w.data, preferred_element_type=jnp.bfloat16)
@@ -70,7 +71,7 @@ def both_passes(linear: Linear, x: Array, dy: Array, layer: Any, active: Array |
 
 
 def training(linear: Linear, batches: list[Any], layers: list[Any]) -> list[Any]:
-    return [both_passes(linear, *batch, layer) for batch, layer in zip(batches, layers, strict=True)]
+    return [both_passes(linear, x, dy, layer) for (x, dy), layer in zip(batches, layers, strict=True)]
 
 
 def worst_row(actual: Array, expected: Array) -> Array:

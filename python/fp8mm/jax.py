@@ -72,7 +72,8 @@ def _gathered(array: jax.Array) -> Any:
     sharding = jax.typeof(array).sharding
     if all(axis is None for axis in sharding.spec):
         return array
-    return jax.sharding.reshard(array, jax.NamedSharding(sharding.mesh, jax.P()))
+    whole = jax.NamedSharding(sharding.mesh, jax.P())  # type: ignore[no-untyped-call]
+    return jax.sharding.reshard(array, whole)  # type: ignore[no-untyped-call]
 
 
 def _varying_alike(arrays: tuple[jax.Array | None, ...]) -> Any:
