@@ -13,7 +13,7 @@ constexpr int64_t kColumnsPerMetaByte = 8;
 void expect_part(const Array& part, const Shape& wanted, const Shape& dense) {
   if (part.shape == wanted) return;
   invalid(part.name, " is ", part.shape, ", but a 2:4 array of the shape ", dense, " needs ", wanted,
-          "; pass the parts that sparsify made together");
+          "; pass the parts that sparsify made together. Only multiples of ", kPadding, " can be split");
 }
 
 }  // namespace

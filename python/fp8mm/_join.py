@@ -10,7 +10,7 @@ from fp8mm._bindings import Array
 from fp8mm._blocks import Block
 from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.base import Arithmetic
-from fp8mm._quantized import Quantized
+from fp8mm._quantized import Quantized, check_blocks_whole
 
 _AGAIN = "dequantize them, join the floats and quantize those"
 
@@ -63,6 +63,7 @@ def _checked(weights: Iterable[Quantized]) -> list[Quantized]:
     for index, part in enumerate(parts):
         if not isinstance(part, Quantized):
             raise InvalidArgument(f"weights[{index}] is a {type(part).__name__}; pass only Quantized")
+        check_blocks_whole(part, f"weights[{index}]")
         for (what, ours, fix), (_, theirs, _) in zip(_traits(part), _traits(parts[0]), strict=True):
             if ours != theirs:
                 raise InvalidArgument(

@@ -26,9 +26,9 @@ def prepare(
     """`kind` is LINEAR, GROUPED or SELECTIVE."""
     indices, sparse = group_sizes, ""
     if isinstance(w, Quantized):
-        w_data, w_form = w.data, dense_form(w)
+        w_data, w_form = w.data, dense_form(w, "w")
     elif isinstance(w, Sparse24):
-        w_data, w_form, indices, sparse = w.values, sparse_form(w), w.meta, "w"
+        w_data, w_form, indices, sparse = w.values, sparse_form(w, "w"), w.meta, "w"
     else:
         raise InvalidArgument(
             f"w is a {type(w).__name__}; pass fp8mm.quantize(w) for floats, or Quantized(w, scale) for FP8"
@@ -36,13 +36,13 @@ def prepare(
 
     activation_code, limit, flags = 0, 0.0, 0
     if isinstance(x, Quantized):
-        x_data, x_scale, x_form = x.data, x.scale, dense_form(x)
+        x_data, x_scale, x_form = x.data, x.scale, dense_form(x, "x")
     elif isinstance(x, Sparse24):
         if sparse:
             raise InvalidArgument(
                 "x and w are both Sparse24, but only one operand can be 2:4; pass the other as a Quantized"
             )
-        x_data, x_scale, x_form, indices, sparse = x.values, x.scale, sparse_form(x), x.meta, "x"
+        x_data, x_scale, x_form, indices, sparse = x.values, x.scale, sparse_form(x, "x"), x.meta, "x"
     else:
         x_data, x_scale, x_form = x, None if kind is _bindings.SELECTIVE else w.input_scale, PLAIN
         if isinstance(w, Quantized):

@@ -1,19 +1,41 @@
 """Makes Quantized and Sparse24 pytrees of JAX, whether that is imported before or after the first is made."""
 
-import importlib
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar, Self
+
+# None stands for a size that is free to change.
+Sizes = tuple[int | None, ...]
 
 _arranged = False
 
 
-def arrange() -> None:
+class Tree:
+    """JAX may split or join the leaves, as shard_map does. That keeps the values only along whole blocks."""
+
+    __slots__ = ()
+    _LEAVES: ClassVar[tuple[str, ...]]
+    _SIZES: ClassVar[str]  # The slot that `_restore_sizes` sets.
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        # Unpickling comes here too. A weight made of numpy arrays may be the first thing that jit sees.
+        if not _arranged:
+            _arrange()
+        return super().__new__(cls)
+
+    def _fixed_sizes(self) -> Sizes:
+        """The sizes that end inside a block, and so have to stay."""
+        raise NotImplementedError
+
+    def _restore_sizes(self, fixed: Sizes) -> None:
+        """Takes note of new leaves, which may be placeholders. If they don't fit, using them raises."""
+        raise NotImplementedError
+
+
+def _arrange() -> None:
     global _arranged
-    if _arranged:
-        return
     if sys.modules.get("jax"):
         _register()
     else:
@@ -22,7 +44,10 @@ def arrange() -> None:
 
 
 def _register() -> None:
-    importlib.import_module("fp8mm._frameworks.jax_pytrees")
+    from fp8mm._frameworks.jax_pytrees import register
+
+    for cls in Tree.__subclasses__():
+        register(cls)
 
 
 class _AfterJax:

@@ -61,9 +61,10 @@ def quantize_transposed(x: Array, *, format: Any = "e4m3") -> Quantized:
 def dequantize(q: Quantized | Sparse24, dtype: Any = "float32") -> Array:
     """The values of `q`, of `q.shape`: multiplied by their scales in float32, and rounded to `dtype`."""
     if isinstance(q, Quantized):
-        operation, arrays, form = _bindings.DEQUANTIZE, _bindings.slots(q.data, q.scale), dense_form(q)
+        operation, form = _bindings.DEQUANTIZE, dense_form(q, "q")
+        arrays = _bindings.slots(q.data, q.scale)
     elif isinstance(q, Sparse24):
-        operation, form = _bindings.DEQUANTIZE_SPARSE, sparse_form(q)
+        operation, form = _bindings.DEQUANTIZE_SPARSE, sparse_form(q, "q")
         arrays = _bindings.slots(q.values, q.scale, meta=q.meta)
     else:
         raise InvalidArgument(

@@ -4,13 +4,14 @@ import copy
 import math
 from typing import Any, Self
 
-from fp8mm import _bindings, _blocks, _frameworks, _options, _pytrees
+from fp8mm import _bindings, _blocks, _frameworks, _options
 from fp8mm._bindings import Array, Form
 from fp8mm._blocks import Block
 from fp8mm._errors import InvalidArgument
+from fp8mm._pytrees import Sizes, Tree
 
 
-class Quantized:
+class Quantized(Tree):
     """The values `data * scale`, with `data` of shape [..., rows, K].
 
     `scale` is a number, or an array with one element in all, one for each matrix as [..., 1, 1], or one for
@@ -22,7 +23,10 @@ class Quantized:
     """
 
     __module__ = "fp8mm"
+    _LEAVES = ("data", "scale", "input_scale")
+    _SIZES = "_lost_sizes"
     __slots__ = (
+        "_lost_sizes",
         "block",
         "data",
         "format",
@@ -41,11 +45,7 @@ class Quantized:
     input_amax_limit: float | None
     input_power_of_two: bool
     transposed: bool
-
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        # Unpickling comes here too. A weight made of numpy arrays may be the first thing that jit sees.
-        _pytrees.arrange()
-        return super().__new__(cls)
+    _lost_sizes: Sizes  # The fixed sizes that `data` no longer has; usually empty.
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Quantized:
         self.format = _options.FORMAT_NAMES[format_code]
         self.input_amax_limit = input_amax_limit
         self.input_power_of_two = bool(input_power_of_two)
-        self.transposed = False
+        self.transposed, self._lost_sizes = False, ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -124,6 +124,21 @@ class Quantized:
         layout = ", transposed=True" if self.transposed else ""
         return f"Quantized({shape}format={self.format!r}, block={self.block!r}{layout})"
 
+    def _fixed_sizes(self) -> Sizes:
+        if self._lost_sizes or isinstance(self.block, str) or not hasattr(self.data, "shape"):
+            return self._lost_sizes
+        sizes = zip((1, 1, *self.shape)[-2:], self.block, strict=True)
+        fixed = tuple(size if size % step else None for size, step in sizes)
+        return fixed if any(fixed) else ()
+
+    def _restore_sizes(self, fixed: Sizes) -> None:
+        self._lost_sizes = fixed
+        if fixed and hasattr(self.data, "shape"):
+            sizes = zip(fixed, (1, 1, *self.shape)[-2:], _blocks.sizes(self.block), strict=True)
+            # The parts of a single block share its scale.
+            if all(old in (None, new) or max(old or 0, new) <= step for old, new, step in sizes):
+                self._lost_sizes = ()
+
 
 def assemble(data: Array, scale: Array, block: Block, format: str) -> Quantized:
     """A Quantized whose parts aren't checked."""
@@ -131,10 +146,25 @@ def assemble(data: Array, scale: Array, block: Block, format: str) -> Quantized:
     q.data, q.scale, q.block, q.format = data, scale, block, format
     q.input_scale = q.input_amax_limit = None
     q.input_power_of_two = q.transposed = False
+    q._lost_sizes = ()
     return q
 
 
-def dense_form(q: Quantized) -> Form:
+def check_blocks_whole(q: Quantized, name: str) -> None:
+    """The scales of shards can have the right shape and still belong to other elements."""
+    if q._lost_sizes:
+        new_sizes = (1, 1, *q.shape)[-2:]
+        before = [old or new for old, new in zip(q._lost_sizes, new_sizes, strict=True)]
+        raise InvalidArgument(
+            f"{name} was split or joined from {before} to {list(new_sizes)}, which moves its blocks of "
+            f"{q.block} away from their scales; split it only where every part has whole blocks, "
+            "or quantize each part where it is used"
+        )
+
+
+def dense_form(q: Quantized, name: str) -> Form:
+    if q._lost_sizes:
+        check_blocks_whole(q, name)
     rows, cols = _blocks.sizes(q.block)
     return (_options.FORMATS[q.format], rows, cols, q.transposed)
 

@@ -4,14 +4,18 @@ import copy
 import math
 from typing import Any, NamedTuple, Self
 
-from fp8mm import _bindings, _frameworks, _options, _pytrees
+from fp8mm import _bindings, _frameworks, _options
 from fp8mm._bindings import Array, Form
+from fp8mm._errors import InvalidArgument
+from fp8mm._library import lib
+from fp8mm._pytrees import Sizes, Tree
 from fp8mm._quantized import shape_of
 
 _GROUP, _KEPT = 4, 2
+_PADDING: int = lib.FP8MM_SPARSE_PADDING
 
 
-class Sparse24:
+class Sparse24(Tree):
     """A 2:4 array of `shape` [..., K], in the format that fp8mm.h describes.
 
     The leading dimensions fold into rows. With R and C the rows and K rounded up to 128, `values` is FP8
@@ -20,6 +24,8 @@ class Sparse24:
     """
 
     __module__ = "fp8mm"
+    _LEAVES = ("values", "meta", "scale", "input_scale")
+    _SIZES = "shape"
     __slots__ = ("format", "input_scale", "meta", "scale", "shape", "values")
 
     values: Array
@@ -28,10 +34,6 @@ class Sparse24:
     input_scale: Array | None
     shape: tuple[int, ...]
     format: str
-
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        _pytrees.arrange()
-        return super().__new__(cls)
 
     def __init__(
         self,
@@ -68,8 +70,35 @@ class Sparse24:
     def __repr__(self) -> str:
         return f"Sparse24(shape={self.shape}, format={self.format!r})"
 
+    def _fixed_sizes(self) -> Sizes:
+        if None in self.shape:
+            return self.shape
+        *leading, cols = self.shape
+        first = [None] if _is_unpadded(math.prod(leading)) else leading[:1]
+        return (*first, *leading[1:], None if _is_unpadded(cols) else cols)
 
-def sparse_form(s: Sparse24) -> Form:
+    def _restore_sizes(self, fixed: Sizes) -> None:
+        shape: list[Any] = list(fixed)
+        rows, kept = (0, 0, *getattr(self.values, "shape", ()))[-2:]
+        if shape[-1] is None and _is_unpadded(cols := kept * _GROUP // _KEPT):
+            shape[-1] = cols
+        if len(shape) > 1 and shape[0] is None and _is_unpadded(rows):
+            first, rest = divmod(rows, math.prod(shape[1:-1]))
+            shape[0] = None if rest else first
+        self.shape = tuple(shape)
+
+
+def _is_unpadded(size: int) -> bool:
+    return size > 0 and size % _PADDING == 0
+
+
+def sparse_form(s: Sparse24, name: str) -> Form:
+    if None in s.shape:
+        raise InvalidArgument(
+            f"{name}.values was split to {list(shape_of(s.values))}, but its metadata only splits into "
+            f"multiples of {_PADDING} rows and dense columns; use fewer parts, "
+            "or sparsify each where it is used"
+        )
     return (_options.FORMATS[s.format], 0, 0, 0, *s.shape)
 
 

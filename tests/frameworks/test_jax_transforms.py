@@ -133,3 +133,48 @@ def test_shard_map_over_four_devices():
         """,
         {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"},
     )
+
+
+def test_shard_map_splits_weights_only_along_whole_blocks():
+    run_python(
+        """
+        import jax, numpy as np, pytest, fp8mm
+        from jax import P
+        from frameworks.examples import assert_equal, floats
+
+        mesh = jax.sharding.Mesh(np.array(jax.devices()), "i")
+        N, K = P("i"), P(None, "i")
+
+        def specs(w, along):
+            sparse = [N, K, N] if along == N else [K, N, P()]
+            return jax.tree.structure(w).unflatten([along] * 2 if isinstance(w, fp8mm.Quantized) else sparse)
+
+        def run(function, operand, spec, out):
+            return jax.jit(jax.shard_map(function, mesh=mesh, in_specs=(spec,), out_specs=out))(operand)
+
+        def in_blocks(x):
+            return fp8mm.quantize(x, block=(128, 128))
+
+        for make in fp8mm.sparsify, in_blocks:
+            # Halves of 200 have as many scales and rows of metadata as they would need.
+            for shape, good, bad in ((256, 200), N, K), ((200, 256), K, N):
+                w = make(jax.device_put(floats(*shape)))
+                parts = run(fp8mm.dequantize, w, specs(w, good), good)
+                assert_equal(np.asarray(parts), np.asarray(fp8mm.dequantize(w)))
+                with pytest.raises(fp8mm.InvalidArgument, match="split"):
+                    run(fp8mm.dequantize, w, specs(w, bad), bad)
+
+            x = jax.device_put(floats(256, 200))
+            joined = run(make, x, N, specs(make(x), N))
+            assert_equal(np.asarray(fp8mm.dequantize(joined)), np.asarray(fp8mm.dequantize(make(x))))
+
+        joined = run(in_blocks, x[:200], N, N)
+        for use in fp8mm.dequantize, lambda w: fp8mm.stack([w]), lambda w: fp8mm.linear(x, w):
+            with pytest.raises(fp8mm.InvalidArgument, match=r"joined from .100, 200. to .200, 200."):
+                use(joined)
+        w = fp8mm.sparsify(x[:128])
+        with pytest.raises(fp8mm.InvalidArgument, match="multiples of 128"):
+            run(fp8mm.dequantize, w, specs(w, N), N)
+        """,
+        {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"},
+    )

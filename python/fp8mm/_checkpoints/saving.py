@@ -15,8 +15,8 @@ from fp8mm._checkpoints.json_text import brief
 from fp8mm._checkpoints.shards import as_path
 from fp8mm._checkpoints.tensor_file import DTYPES, METADATA
 from fp8mm._errors import InvalidArgument
-from fp8mm._quantized import Quantized
-from fp8mm._sparse import Sparse24
+from fp8mm._quantized import Quantized, dense_form
+from fp8mm._sparse import Sparse24, sparse_form
 
 
 def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
@@ -36,13 +36,16 @@ def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
     descriptions: dict[str, dict[str, Any]] = {}
     for name, value in tensors.items():
         _check_name(name)
-        parts = {name: value}
+        parts, argument = {name: value}, f"tensors[{name!r}]"
         if isinstance(value, Quantized | Sparse24):
+            # These refuse a weight that was split inside a block, which the file couldn't tell.
+            form_of: Any = dense_form if isinstance(value, Quantized) else sparse_form
+            form_of(value, argument)
             parts, descriptions[name] = saved_format.split(name, value)
         for stored, array in parts.items():
             if stored != name and stored in tensors:
                 raise InvalidArgument(f"tensors has {stored!r}, the name of a part of {name!r}; rename it")
-            arrays[stored] = _on_host(array, f"tensors[{name!r}]")
+            arrays[stored] = _on_host(array, argument)
     with replacing(target) as draft:
         _write(draft, arrays, saved_format.metadata(descriptions), target)
 

@@ -1,19 +1,23 @@
-"""Quantized and Sparse24 as pytrees. JAX rebuilds them around placeholders, so nothing here checks a leaf."""
+"""Pytrees. JAX rebuilds them around placeholders, so nothing here refuses a leaf."""
 
+import threading
 from typing import Any
 
 from jax import tree_util
 
-from fp8mm._quantized import Quantized
-from fp8mm._sparse import Sparse24
+_registered: set[type[Any]] = set()
+_lock = threading.Lock()
 
 
-def _register(cls: type[Any], leaves: tuple[str, ...]) -> None:
-    static = tuple(name for name in cls.__slots__ if name not in leaves)
+def register(cls: type[Any]) -> None:
+    """`cls` is a `_pytrees.Tree`."""
+    leaves = cls._LEAVES
+    static = tuple(name for name in cls.__slots__ if name not in (*leaves, cls._SIZES))
     keys = tuple(map(tree_util.GetAttrKey, leaves))
 
     def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
-        return [getattr(node, name) for name in leaves], tuple([getattr(node, name) for name in static])
+        values = [getattr(node, name) for name in static]
+        return [getattr(node, name) for name in leaves], (*values, node._fixed_sizes())
 
     def flatten_with_keys(node: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
         arrays, values = flatten(node)
@@ -21,12 +25,12 @@ def _register(cls: type[Any], leaves: tuple[str, ...]) -> None:
 
     def unflatten(values: tuple[Any, ...], arrays: Any) -> Any:
         node = object.__new__(cls)
-        for name, value in zip(static + leaves, (*values, *arrays), strict=True):
+        for name, value in zip(leaves + static, (*arrays, *values[:-1]), strict=True):
             setattr(node, name, value)
+        node._restore_sizes(values[-1])
         return node
 
-    tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
-
-
-_register(Quantized, ("data", "scale", "input_scale"))
-_register(Sparse24, ("values", "meta", "scale", "input_scale"))
+    with _lock:
+        if cls not in _registered:
+            tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+            _registered.add(cls)
