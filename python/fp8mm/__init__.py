@@ -47,8 +47,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name == "reference":
-            return importlib.import_module("fp8mm.reference")
+        if name in ("reference", "jax", "torch"):
+            return importlib.import_module(f"fp8mm.{name}")
         if name in ("load", "save"):
             return getattr(importlib.import_module("fp8mm._checkpoints"), name)
         raise AttributeError(f"module 'fp8mm' has no attribute {name!r}")

@@ -19,12 +19,18 @@ MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 def test_numpy_calls_load_no_framework_and_no_plugin():
     run_python("""
         import fp8mm, numpy as np
+        assert "ml_dtypes" not in sys.modules
         x = np.ones((2, 16), np.float32)
         assert (fp8mm.linear(x, fp8mm.quantize(x)) > 15.9).all()
         assert not {"torch", "jax", "cupy", "fp8mm.reference", "fp8mm._checkpoints"} & set(sys.modules)
         assert not [name for name in ("libfp8mm_cuda", "libcuda") if name in open("/proc/self/maps").read()]
         assert fp8mm.reference.gemm
     """)
+
+
+def test_a_frameworks_module_needs_no_import_of_its_own():
+    pytest.importorskip("jax")
+    run_python("import fp8mm; assert fp8mm.jax.linear")
 
 
 def test_names():

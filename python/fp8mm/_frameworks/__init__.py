@@ -10,7 +10,6 @@ from fp8mm._bindings import W_SCALE, X_SCALE, Array, Arrays, Operation, Options,
 from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.base import Framework
 from fp8mm._frameworks.mixed import Mixed
-from fp8mm._frameworks.numpy import DTYPES
 from fp8mm._frameworks.producer import Producer
 
 # An adapter is named after its framework's module, and is imported only once the user has imported that.
@@ -51,6 +50,9 @@ def move(array: Array, like: Array, format_code: int = 0) -> Array:
     source, target = framework_of(array), framework_of(like, "like")
     if source is target:
         return target.beside(array, like)
+    # Imported late, like the adapters: ml_dtypes can take seconds to load.
+    from fp8mm._frameworks.numpy import DTYPES
+
     host = source.to_numpy(array)
     return target.from_numpy(host.view(DTYPES[format_code]) if format_code else host, like)
 

@@ -118,7 +118,8 @@ def _compiled(
     @call.defjvp
     def refuse(primals: Any, tangents: Any) -> Any:
         raise Unsupported(
-            f"{operation.function} has no gradient; pass its inputs through jax.lax.stop_gradient"
+            f"{operation.function} has no gradient; pass its inputs through jax.lax.stop_gradient, "
+            "or train with fp8mm.jax.linear"
         )
 
     return jax.jit(call)

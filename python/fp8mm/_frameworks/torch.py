@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch.autograd import forward_ad
@@ -77,6 +76,8 @@ class Torch(Framework):
         return array.to(like.device)
 
     def to_numpy(self, array: Array) -> Array:
+        import ml_dtypes  # It can take seconds to load, and nothing else here needs it.
+
         array = array.detach().resolve_conj().resolve_neg()
         dtype = getattr(ml_dtypes, str(array.dtype).removeprefix("torch."), None)
         if dtype is None:
@@ -105,7 +106,7 @@ class Torch(Framework):
             if tensor.requires_grad and operation.computes and torch.is_grad_enabled():
                 raise Unsupported(
                     f"{_name_of(tensor, operation, arrays)} requires grad, but {operation.function} has no "
-                    "gradient; call it under torch.no_grad(), or detach the tensor"
+                    "gradient; call it under torch.no_grad(), detach the tensor, or use fp8mm.torch.Linear"
                 )
             if tensor.is_neg():
                 name = _name_of(tensor, operation, arrays)
