@@ -112,12 +112,29 @@ def test_what_has_no_gradient_says_so(place):
         layer(x)
 
 
+@pytest.mark.parametrize("grad", [True, False])
+def test_vmap(place, grad):
+    layer, x = layer_of(place).freeze(), place.put(X)
+    with torch.set_grad_enabled(grad):
+        assert torch.equal(torch.vmap(layer)(x), torch.stack([layer(each) for each in x]))
+
+
+def test_initialising_after_the_meta_device():
+    ours, theirs = Linear(16, 8, device="meta").to_empty(device="cpu"), torch.nn.Linear(16, 8)
+    for layer in ours, theirs:
+        torch.manual_seed(0)
+        layer.reset_parameters()
+    assert torch.equal(ours.weight, theirs.weight) and torch.equal(ours.bias, theirs.bias)
+
+
 def test_bad_input():
     layer = Linear(16, 8)
     w = fp8mm.quantize(layer.weight.detach())
     for call, message in [
         (lambda: layer(torch.ones(2, 15)), r"\[8, 16\].*\[2, 15\]"),
         (lambda: layer(torch.ones(2, 16).double()), "input is torch.float64"),
+        (lambda: layer(X), "input is a ndarray"),
+        (lambda: Linear(16, 8).freeze().reset_parameters(), "is frozen"),
         (lambda: layer.freeze("column"), "block is 'column'"),
         (lambda: Linear(16, 8).freeze().freeze(), "already frozen"),
         (lambda: Linear.from_quantized(layer.weight), "w is Parameter"),

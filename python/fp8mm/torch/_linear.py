@@ -1,7 +1,7 @@
 """A linear layer that multiplies in FP8."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -80,7 +80,15 @@ class Linear(nn.Module):
         self._store(data, scale)
         return self
 
+    def reset_parameters(self) -> None:
+        """Initialises a float layer as `torch.nn.Linear` does."""
+        if self.weight_scale is not None:
+            raise InvalidArgument("this layer is frozen, so it can't be initialised; load a state_dict")
+        nn.Linear.reset_parameters(cast(nn.Linear, self))
+
     def forward(self, input: Tensor) -> Tensor:
+        if not isinstance(input, Tensor):
+            raise InvalidArgument(f"input is a {type(input).__name__}; pass a torch tensor")
         if input.dtype not in FLOATS:
             raise InvalidArgument(
                 f"input is {input.dtype}; pass bfloat16, float16 or float32. If the model casts it to "

@@ -4,7 +4,7 @@ An operator adds much to a call's time on the host, so callers ask `is_watched` 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -29,6 +29,8 @@ def is_watched(*tensors: Tensor | None) -> bool:
     # An operator would drop a tangent without a word, just as a direct call would.
     if forward_ad._current_level >= 0 and any(_has_tangent(tensor) for tensor in tensors):
         raise Unsupported("fp8mm.torch has no forward-mode derivatives; use backward()")
+    if torch._C._are_functorch_transforms_active():
+        return True
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
         return True
     return torch._C._len_torch_dispatch_stack() > 0 or torch._C._get_tracing_state() is not None
@@ -85,13 +87,12 @@ def gemm_into(
     a_block: Sequence[int] | None,
     b_block: Sequence[int] | None,
 ) -> Tensor:
-    d: Tensor
     if a_block is None and b_block is None:
         d = fp8mm.gemm(a, b, a_scale, b_scale, bias=bias, out=out, out_dtype=out_dtype, fast_accum=fast_accum)
     else:
         x, w = Quantized(a, a_scale, block=_pair(a_block)), Quantized(b, b_scale, block=_pair(b_block))
         d = fp8mm.linear(x, w, bias, out=out, out_dtype=out_dtype, fast_accum=fast_accum)
-    return d
+    return cast(Tensor, d)
 
 
 linear_operator = torch.library.custom_op("fp8mm::linear", linear, mutates_args=())
@@ -159,7 +160,9 @@ gemm_operator.register_autograd(_no_gradients)
 
 
 def _has_tangent(tensor: Tensor | None) -> bool:
-    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+    if tensor is None:
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def _pair(block: Sequence[int] | None) -> tuple[int, int] | None:

@@ -27,6 +27,7 @@ def scaled_mm(
     A scale covers the tensor, a row of `input` or a column of `mat2`, or blocks of 1x128 or 128x128. The
     result is by default of `out`'s type, else `input`'s. Only an FP8 result is multiplied by `scale_result`.
     """
+    _check_tensors(input=input, mat2=mat2, scale_a=scale_a, scale_b=scale_b)
     if input.dim() != 2 or mat2.dim() != 2 or input.shape[1] != mat2.shape[0]:
         raise InvalidArgument(
             f"input is {list(input.shape)} and mat2 is {list(mat2.shape)}; pass [M, K] and [K, N], "
@@ -72,6 +73,7 @@ def f8f8bf16_rowwise(
 
     `XQ` is FP8 [..., K] and `WQ` FP8 [N, K], each with one scale for every row, in any shape.
     """
+    _check_tensors(XQ=XQ, WQ=WQ, x_scale=x_scale, w_scale=w_scale)
     if XQ.dim() < 1 or WQ.dim() != 2 or XQ.shape[-1] != WQ.shape[1]:
         raise InvalidArgument(f"XQ is {list(XQ.shape)} and WQ is {list(WQ.shape)}; pass [..., K] and [N, K]")
     a = XQ if XQ.dim() == 2 else XQ.unsqueeze(0).flatten(0, -2)
@@ -79,6 +81,12 @@ def f8f8bf16_rowwise(
     multiply = _operators.gemm_operator if _operators.is_watched(*operands) else _operators.gemm
     d: Tensor = multiply(*operands, torch.bfloat16, use_fast_accum)
     return d if XQ.dim() == 2 else d.view(*XQ.shape[:-1], WQ.shape[0])
+
+
+def _check_tensors(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Tensor):
+            raise InvalidArgument(f"{name} is a {type(value).__name__}; pass a torch tensor")
 
 
 def _block(name: str, scale: Tensor, rows: int, k: int) -> tuple[int, int] | None:
