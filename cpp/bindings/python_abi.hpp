@@ -29,7 +29,7 @@ PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module);
 PyObject* PyObject_GetAttr(PyObject*, PyObject* name);
 PyObject* PyObject_GetItem(PyObject*, PyObject* key);
 PyObject* PyObject_CallMethodObjArgs(PyObject*, PyObject* name, ...);
-PyObject* PyObject_Repr(PyObject*);
+PyObject* PyObject_Str(PyObject*);
 PyObject* PyTuple_New(Py_ssize_t size);
 Py_ssize_t PyTuple_Size(PyObject*);
 PyObject* PyTuple_GetItem(PyObject*, Py_ssize_t index);

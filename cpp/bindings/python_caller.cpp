@@ -42,12 +42,12 @@ const DLPackExchangeAPI* find_exchange(PyObject* capsule) {
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
   PyErr_NormalizeException(&type, &value, &traceback);
-  PyObject* text = PyObject_Repr(value);
+  PyObject* text = PyObject_Str(value);
   for (PyObject* part : {type, value, traceback}) Py_DecRef(part);
   const Object owner(text);
   const std::string_view reason = to_text(text);
   // torch appends a C++ backtrace.
-  invalid(name, " can't be read through DLPack: ", reason.substr(0, reason.find("\\n")),
+  invalid(name, " can't be read through DLPack: ", reason.substr(0, reason.find('\n')),
           "; pass a dense array of FP8, bfloat16, float16 or float32 values");
 }
 

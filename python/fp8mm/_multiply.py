@@ -148,7 +148,7 @@ def explain(
     With `group_sizes` it explains `grouped_linear`, and with `selective` it explains `selective_linear`.
     The first line is a value for `kernel=`; the rest is for people.
     """
-    if selective + (group_sizes is not None) + (activation is not None) > 1:
+    if bool(selective) + (group_sizes is not None) + (activation is not None) > 1:
         raise InvalidArgument("activation, group_sizes and selective belong to different functions; pass one")
     kind = (
         _bindings.SELECTIVE if selective else _bindings.LINEAR if group_sizes is None else _bindings.GROUPED

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import importlib
 import re
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors
 
 import fp8mm
 from fp8mm.bench import ours
@@ -49,7 +49,6 @@ def _open(path: Path) -> Any:
         raise UsageError(
             f"--weights {path} is {'not a file' if path.exists() else 'missing'}; name a .safetensors file"
         )
-    safetensors = importlib.import_module("safetensors")
     try:
         return safetensors.safe_open(path, "numpy")
     except (OSError, safetensors.SafetensorError) as error:

@@ -69,6 +69,9 @@ def dequantize(q: Quantized | Sparse24, dtype: Any = "float32") -> Array:
 
 def values_and_scale(q: Quantized | Sparse24, argument: str) -> tuple[Array, Array]:
     """Unscaled float64 values of shape `q.shape`, and a scale that broadcasts against them."""
+    if not isinstance(q, Quantized | Sparse24):
+        raise InvalidArgument(f"{argument} is a {type(q).__name__}; pass a Quantized or a Sparse24")
+    q = q.to(np.empty(0))
     block: Block = "row"
     if isinstance(q, Sparse24):
         codes = _pairs.expand(np.asarray(q.values), np.asarray(q.meta), q.shape[-1]).reshape(q.shape)
