@@ -14,7 +14,7 @@ from fp8mm.bench.problems import Gemm, Quantize
 from fp8mm.bench.report import make_case, summarize
 from fp8mm.bench.rig import open_rig
 from fp8mm.bench.shapes import Shape, default_shapes
-from fp8mm.bench.timing import Timing, interleave, verify
+from fp8mm.bench.timing import Contender, Timing, Work, interleave, measure, verify
 
 
 @pytest.fixture
@@ -86,6 +86,23 @@ def test_rounds_vary_the_order_and_give_medians():
     assert all(sorted(each) == [10, 20, 30, 40] for each in rounds)
     assert all(one != next_one for one, next_one in itertools.pairwise(rounds))
     assert {before for before, after in itertools.pairwise(order) if after == 20} >= {10, 30}
+
+
+def test_only_a_cpu_peer_that_is_far_behind_is_timed_once():
+    timed, rotation = [], SimpleNamespace(rewind=lambda: None)
+
+    def time(runs):
+        timed.extend(run() for run in runs)
+        return timed[-len(runs) :]
+
+    def contender(role, microseconds):
+        return Contender(role, role, "any", lambda: Work(lambda: microseconds, rotation, [], lambda: 0.0))
+
+    rig = SimpleNamespace(is_gpu=False, rounds=5, run_microseconds=1, time=time, record=lambda call, _: call)
+    times = [("peer", 10), ("peer", 39), ("peer", 41), ("ours", 100)]
+    timings = measure(rig, [contender(*each) for each in times])
+    assert [(each.role, each.microseconds) for each in timings] == times
+    assert [timed.count(microseconds) for _, microseconds in times] == [6, 6, 1, 6]
 
 
 def case(m, *timings):

@@ -13,6 +13,9 @@ from fp8mm.bench.errors import one_line
 from fp8mm.bench.matrix import Matrix, Rotation
 from fp8mm.bench.rig import Call, CudaRig, Rig
 
+# A CPU peer this many times slower than another can't decide a ratio, but would take most of the run's time.
+_FAR_BEHIND = 4
+
 
 @dataclass(frozen=True)
 class Work:
@@ -57,10 +60,15 @@ def measure(rig: Rig, contenders: Sequence[Contender], chain: bool = False) -> l
             timing.error = verify(rig, work)
             ready.append((work, timing))
 
-    runs, slots = [], []
+    runs, slots, best_peer = [], [], math.inf
     for work, timing in ready:
         with _noting_failure(rig, timing):
-            run, count = _sized_run(rig, work)
+            run, count, microseconds = _sized_run(rig, work)
+            if timing.role == "peer" and not rig.is_gpu:
+                best_peer = min(best_peer, microseconds)
+                if microseconds > _FAR_BEHIND * best_peer:
+                    timing.microseconds = microseconds
+                    continue
             runs.append(run)
             slots.append((timing, "microseconds", count))
             if chain and isinstance(rig, CudaRig) and timing.role != "limit":
@@ -104,7 +112,8 @@ def interleave(rig: Rig, runs: Sequence[Call], rounds: int) -> list[float]:
     return [statistics.median(each) for each in samples]
 
 
-def _sized_run(rig: Rig, work: Work) -> tuple[Call, int]:
+def _sized_run(rig: Rig, work: Work) -> tuple[Call, int, float]:
+    """A run that is long enough to time, its number of calls, and the microseconds of one."""
     # A graph's addresses are fixed, so it has to hold whole turns through the copies.
     step = work.rotating.copies if rig.is_gpu else 1
     count = step
@@ -112,7 +121,7 @@ def _sized_run(rig: Rig, work: Work) -> tuple[Call, int]:
         run = rig.record(work.call, count)
         microseconds = rig.time([run, run] if rig.is_gpu else [run])[-1]
         if microseconds >= rig.run_microseconds * 0.6:
-            return run, count
+            return run, count, microseconds / count
         count = step * math.ceil(count * rig.run_microseconds / max(microseconds, 1) / step)
 
 
