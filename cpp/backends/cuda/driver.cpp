@@ -31,6 +31,7 @@ Status open_driver(int device_count) {
   find(functions.error_string, "cuGetErrorString");
   find(functions.get_device, "cuDeviceGet");
   find(functions.retain_primary_context, "cuDevicePrimaryCtxRetain");
+  find(functions.current_context, "cuCtxGetCurrent");
   find(functions.current_device, "cuCtxGetDevice");
   find(functions.context_id, "cuCtxGetId");
   find(functions.push_context, "cuCtxPushCurrent");
@@ -55,9 +56,10 @@ Status check(CUresult error, const char* doing) {
 DeviceScope::DeviceScope(int index) {
   CUdevice wanted = 0, current = 0;
   CUresult result = functions.get_device(&wanted, index);
-  if (result == CUDA_SUCCESS && functions.current_device(&current) == CUDA_SUCCESS && current == wanted)
-    return;
-  CUcontext context = primary_contexts[index];
+  CUcontext context = nullptr;
+  if (result == CUDA_SUCCESS) result = functions.current_context(&context);
+  if (context && functions.current_device(&current) == CUDA_SUCCESS && current == wanted) return;
+  context = primary_contexts[index];
   if (result == CUDA_SUCCESS && !context) {
     result = functions.retain_primary_context(&context, wanted);
     if (result == CUDA_SUCCESS) primary_contexts[index] = context;

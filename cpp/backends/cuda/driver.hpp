@@ -19,6 +19,7 @@ struct Driver {
   decltype(&cuGetErrorString) error_string;
   decltype(&cuDeviceGet) get_device;
   decltype(&cuDevicePrimaryCtxRetain) retain_primary_context;
+  decltype(&cuCtxGetCurrent) current_context;
   CUresult (*current_device)(CUdevice*);
   decltype(&cuCtxGetId) context_id;
   decltype(&cuCtxPushCurrent) push_context;

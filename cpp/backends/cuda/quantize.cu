@@ -122,7 +122,7 @@ Status quantize(const Quantize& job, const Device& device, void* stream) {
     if (job.rows == 0) return {};
     // Few rows finish soonest on many threads. Many rows need several loads in flight in each.
     const bool narrow =
-        !has_whole_packets(job) || packets <= (job.rows <= device.units ? kMaxThreads : 2 * kWarpThreads);
+        !has_whole_packets(job) || packets <= (job.rows <= device.units ? kMaxThreads / 2 : 2 * kWarpThreads);
     const int64_t threads = round_up(divide_up(packets, narrow ? 1 : most_held(gated)), kWarpThreads);
     return launch({narrow ? kernels.narrow_rows : kernels.wide_rows, static_cast<unsigned>(job.rows),
                    static_cast<unsigned>(std::clamp<int64_t>(threads, kWarpThreads, kMaxThreads))},

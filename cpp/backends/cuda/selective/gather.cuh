@@ -32,6 +32,9 @@ class Gatherer {
         needed_(needed),
         count_(count),
         a_(reinterpret_cast<uintptr_t>(element<Bits>(gemm.a, tile.first_row + a_row(0), first_col))),
+        a_last_word_(reinterpret_cast<uintptr_t>(element<Bits>(gemm.a, gemm.a.row_stride > 0 ? gemm.m - 1 : 0,
+                                                               gemm.a.col_stride > 0 ? gemm.k - 1 : 0)) &
+                     ~uintptr_t{3}),
         b_(element<uint8_t>(gemm.b, 0, first_col) + tile.first_n + lane_index() % kLineRuns * kRunBytes) {}
 
   __device__ bool has(int bundle) const { return bundle * kBundleCols < count_; }
@@ -85,8 +88,14 @@ class Gatherer {
       const int count = a_row(octet) < tile_.rows ? quad.count : 0;
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        const uintptr_t word = a_address(octet, quad.offsets[i]) & ~uintptr_t{3};
-        start_word_copy(&stage.a[octet][lane_index()].words[i], reinterpret_cast<void*>(word), i < count);
+        const uintptr_t address = a_address(octet, quad.offsets[i]), word = address & ~uintptr_t{3};
+        uint32_t& target = stage.a[octet][lane_index()].words[i];
+        if (sizeof(Bits) < 4 && i < count && word == a_last_word_) {
+          // The array may end inside this word.
+          target = uint32_t{*reinterpret_cast<const Bits*>(address)} << 8 * (address - word);
+        } else {
+          start_word_copy(&target, reinterpret_cast<void*>(word), i < count);
+        }
       }
     }
   }
@@ -117,6 +126,7 @@ class Gatherer {
   const int count_;
   // This lane's places in the round's first column.
   const uintptr_t a_;
+  const uintptr_t a_last_word_;  // Around the highest address of all a.
   uint8_t* const b_;
 };
 

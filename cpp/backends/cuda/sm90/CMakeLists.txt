@@ -8,6 +8,7 @@ set(tiles
   "dense  b    32  128 128 2      accurate     e4m3"
   "dense  b    64  64  256 1      accurate     e4m3"
   "dense  b    64  128 128 2      accurate     e4m3"
+  "dense  b    80  128 128 2      accurate     e4m3"
   "dense  b    96  128 128 2      accurate     e4m3"
   "dense  b    128 64  256 1      accurate     e4m3"
   "dense  b    128 128 128 2      accurate     e4m3"
@@ -27,7 +28,6 @@ set(tiles
   "block  b    16  64  256 1      accurate     e4m3"
   "block  b    32  64  256 1      accurate     e4m3"
   "block  b    64  64  128 1      accurate     e4m3"
-  "block  b    64  128 128 2      accurate     e4m3"
   "block  a    128 64  128 2      accurate     e4m3"
   "block  a    128 128 128 2      accurate     e4m3"
   "block  a    192 128 128 3      accurate     e4m3"
@@ -37,10 +37,10 @@ set(tiles
   "sparse b    64  64  256 1      accurate     e4m3"
   "sparse b    64  128 256 2      accurate     e4m3"
   "sparse b    128 128 256 2      accurate     e4m3"
-  "sparse b    128 192 256 3      accurate     e4m3"
   "sparse b    256 128 128 2      fast         e4m3"
   "sparse a    64  128 256 1      accurate     e4m3"
   "sparse a    128 128 256 2      accurate     e4m3"
+  "sparse a    128 192 128 2      fast         e4m3"
   "sparse a    128 256 128 2      fast         e4m3"
 )
 

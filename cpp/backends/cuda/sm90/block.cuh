@@ -37,6 +37,7 @@ struct Config {
   static constexpr int kControlBytes = kTile.control_bytes(), kFactorPitch = kTile.factor_pitch();
   static constexpr int kChunks = kTile.chunks(), kChunkRows = kTile.chunk_rows(),
                        kChunkBands = kChunkRows / kBandRows;
+  static constexpr int kFactorWarps = kTile.factor_warps();
   static constexpr int kBoxBytes = kChunkRows * kSwizzleBytes;
   static constexpr bool kStaged = kTile.staged(), kBorrowsRegisters = kTile.borrows_registers();
   static constexpr int kThreads = kTile.threads(), kBlocksPerUnit = kTile.pairs_up() ? 2 : 1;

@@ -15,30 +15,30 @@ namespace fp8mm::cuda::sm90 {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 1.54;
-constexpr double kFirstStage = 1.07;  // Of a stage's own time, before anything overlaps.
-constexpr double kBlend = 2.15;       // The norm that joins the limits.
+constexpr double kLaunch = 1.64;
+constexpr double kFirstStage = 0.801;  // Of a stage's own time, before anything overlaps.
+constexpr double kBlend = 2.16;        // The norm that joins the limits.
 
-constexpr double kProduct = 1.01e-7;    // One multiply-add, on one multiprocessor.
-constexpr double kNarrowestMma = 13.6;  // Fewer rows of a than this take as long.
-constexpr double kSeveralGroups = 0.176;
-constexpr double kPromotingAlone = 0.217, kPromotingInTurns = 0.225, kBlockScales = 0.0516;
-constexpr double kPromotionStall = 0.0245;
+constexpr double kProduct = 1.13e-7;    // One multiply-add, on one multiprocessor.
+constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
+constexpr double kSeveralGroups = 0.101;
+constexpr double kPromotingAlone = 0.316, kPromotingInTurns = 0.193, kBlockScales = 0.201;
+constexpr double kPromotionStall = 0.0292;
 
-constexpr double kRequestRate = 796e3;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 4.35;     // A byte received, against one asked for.
-constexpr double kStraddledLine = 2.28, kStraddledSector = 2.75;
-constexpr double kOutOfStep = 0.13;  // Clusters that need the same weights drift apart.
-constexpr double kLoadLatency = 0.33;
+constexpr double kRequestRate = 480e3;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 2.53;     // A byte received, against one asked for.
+constexpr double kStraddledLine = 1.34, kStraddledSector = 1.76;
+constexpr double kOutOfStep = 0.0571;  // Clusters that need the same weights drift apart.
+constexpr double kLoadLatency = 0.304;
 
-constexpr double kCacheRate = 14.6e6;
-constexpr double kMemoryShare = 1.16, kRereadWeights = 0.372, kWrittenByte = 0.922;
-constexpr double kPowerPerOperation = 0.185e-9, kSparsePower = 0.645;  // The clock falls under load.
+constexpr double kCacheRate = 16.1e6;
+constexpr double kMemoryShare = 1.16, kRereadWeights = 0.611, kWrittenByte = 0.751;
+constexpr double kPowerPerOperation = 0.199e-9, kSparsePower = 0.656;  // The clock falls under load.
 
-constexpr double kEpilogue = 0.104, kPerValue = 0.0442e-3;
-constexpr double kExchange = 0.136, kPerValueReceived = 0.154e-3;
+constexpr double kEpilogue = 0.0726, kPerValue = 0.032e-3;
+constexpr double kExchange = 0.109, kPerValueReceived = 0.123e-3;
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 1.57, kLateStart = 0.268;
+constexpr double kCrowded = 1.6, kLateStart = 0.595;
 
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {

@@ -1,6 +1,6 @@
-// Block scales. One warp runs ahead along k and leaves the product of the two scales in shared memory, for
-// each slice and each row of the activations, so that promoting a partial sum is one fused multiply-add. A
-// tile's weights lie within one block. Scales may have any type and strides.
+// Block scales. Warps of their own run ahead along k and leave the product of the two scales in shared
+// memory, for each slice and each row of the activations, so that promoting a partial sum is one fused
+// multiply-add. A tile's weights lie within one block. Scales may have any type and strides.
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
@@ -9,44 +9,49 @@
 
 namespace fp8mm::cuda::sm90 {
 
-// One run of slices. A lane keeps to one slice, and so to one scale of the weights.
+// One warp's part of a run of slices. A lane keeps to one slice, and so to one scale of the weights. Its
+// loads queue behind TMA's, so they all start at once, and before the buffer is free.
 template <class C>
-__device__ void fill_factors(const Block<C>& block, const Work& work, int first_slice, int buffer, int lane) {
-  constexpr int kRows = C::in_d({C::kM, C::kN}).row, kRowsAtOnce = kWarpThreads / kRunSlices;
-  constexpr int kInFlight = std::min(kRows / kRowsAtOnce, C::kGroups > 2 ? 8 : 16);
-  static_assert(kSliceK % C::in_d({C::kM, C::kN}).col == 0 && kRows % (kInFlight * kRowsAtOnce) == 0);
-  const Params& params = block.params;
-  const Matrix &rows = params.activation_scale, &blocks = params.weight_scale;
-  const Place first = C::in_d(work.at);
-  const int slice = first_slice + lane % kRunSlices, row = first.row + lane / kRunSlices;
-  const bool inside = slice < params.slices && first.col < C::in_d({params.a.rows, params.b.rows}).col;
-  const int rows_left = inside ? work.end_row - row : 0;
+class FactorPart {
+ public:
+  __device__ FactorPart(const Params& params, const Work& work, int first_slice, int warp, int lane)
+      : params_(params), slice_(lane % kRunSlices), row_(warp * kRows + lane / kRunSlices) {
+    static_assert(kSliceK % C::in_d({C::kM, C::kN}).col == 0);
+    const Matrix &rows = params.activation_scale, &blocks = params.weight_scale;
+    const Place first = C::in_d(work.at);
+    const int slice = first_slice + slice_, row = first.row + row_;
+    const bool inside = slice < params.slices && first.col < C::in_d({params.a.rows, params.b.rows}).col;
+    const auto index = [&](const Matrix& scale, int scale_row) {
+      return work.matrix * scale.batch_stride + scale_row * scale.row_stride + slice * scale.col_stride;
+    };
+    FloatReader(blocks.data, blocks.type, index(blocks, first.col / kSliceK), 0).read(block_bits_, 0, inside);
+    FloatReader(rows.data, rows.type, index(rows, row), kRowsAtOnce * rows.row_stride)
+        .read(row_bits_, kRowsAtOnce, inside ? work.end_row - row : 0);
+  }
 
-  const int64_t block_index =
-      work.matrix * blocks.batch_stride + first.col / kSliceK * blocks.row_stride + slice * blocks.col_stride;
-  uint32_t block_bits[1];
-  FloatReader(blocks.data, blocks.type, block_index, 0).read(block_bits, 0, inside);
-  FloatReader reader(rows.data, rows.type,
-                     work.matrix * rows.batch_stride + row * rows.row_stride + slice * rows.col_stride,
-                     kRowsAtOnce * rows.row_stride);
-  float* target = &block.control().factors[buffer][lane % kRunSlices][lane / kRunSlices];
-#pragma unroll 1
-  for (int done = 0; done < kRows; done += kInFlight * kRowsAtOnce) {
-    uint32_t bits[kInFlight];
-    reader.read(bits, kRowsAtOnce, rows_left - done);
-    const float block_scale = to_float(block_bits[0], blocks.type);
-    with_float_type(rows.type, [&]<class T>(T) {
+  __device__ void store(float (&factors)[kRunSlices][C::kFactorPitch]) const {
+    const float block_scale = to_float(block_bits_[0], params_.weight_scale.type);
+    with_float_type(params_.activation_scale.type, [&]<class T>(T) {
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i)
-        target[done + i * kRowsAtOnce] =
-            static_cast<float>(reinterpret_cast<const T&>(bits[i])) * block_scale;
+      for (int i = 0; i < kRows / kRowsAtOnce; ++i) {
+        factors[slice_][row_ + i * kRowsAtOnce] =
+            static_cast<float>(reinterpret_cast<const T&>(row_bits_[i])) * block_scale;
+      }
     });
   }
-}
 
-// Run by one warp.
+ private:
+  static constexpr int kRows = C::in_d({C::kM, C::kN}).row / C::kFactorWarps,
+                       kRowsAtOnce = kWarpThreads / kRunSlices;
+
+  const Params& params_;
+  const int slice_, row_;
+  uint32_t block_bits_[1], row_bits_[kRows / kRowsAtOnce];
+};
+
+// Run by each of the kFactorWarps warps.
 template <class C>
-__device__ void make_factors(const Block<C>& block, int lane) {
+__device__ void make_factors(const Block<C>& block, int warp, int lane) {
   Control<C>& control = block.control();
   Walk<C> walk(block);
   Cursor cursor;
@@ -56,8 +61,9 @@ __device__ void make_factors(const Block<C>& block, int lane) {
     wait_for_previous_kernel();
 #pragma unroll 1
     for (int slice = 0; slice < walk.k_tiles() * C::kSlices; slice += kRunSlices, cursor.advance(2)) {
+      const FactorPart<C> part(block.params, work, block.first_k_tile() * C::kSlices + slice, warp, lane);
       control.factors_empty[cursor.stage].wait(cursor.phase ^ 1);
-      fill_factors(block, work, block.first_k_tile() * C::kSlices + slice, cursor.stage, lane);
+      part.store(control.factors[cursor.stage]);
       control.factors_full[cursor.stage].arrive();
     }
   }

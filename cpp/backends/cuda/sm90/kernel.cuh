@@ -2,7 +2,7 @@
 //
 //   the loader     one thread: TMA loads of a and b into a ring of stages in shared memory
 //   the courier    one warp: brings each tile's scales and bias, and takes d away by TMA
-//   one more warp  with block scales, brings those along k
+//   0 to 2 warps   with block scales, bring those along k
 //   1 to 3 groups  wgmma on each stage, each group on its own rows of b; then the epilogue
 //
 // The weights usually take wgmma's fixed 64-row side, so a tile can be as narrow in m as the batch is. Blocks
@@ -38,12 +38,12 @@ __device__ void set_up_barriers(const Block<C>& block, unsigned warp) {
     init(control.empty, C::kMathWarps * cluster.sharers());
   } else if (warp == 2) {
     init(control.slot_full, kMathThreads);
-    init(control.factors_full, kWarpThreads);
+    if constexpr (C::kBlockScales) init(control.factors_full, C::kFactorWarps * kWarpThreads);
     control.scales_full.init(kWarpThreads);
     control.scales_empty.init(kMathThreads);
   } else {
     init(control.slot_empty, 1);
-    init(control.factors_empty, kMathThreads);
+    if constexpr (C::kBlockScales) init(control.factors_empty, kMathThreads);
     control.exchange_full.init(1);
     control.exchange_empty.init(C::kMathWarps * cluster.split);
   }
@@ -74,7 +74,7 @@ __device__ void serve(const Block<C>& block, unsigned warp, int lane) {
   if (warp == 0) return Loader<C>(block).run();
   if (warp == 1) return run_courier(block, lane);
   if constexpr (C::kBlockScales) {
-    if (warp == 2) return make_factors(block, lane);
+    if (warp < 2 + C::kFactorWarps) return make_factors(block, warp - 2, lane);
   }
   block.join();
 }
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocksPerUnit)
   const unsigned warp = __shfl_sync(~0u, threadIdx.x / kWarpThreads, 0), lane = threadIdx.x % kWarpThreads;
 
   // A thread of each group, together, has 512 registers, given out in eights.
-  constexpr int kServerRegisters = C::kGroups > 2 ? 32 : C::kBlockScales ? 56 : 40;
+  constexpr int kServerRegisters = C::kGroups > 2 ? 32 : 56;
   constexpr int kMathRegisters = (512 - kServerRegisters) / C::kGroups / 8 * 8;
   if (warp >= C::kMathWarps) {
     if constexpr (C::kBorrowsRegisters) cutlass::arch::warpgroup_reg_dealloc<kServerRegisters>();

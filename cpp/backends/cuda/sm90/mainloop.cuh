@@ -14,12 +14,11 @@ class Mainloop {
       : block_(block),
         thread_(thread),
         factors_(block, thread),
-        first_b_(
-            describe(block.b_tile(0) + thread.group * C::kStrips * kMmaN * C::kBBoxBytes, C::kBBoxBytes)),
-        first_a_(describe(block.a_tile(0), kSliceK)),
         sharer_(thread.lane < block.plan.cluster.sharers()
                     ? block.first_sharer() + static_cast<int>(thread.lane)
-                    : -1) {}
+                    : -1),
+        b_(describe(block.b_tile(0) + thread.group * C::kStrips * kMmaN * C::kBBoxBytes, C::kBBoxBytes)),
+        a_(describe(block.a_tile(0), kSliceK)) {}
 
   __device__ void multiply(typename C::Sums& sums, int k_tiles, bool last_work) {
 #pragma unroll
@@ -28,22 +27,22 @@ class Mainloop {
       for (float& sum : strip) sum = 0.0f;
     }
     pin(sums);
-    const int handover = last_work ? max(k_tiles - 1 - block_.plan.lead, 0) : -1;
+    k_tiles_ = k_tiles;
+    handover_ = last_work ? max(k_tiles - 1 - block_.plan.lead, 0) : -1;
     int previous = -1;
 #pragma unroll 1
-    for (int k = 0; k < k_tiles; ++k, cursor_.advance(block_.plan.stages)) {
-      block_.control().full[cursor_.stage].wait(cursor_.phase);
-      if (k == handover) let_next_kernel_start();
+    for (int k = 0; k < k_tiles; ++k) {
+      const int stage = cursor_.stage;
+      if (!is_full_) block_.control().full[stage].wait(cursor_.phase);
       if constexpr (C::kFast) {
         accumulate(sums);
+        move_on(k);
         cute::warpgroup_wait<kRunsAhead>();
-        if (!kRunsAhead || previous >= 0) release(kRunsAhead ? previous : cursor_.stage);
-        previous = cursor_.stage;
+        if (!kRunsAhead || previous >= 0) release(kRunsAhead ? previous : stage);
+        previous = stage;
       } else {
-        if constexpr (C::kBlockScales) factors_.begin(k);
 #pragma unroll
-        for (int strip = 0; strip < C::kStrips; ++strip) promote(sums[strip], strip);
-        if constexpr (C::kBlockScales) factors_.end(k == k_tiles - 1);
+        for (int strip = 0; strip < C::kStrips; ++strip) promote(sums[strip], strip, k);
       }
     }
     if constexpr (kRunsAhead) {
@@ -64,16 +63,26 @@ class Mainloop {
   using Strip = float[C::kM / 2];
   using Meta = uint32_t[kSteps];
 
+  // The loop's bookkeeping, done while the stage's last wgmmas run, where it doesn't delay the next ones.
+  __device__ void move_on(int k) {
+    constexpr int kStep = C::kStageBytes / kDescriptorUnit;
+    if (k == handover_) let_next_kernel_start();
+    cursor_.advance(block_.plan.stages);
+    const int step = cursor_.stage ? kStep : (1 - block_.plan.stages) * kStep;
+    b_ = advanced(b_, step);
+    a_ = advanced(a_, step);
+    is_full_ = block_.control().full[cursor_.stage].test_wait(cursor_.phase);
+  }
+
   // A stage holds each operand as boxes of Rows x BoxBytes.
   template <int Rows, int BoxBytes>
-  __device__ uint64_t descriptor(uint64_t first, int row, int col) const {
-    const int bytes = (col / BoxBytes * Rows + row) * BoxBytes + col % BoxBytes;
-    return advanced(first, cursor_.stage * (C::kStageBytes / kDescriptorUnit) + bytes / kDescriptorUnit);
+  __device__ static uint64_t descriptor(uint64_t first, int row, int col) {
+    return advanced(first, ((col / BoxBytes * Rows + row) * BoxBytes + col % BoxBytes) / kDescriptorUnit);
   }
 
   __device__ void issue(Strip& sums, const Meta& meta, int strip, int step, bool accumulate) const {
-    wgmma<C>(sums, descriptor<C::kN, C::kBBoxBytes>(first_b_, strip * kMmaN, step * kMmaK),
-             descriptor<C::kM, kSliceK>(first_a_, 0, step * kStepCols), meta[step], accumulate);
+    wgmma<C>(sums, descriptor<C::kN, C::kBBoxBytes>(b_, strip * kMmaN, step * kMmaK),
+             descriptor<C::kM, kSliceK>(a_, 0, step * kStepCols), meta[step], accumulate);
   }
 
   // In each step, a thread supplies the nibbles of half of one row.
@@ -108,7 +117,9 @@ class Mainloop {
 
   // The tensor cores sum 128 products, and float32 additions do the rest. While one group adds, another
   // multiplies.
-  __device__ void promote(Strip& sums, int strip) const {
+  __device__ void promote(Strip& sums, int strip, int k) {
+    const int stage = cursor_.stage;
+    const bool last_strip = strip == C::kStrips - 1;
     Strip partials[C::kPartials];
     Meta meta = {};
     read_meta(meta, strip);
@@ -121,14 +132,19 @@ class Mainloop {
       issue(partials[partial], meta, strip, partial * kPartialSteps + step, step > 0);
     }
     cute::warpgroup_commit_batch();
+
     SliceFactors<C> factors[C::kPartials];
     if constexpr (C::kBlockScales) {
+      if (strip == 0) factors_.begin(k);
 #pragma unroll
       for (int p = 0; p < C::kPartials; ++p) factors[p] = factors_.read(strip, p);
+      if (last_strip) factors_.end(k == k_tiles_ - 1);
     }
+    if (last_strip) move_on(k);
+
     cute::warpgroup_wait<0>();
     pin(partials);
-    if (strip == C::kStrips - 1) release(cursor_.stage);
+    if (last_strip) release(stage);
 #pragma unroll
     for (int p = 0; p < C::kPartials; ++p) {
 #pragma unroll
@@ -141,9 +157,12 @@ class Mainloop {
   const Block<C>& block_;
   const MathThread& thread_;
   Factors<C> factors_;
-  const uint64_t first_b_, first_a_;  // Descriptors of stage 0.
-  const int sharer_;                  // The block that this thread tells of a free stage, or -1.
+  const int sharer_;  // The block that this thread tells of a free stage, or -1.
   Cursor cursor_;
+  uint64_t b_, a_;        // Descriptors of the cursor's stage.
+  bool is_full_ = false;  // That stage is already known to be.
+  int k_tiles_ = 0;
+  int handover_ = -1;  // The k tile at which the next kernel may start.
 };
 
 }  // namespace fp8mm::cuda::sm90

@@ -14,9 +14,9 @@ constexpr int kFewestStages = 3;
 constexpr int kFewestSlots = 2;
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
 constexpr int kWidestTileK = 512;
-// The time that memory would idle between two kernels, and how long before its end one should launch the
-// next.
-constexpr double kGapUs = 1.25, kLeadUs = 2.5;
+// How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth: into
+// the L2 cache, or into the ring if they are constant.
+constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
 
 // Divides `bytes` of shared memory. Returns whether the ring has `fewest` stages.
 bool lay_out(const Tile& tile, int d_bytes, int bytes, int fewest, Plan& plan) {
@@ -104,9 +104,11 @@ void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan
   // TMA serves a block's requests in order, so too many early ones would hold up the first rows of a.
   const int most = std::max(6 * kSliceK / tile.b_row_bytes(), 1);
   const bool knows_weights = !tile.transposed && !plan.groups;
-  plan.early = knows_weights && gemm.constant_weights ? std::max(k_tiles_in(kLeadUs, plan.stages), 1) : 0;
-  plan.prefetched = knows_weights && !gemm.constant_weights ? k_tiles_in(kGapUs, most) : 0;
-  plan.lead = k_tiles_in(kLeadUs, 2 * most);
+  plan.early = knows_weights && gemm.constant_weights ? std::max(k_tiles_in(kEarlyUs, plan.stages), 1) : 0;
+  plan.prefetched = knows_weights && !gemm.constant_weights ? k_tiles_in(kPrefetchUs, most) : 0;
+  // The next kernel's first requests should follow this one's last, which are made a ring's length from the
+  // end.
+  plan.lead = plan.early ? plan.stages * 3 / 2 : plan.stages + 1;
   const int64_t rows = (tile.transposed ? gemm.n : gemm.m) / std::max(plan.groups, 1);
   plan.stream_weights = rows <= tile.activation_rows() * (tile.transposed ? plan.cluster.n : plan.cluster.m);
 }

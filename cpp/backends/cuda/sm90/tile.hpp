@@ -56,8 +56,9 @@ struct Tile {
   constexpr bool borrows_registers() const {
     return groups > 2 || (groups == 2 && (strips() + partials()) * m / 2 + chunk_rows() > 160);
   }
+  constexpr int factor_warps() const { return kind != Kind::kBlock ? 0 : activation_rows() > kMmaN ? 2 : 1; }
   constexpr int threads() const {
-    const int servers = borrows_registers() ? kGroupWarps : kind == Kind::kBlock ? 3 : 2;
+    const int servers = borrows_registers() ? kGroupWarps : 2 + factor_warps();
     return groups * kGroupThreads + servers * kWarpThreads;
   }
 
