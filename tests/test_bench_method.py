@@ -84,8 +84,9 @@ def test_rounds_vary_the_order_and_give_medians():
     ]
     rounds = [order[i : i + 4] for i in range(0, 20, 4)]
     assert all(sorted(each) == [10, 20, 30, 40] for each in rounds)
-    assert all(one != next_one for one, next_one in itertools.pairwise(rounds))
-    assert {before for before, after in itertools.pairwise(order) if after == 20} >= {10, 30}
+    assert len({tuple(each) for each in rounds}) >= 4
+    for run in (10, 20, 30, 40):
+        assert len({before for before, after in itertools.pairwise(order) if after == run} - {run}) >= 2
 
 
 def test_only_a_cpu_peer_that_is_far_behind_is_timed_once():

@@ -53,6 +53,7 @@ class Rotation:
 
     def __init__(self, copies: int) -> None:
         self.copies, self.turn = copies, 0
+        self.fewest_copies = copies  # That a run has to go through.
 
     def rewind(self) -> None:
         self.turn = 0
@@ -82,6 +83,7 @@ class Matrix(Rotation):
         per_cache = rig.info.cache_bytes / self.pitch
         wanted = math.ceil(per_cache * (_CACHES_TO_EXCEED_ON_GPU if rig.is_gpu else _CACHES_TO_EXCEED))
         super().__init__(min(max(wanted, 1), _MOST_COPIES) if rotate else 1)
+        self.fewest_copies = min(math.ceil(per_cache * _CACHES_TO_EXCEED), self.copies)
         self.fits_cache = per_cache * _CACHES_TO_EXCEED > _MOST_COPIES  # Even when rotated.
         self.address, self._owner = rig.allocate(self.pitch * self.copies)
 

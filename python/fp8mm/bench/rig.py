@@ -103,7 +103,7 @@ class CpuRig(Rig):
 
 
 class CudaRig(Rig):
-    is_gpu, rounds, run_microseconds = True, 7, 1500.0
+    is_gpu, rounds, run_microseconds = True, 11, 1500.0
     modes = ("fast", "accurate")
 
     def __init__(self, device: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -95,16 +96,13 @@ def verify(rig: Rig, work: Work) -> float:
 def interleave(rig: Rig, runs: Sequence[Call], rounds: int) -> list[float]:
     """The median microseconds of each run.
 
-    A device that throttles on power slows whatever follows a hungry contender, so each round starts with
-    another one, and every second round goes backwards.
+    A device that throttles on power slows whatever follows a hungry contender, by up to a tenth. So each round
+    has a seeded random order, and no run keeps its neighbours.
     """
     indices = list(range(len(runs)))
     warm_up = indices if rig.is_gpu else []  # A graph's first replay uploads it.
-    order = []
-    for turn in range(rounds if runs else 0):
-        first = turn % len(runs)
-        rotated = indices[first:] + indices[:first]
-        order += rotated[::-1] if turn % 2 else rotated
+    generator = random.Random(0)
+    order = [i for _ in range(rounds) for i in generator.sample(indices, len(indices))]
     samples: list[list[float]] = [[] for _ in runs]
     times = rig.time([runs[i] for i in warm_up + order])[len(warm_up) :]
     for i, microseconds in zip(order, times, strict=True):
@@ -114,15 +112,17 @@ def interleave(rig: Rig, runs: Sequence[Call], rounds: int) -> list[float]:
 
 def _sized_run(rig: Rig, work: Work) -> tuple[Call, int, float]:
     """A run that is long enough to time, its number of calls, and the microseconds of one."""
-    # A graph's addresses are fixed, so it has to hold whole turns through the copies.
-    step = work.rotating.copies if rig.is_gpu else 1
-    count = step
+    copies, fewest = (work.rotating.copies, work.rotating.fewest_copies) if rig.is_gpu else (1, 1)
+    count = fewest
     while True:
         run = rig.record(work.call, count)
-        microseconds = rig.time([run, run] if rig.is_gpu else [run])[-1]
-        if microseconds >= rig.run_microseconds * 0.6:
-            return run, count, microseconds / count
-        count = step * math.ceil(count * rig.run_microseconds / max(microseconds, 1) / step)
+        each = max(rig.time([run, run] if rig.is_gpu else [run])[-1], 1) / count
+        # A graph's addresses are fixed, so it holds whole turns through the copies. Slow calls get only enough
+        # to exceed the cache, or their runs would be too long to share the same clock.
+        step = copies if each * copies < 2 * rig.run_microseconds else 1
+        if each * count >= rig.run_microseconds * 0.6 and count % step == 0:
+            return run, count, each
+        count = step * math.ceil(max(rig.run_microseconds / each, fewest) / step)
 
 
 def _both(first: Call, second: Call) -> Call:
