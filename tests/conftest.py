@@ -21,5 +21,6 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "edge: a short pass over every kernel, for memory and race checkers")
     if getattr(config.option, "numprocesses", None):
-        # Workers inherit this. Each would otherwise spin one BLAS thread on every core.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Workers inherit these. In each, numpy and torch would otherwise spin one thread on every core.
+        for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+            os.environ.setdefault(name, "1")
