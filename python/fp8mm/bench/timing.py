@@ -96,8 +96,8 @@ def verify(rig: Rig, work: Work) -> float:
 def interleave(rig: Rig, runs: Sequence[Call], rounds: int) -> list[float]:
     """The median microseconds of each run.
 
-    A device that throttles on power slows whatever follows a hungry contender, by up to a tenth. So each round
-    has a seeded random order, and no run keeps its neighbours.
+    A device that throttles on power slows whatever follows a hungry contender, by up to a tenth. So each
+    round has a seeded random order, and no run keeps its neighbours.
     """
     indices = list(range(len(runs)))
     warm_up = indices if rig.is_gpu else []  # A graph's first replay uploads it.
@@ -117,8 +117,8 @@ def _sized_run(rig: Rig, work: Work) -> tuple[Call, int, float]:
     while True:
         run = rig.record(work.call, count)
         each = max(rig.time([run, run] if rig.is_gpu else [run])[-1], 1) / count
-        # A graph's addresses are fixed, so it holds whole turns through the copies. Slow calls get only enough
-        # to exceed the cache, or their runs would be too long to share the same clock.
+        # A graph's addresses are fixed, so it holds whole turns through the copies. Slow calls get only
+        # enough to exceed the cache, or their runs would be too long to share the same clock.
         step = copies if each * copies < 2 * rig.run_microseconds else 1
         if each * count >= rig.run_microseconds * 0.6 and count % step == 0:
             return run, count, each
