@@ -42,7 +42,7 @@ const DLPackExchangeAPI* find_exchange(PyObject* capsule) {
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
   PyErr_NormalizeException(&type, &value, &traceback);
-  PyObject* text = PyObject_Str(value);
+  PyObject* text = PyUnicode_FromFormat("%s: %S", PyExceptionClass_Name(type), value);
   for (PyObject* part : {type, value, traceback}) Py_DecRef(part);
   const Object owner(text);
   const std::string_view reason = to_text(text);
