@@ -51,9 +51,9 @@ class Kernel {
   struct Description {
     std::string name;
     int tile_m, tile_n, tile_k;
-    bool needs_fast_accum =
-        false;             // The core offers it only calls with fast_accum and without batch_invariant.
-    bool general = false;  // It takes every problem; `explain` then says why the others didn't.
+    // The core offers it only calls with fast_accum and without batch_invariant.
+    bool needs_fast_accum = false;
+    bool general = false;  // It takes what no other kernel does; `explain` then says why they didn't.
     std::vector<std::string> schedules = {};
   };
 
