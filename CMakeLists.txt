@@ -45,6 +45,10 @@ add_subdirectory(cpp/backends/cpu)
 add_subdirectory(cpp/core)
 
 if(FP8MM_BUILD_CUDA)
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)
+    message(FATAL_ERROR "The CUDA plug-in needs CMake 3.25.2 or later, not ${CMAKE_VERSION}. "
+                        "Run `pip install cmake`, or set FP8MM_CUDA=OFF.")
+  endif()
   enable_language(CUDA)
   add_subdirectory(cpp/backends/cuda)
 endif()
