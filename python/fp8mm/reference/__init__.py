@@ -1,11 +1,22 @@
 """The specification: fp8mm's operations in plain numpy, summing in float64.
 
 It shares no arithmetic with the library. Quantising, sparsifying and dequantising define the bytes that every
-back end writes, except after swiglu, whose exponential is exact here. A product is the true value, rounded
-once.
+back end writes, except after a norm or an activation with an exponential, which are exact here. A product is
+the true value, rounded once.
 """
 
+from fp8mm.reference._feed_forward import feed_forward, moe
 from fp8mm.reference._products import gemm, grouped_linear, linear, selective_linear
 from fp8mm.reference._rows import dequantize, quantize, sparsify
 
-__all__ = ["dequantize", "gemm", "grouped_linear", "linear", "quantize", "selective_linear", "sparsify"]
+__all__ = [
+    "dequantize",
+    "feed_forward",
+    "gemm",
+    "grouped_linear",
+    "linear",
+    "moe",
+    "quantize",
+    "selective_linear",
+    "sparsify",
+]

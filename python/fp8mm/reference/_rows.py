@@ -9,6 +9,7 @@ from fp8mm._errors import InvalidArgument
 from fp8mm._quantized import Quantized
 from fp8mm._sparse import Sparse24
 from fp8mm.reference import _pairs
+from fp8mm.reference._activations import prepare
 from fp8mm.reference._scales import Block, block_maxima, spread
 from fp8mm.reference._types import FLOATS, FORMATS, LARGEST, Array, decode, name_of
 
@@ -25,15 +26,16 @@ def quantize(
     amax_limit: float | None = None,
     power_of_two: bool = False,
     activation: str | None = None,
+    norm: Any = None,
 ) -> Quantized:
-    """Quantises `activation(x)`, of shape [..., cols], in float32."""
+    """Quantises `norm(x)` or `activation(x)`, of shape [..., cols], in float32."""
     if block not in ("row", "tensor") and (isinstance(block, str) or len(block) != 2 or min(block) < 1):
         raise InvalidArgument(f"block is {block!r}; pass 'row', 'tensor' or two positive sizes")
     if scale is not None and (power_of_two or amax_limit is not None):
         raise InvalidArgument("scale is fixed, so leave out amax_limit and power_of_two")
     format = name_of(format, FORMATS, "format")
     largest = np.float32(LARGEST[format])
-    y = _activate(np.asarray(x).astype(np.float32), activation)
+    y = prepare(x, norm, activation)
     if scale is None:
         scale = _choose_scale(y, block, largest, amax_limit, power_of_two)
     elif isinstance(block, str):
@@ -47,12 +49,12 @@ def quantize(
 
 
 @np.errstate(all="ignore")
-def sparsify(x: Any, *, activation: str | None = None, format: Any = "e4m3") -> Sparse24:
-    """Keeps the two largest magnitudes of every four of `activation(x)`, and quantises them by row.
+def sparsify(x: Any, *, activation: str | None = None, format: Any = "e4m3", norm: Any = None) -> Sparse24:
+    """Keeps the two largest magnitudes of every four of `norm(x)` or `activation(x)`, quantised by row.
 
     Ties go to the lower index, and values that are not finite tie above all others.
     """
-    y = _activate(np.asarray(x).astype(np.float32), activation)
+    y = prepare(x, norm, activation)
     kept, meta = _pairs.prune(y.reshape(math.prod(y.shape[:-1]), y.shape[-1]))
     q = quantize(kept, format=format)
     return Sparse24(q.data, meta, q.scale, y.shape, format=q.format)
@@ -79,21 +81,6 @@ def values_and_scale(q: Quantized | Sparse24, argument: str) -> tuple[Array, Arr
         codes, block = np.asarray(q.data).swapaxes(-1, -2 if q.transposed else -1), q.block
     values = decode(codes.view(FORMATS[q.format]), argument)
     return values, spread(q.scale, block, values.shape, f"{argument}.scale")
-
-
-def _activate(x: Array, activation: str | None) -> Array:
-    if activation is None:
-        return x
-    if activation in ("relu", "relu2"):
-        positive = np.where(x <= 0, np.float32(0), x)
-        return positive * positive if activation == "relu2" else positive
-    if activation != "swiglu":
-        raise InvalidArgument(f"activation is {activation!r}; pass 'relu', 'relu2', 'swiglu' or None")
-    if x.shape[-1] % 2:
-        raise InvalidArgument(f"x has {x.shape[-1]} columns; swiglu needs the gates and then as many ups")
-    gate, up = np.split(x, 2, axis=-1)
-    silu = gate / (1 + np.exp(-gate.astype(np.float64)))
-    return np.asarray(silu.astype(np.float32) * up)
 
 
 def _choose_scale(y: Array, block: Block, largest: np.float32, limit: float | None, round_up: bool) -> Array:

@@ -33,6 +33,11 @@ def decode(data: Array, argument: str) -> Array:
     return np.asarray(values[data.view(np.uint8)])
 
 
+def read_floats(x: Any) -> Array:
+    """In float64. The library reads float64 itself as float32."""
+    return np.asarray(x).astype(np.float32).astype(np.float64)
+
+
 def round_once(exact: Array, out_dtype: Any) -> Array:
     name = name_of("bfloat16" if out_dtype is None else out_dtype, FLOATS, "out_dtype")
     if name != "bfloat16":
