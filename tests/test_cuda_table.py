@@ -60,7 +60,10 @@ WIDEST_INVARIANT_SPLIT = 4
 
 @pytest.fixture(scope="module")
 def ask(tmp_path_factory):
-    sources = SOURCES / "kernel_table.cpp", REPOSITORY / "cpp" / "core" / "choice.cpp"
+    sources = (
+        SOURCES / "kernel_table.cpp",
+        *(REPOSITORY / "cpp" / "core" / name for name in ("choice.cpp", "lowering.cpp")),
+    )
     program = compile_with_core(tmp_path_factory.mktemp("cuda") / "table", *sources, "-ldl")
 
     def ask(gpu, calls=()):

@@ -5,8 +5,9 @@ fp8mm_fetch_headers(json_headers
   OVERRIDE FP8MM_JSON_INCLUDE)
 
 add_library(fp8mm SHARED
-  api.cpp choice.cpp devices.cpp explain.cpp json_tree.cpp model_call.cpp operand.cpp overlap.cpp plan.cpp
-  plugin.cpp tuning.cpp tuning_file.cpp validate_gemm.cpp validate_quantize.cpp)
+  api.cpp choice.cpp decision.cpp devices.cpp explain.cpp json_tree.cpp lowering.cpp operand.cpp overlap.cpp plan.cpp
+  plan_feed_forward.cpp plugin.cpp tuning.cpp tuning_file.cpp validate_feed_forward.cpp validate_linear.cpp
+  validate_product.cpp validate_quantize.cpp)
 add_library(fp8mm::fp8mm ALIAS fp8mm)
 target_include_directories(fp8mm PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>)
 target_include_directories(fp8mm SYSTEM PRIVATE ${json_headers})

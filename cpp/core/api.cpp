@@ -1,13 +1,13 @@
-// The functions of fp8mm.h: validate, choose a kernel, launch.
+// The functions of fp8mm.h: find the plan for a call, and run it on the call's pointers.
 #include <new>
 
+#include "backends/cpu/thread_pool.hpp"
 #include "core/devices.hpp"
 #include "core/errors.hpp"
 #include "core/explain.hpp"
 #include "core/lazy.hpp"
-#include "core/plan.hpp"
+#include "core/plan_cache.hpp"
 #include "core/struct_size.hpp"
-#include "core/validate.hpp"
 
 using namespace fp8mm;
 
@@ -59,32 +59,40 @@ void check_result(const char* name, const void* pointer) {
   if (!pointer) fail_invalid(name, " is NULL; pass the address that should get the result");
 }
 
-// What the three GEMM functions start with.
-struct GemmCall {
-  GemmCall(const fp8mm_gemm_args* given, Purpose purpose)
-      : args(read_args(given)),
-        gemm(validate(args, purpose)),
-        target(find_target(args.device)),
-        forced(forced_variant(target, args.kernel)) {}
-
-  bool empty() const { return gemm.m == 0 || gemm.n == 0; }
-
-  const fp8mm_gemm_args args;
-  Gemm gemm;
-  const Target& target;
-  const Variant forced;
-};
-
-// To a back end, sparsifying is quantising with metadata.
 template <class Args>
-void quantize(const Args& args) {
-  const Quantize problem = validate(args);
-  const Target& target = find_target(args.device);
-  const bool writes_values = problem.rows > 0 && problem.cols > 0;
-  const bool writes_scales = !problem.fixed_scale &&
-                             (problem.rows > 0 || problem.scale.block_rows == FP8MM_WHOLE) &&
-                             (problem.cols > 0 || problem.scale.block_cols == FP8MM_WHOLE);
-  if (writes_values || writes_scales) require(target.backend->quantize(problem, target.device, args.stream));
+void launch(const Args& args, Function function = Function::kOnlyOne) {
+  void* scratch = nullptr;
+  size_t scratch_bytes = 0;
+  if constexpr (requires { args.scratch; }) scratch = args.scratch, scratch_bytes = args.scratch_bytes;
+  // Held, because an engine's thread pool may make other calls on this thread while it waits.
+  std::shared_ptr<const Plan> plan = cached_plan(args, function, kAnyScratch);
+  const Addresses addresses = plan->operands.bind(&args, scratch, scratch_bytes);
+  if (plan->scratch_bytes() > scratch_bytes) plan = cached_plan(args, function, scratch_bytes);
+  plan->run(addresses, args.stream);
+}
+
+// The struct that the planner takes for a product's arguments.
+fp8mm_linear_args read_product(const fp8mm_gemm_args* args) { return as_linear(read_args(args)); }
+template <class Args>
+Args read_product(const Args* args) {
+  return read_args(args);
+}
+
+template <class Args>
+fp8mm_status query_scratch(const Args* args, Function function, size_t* bytes) {
+  return guarded([&] {
+    check_result("bytes", bytes);
+    *bytes = cached_plan(read_product(args), function, kAnyScratch)->scratch_bytes();
+  });
+}
+
+template <class Args>
+fp8mm_status query_text(const Args* args, Function function, const char** text) {
+  return guarded([&] {
+    check_result("text", text);
+    const Plan& plan = *cached_plan(read_product(args), function, kAnyScratch);
+    *text = (per_thread<Texts>().explanation = explain(plan)).c_str();
+  });
 }
 
 }  // namespace
@@ -133,49 +141,77 @@ fp8mm_status fp8mm_preload(fp8mm_device device) {
   });
 }
 
-fp8mm_status fp8mm_gemm(const fp8mm_gemm_args* args) {
+fp8mm_status fp8mm_use_thread_pool(const fp8mm_thread_pool* given) {
   return guarded([&] {
-    GemmCall call(args, Purpose::kLaunch);
-    if (call.empty()) return;
-    const Choice choice = plan(call.target, call.gemm, call.forced, call.args.scratch_bytes);
-    if (choice.scratch_bytes()) {
-      const size_t padding = -reinterpret_cast<uintptr_t>(call.args.scratch) % kScratchAlignment;
-      call.gemm.scratch = static_cast<char*>(call.args.scratch) + padding;
-    }
-    require(choice.kernel->launch(call.gemm, call.target.device, choice.schedule, call.args.stream));
+    if (!given) return cpu::use_callers_pool(nullptr);
+    const fp8mm_thread_pool pool = read_args(given, "pool");
+    if (!pool.run) fail_invalid("pool->run is NULL; pass the function that runs tasks on your threads");
+    if (pool.threads < 1) fail_invalid("pool->threads is ", pool.threads, ", but must be at least 1");
+    check_reserved("pool", pool.reserved);
+    cpu::use_callers_pool(&pool);
+  });
+}
+
+fp8mm_status fp8mm_gemm(const fp8mm_gemm_args* given) {
+  return guarded([&] {
+    fp8mm_linear_args args = read_product(given);
+    if (!args.w.bias.data) args.w.bias = {};
+    launch(args, Function::kGemm);
   });
 }
 
 fp8mm_status fp8mm_gemm_scratch_bytes(const fp8mm_gemm_args* args, size_t* bytes) {
-  return guarded([&] {
-    check_result("bytes", bytes);
-    const GemmCall call(args, Purpose::kQuery);
-    *bytes = call.empty() ? 0 : plan(call.target, call.gemm, call.forced, kAnyScratch).scratch_bytes();
-  });
+  return query_scratch(args, Function::kGemm, bytes);
 }
 
 fp8mm_status fp8mm_gemm_explain(const fp8mm_gemm_args* args, const char** text) {
-  return guarded([&] {
-    check_result("text", text);
-    const GemmCall call(args, Purpose::kQuery);
-    *text = (per_thread<Texts>().explanation = explain(call.target, call.gemm, call.forced)).c_str();
-  });
+  return query_text(args, Function::kGemm, text);
+}
+
+fp8mm_status fp8mm_linear(const fp8mm_linear_args* args) {
+  return guarded([&] { launch(read_args(args), Function::kLinear); });
+}
+
+fp8mm_status fp8mm_linear_scratch_bytes(const fp8mm_linear_args* args, size_t* bytes) {
+  return query_scratch(args, Function::kLinear, bytes);
+}
+
+fp8mm_status fp8mm_linear_explain(const fp8mm_linear_args* args, const char** text) {
+  return query_text(args, Function::kLinear, text);
+}
+
+fp8mm_status fp8mm_feed_forward(const fp8mm_feed_forward_args* args) {
+  return guarded([&] { launch(read_args(args), Function::kFeedForward); });
+}
+
+fp8mm_status fp8mm_feed_forward_scratch_bytes(const fp8mm_feed_forward_args* args, size_t* bytes) {
+  return query_scratch(args, Function::kFeedForward, bytes);
+}
+
+fp8mm_status fp8mm_feed_forward_explain(const fp8mm_feed_forward_args* args, const char** text) {
+  return query_text(args, Function::kFeedForward, text);
+}
+
+fp8mm_status fp8mm_moe(const fp8mm_feed_forward_args* args) {
+  return guarded([&] { launch(read_args(args), Function::kMoe); });
+}
+
+fp8mm_status fp8mm_moe_scratch_bytes(const fp8mm_feed_forward_args* args, size_t* bytes) {
+  return query_scratch(args, Function::kMoe, bytes);
+}
+
+fp8mm_status fp8mm_moe_explain(const fp8mm_feed_forward_args* args, const char** text) {
+  return query_text(args, Function::kMoe, text);
 }
 
 fp8mm_status fp8mm_quantize(const fp8mm_quantize_args* args) {
-  return guarded([&] { quantize(read_args(args)); });
+  return guarded([&] { launch(read_args(args)); });
 }
 
 fp8mm_status fp8mm_sparsify(const fp8mm_sparsify_args* args) {
-  return guarded([&] { quantize(read_args(args)); });
+  return guarded([&] { launch(read_args(args)); });
 }
 
-fp8mm_status fp8mm_dequantize(const fp8mm_dequantize_args* given) {
-  return guarded([&] {
-    const fp8mm_dequantize_args args = read_args(given);
-    const Dequantize problem = validate(args);
-    const Target& target = find_target(args.device);
-    if (problem.rows > 0 && problem.cols > 0)
-      require(target.backend->dequantize(problem, target.device, args.stream));
-  });
+fp8mm_status fp8mm_dequantize(const fp8mm_dequantize_args* args) {
+  return guarded([&] { launch(read_args(args)); });
 }

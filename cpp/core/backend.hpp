@@ -1,13 +1,15 @@
-// What a back end gives the core: its devices, a table of GEMM kernels, and the quantisers.
+// What a back end gives the core: its devices, a table of GEMM kernels, and the passes around them.
 // A plug-in exports one function, fp8mm_plugin, and shares no other symbol with the core.
 #pragma once
 
 #include <array>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "core/problem.hpp"
+#include "core/features.hpp"
+#include "core/passes.hpp"
 
 namespace fp8mm {
 
@@ -44,6 +46,14 @@ struct Estimate {
   const char* advice = nullptr;
 };
 
+// A kernel bound to one problem and schedule, with what it has worked out for them. It belongs to one thread.
+// From one launch to the next only the problem's pointers change, and they keep their low four bits.
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+  virtual Status launch(const Gemm& gemm, const Device& device, void* stream) = 0;
+};
+
 // One compiled GEMM kernel. A schedule is a run-time way to spread its tiles over the device, such as
 // splitting k; `schedule` below is an index into schedules(), or 0 where that is empty.
 class Kernel {
@@ -55,6 +65,9 @@ class Kernel {
     bool needs_fast_accum = false;
     bool general = false;  // It takes what no other kernel does; `explain` then says why they didn't.
     std::vector<std::string> schedules = {};
+    // The core offers it only problems that have all the features it needs, and otherwise only those it
+    // takes. If it refuses one with features that passes can do, the core asks again without those.
+    Features takes = 0, needs = 0;
   };
 
   explicit Kernel(Description description) : description_(std::move(description)) {}
@@ -66,12 +79,21 @@ class Kernel {
   // Whether the device has newer kernels for the same work. This one then runs only if it is named.
   virtual bool is_superseded_on(const Device&) const { return false; }
 
-  // Pure, so the core caches it. Of the pointers it uses only the low four bits of a, b, d and the metadata.
+  // Whether it can read an operand where it lies. If not, the core gives it a copy with contiguous, aligned
+  // rows.
+  virtual bool can_read(const Matrix& /*operand*/, int64_t /*rows*/, int64_t /*cols*/) const { return true; }
+
+  // Pure, so the core caches it. Of the pointers it uses only the low four bits.
   // With batch_invariant, all that accept a problem give the same bits, or else the cheapest doesn't depend
   // on m.
   virtual Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const = 0;
 
   virtual Status launch(const Gemm& gemm, const Device& device, int schedule, void* stream) const = 0;
+  // For a kernel with launch parameters that are worth keeping. It may be called with a launch's pointers or
+  // a query's, and must not use the device. Null means that the core calls launch().
+  virtual std::unique_ptr<Launcher> prepare(const Gemm&, const Device&, int /*schedule*/) const {
+    return nullptr;
+  }
 
  private:
   Description description_;
@@ -91,8 +113,7 @@ class Backend {
   // The table. Reading it needs no device.
   virtual std::span<const Kernel* const> kernels() const = 0;
 
-  virtual Status quantize(const Quantize& quantize, const Device& device, void* stream) const = 0;
-  virtual Status dequantize(const Dequantize& dequantize, const Device& device, void* stream) const = 0;
+  virtual Status run(const Pass& pass, const Device& device, void* stream) const = 0;
 };
 
 const Backend& cpu_backend();

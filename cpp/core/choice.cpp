@@ -1,26 +1,78 @@
 #include "core/choice.hpp"
 
 #include <algorithm>
-#include <utility>
+#include <tuple>
 
 namespace fp8mm {
 namespace {
 
-Choice weigh_schedule(const Kernel& kernel, int schedule, const Gemm& gemm, const Device& device,
-                      size_t scratch_bytes) {
-  Choice choice{&kernel, schedule, kernel.estimate(gemm, device, schedule)};
-  if (choice.accepted() && choice.scratch_bytes() > scratch_bytes) {
-    choice.estimate.refusal = "it needs more scratch";
-    choice.lacks_scratch = true;
-  }
-  return choice;
+// The reasons complete "it can't, because ...".
+struct Reasons {
+  Feature feature;
+  const char *not_taken, *needed;
+};
+
+constexpr Reasons kReasons[] = {
+    {kSelective, "it doesn't skip columns, and the call is selective", "it takes only selective calls"},
+    {kWeightOnly, "it multiplies only FP8 inputs", "it is for weight-only products"},
+    {kSparseA, "it doesn't take a 2:4 a", "it is for a 2:4 a"},
+    {kSparseB, "it doesn't take a 2:4 b", "it is for a 2:4 b"},
+    {kBlockScales, "it is for row or tensor scales", "it is for block scales"},
+    {kBatch, "it is for a single product", "it is for batches"},
+    {kGroups, "it doesn't take groups", "it is for groups"},
+    {kFp8Result, "it doesn't write FP8", "it writes only FP8"},
+    {kPrologue, "it doesn't prepare its input", "it is for inputs that it prepares itself"},
+    {kActivation, "it doesn't fuse an activation", "it is for products with an activation"},
+    {kGate, "it doesn't fuse a gate", "it is for gated products"},
+    {kResidual, "it doesn't fuse a residual", "it is for products with a residual"},
+    {kMaskedGroups, "it doesn't take masked groups", "it is for masked groups"},
+    {kGatheredRows, "it doesn't gather rows", "it is for gathered rows"}};
+
+// The lower, the better. Kernels of two families, or with and without a pass, may round differently. So with
+// batch_invariant that comes before the time, which depends on m.
+auto rank(const Choice& choice, const Gemm& gemm) {
+  return std::tuple(gemm.batch_invariant && choice.kernel->description().general,
+                    gemm.batch_invariant ? choice.unfused & kFinishing : 0, choice.estimate.microseconds);
 }
 
 // Among refusals, the one that is easiest to lift is the most useful.
-bool is_better(const Choice& choice, const Choice& other) {
+bool is_better(const Choice& choice, const Choice& other, const Gemm& gemm) {
   if (choice.accepted() != other.accepted()) return choice.accepted();
-  if (choice.accepted()) return choice.estimate.microseconds < other.estimate.microseconds;
+  if (choice.accepted()) return rank(choice, gemm) < rank(other, gemm);
   return choice.lacks_scratch && (!other.lacks_scratch || choice.scratch_bytes() < other.scratch_bytes());
+}
+
+Choice weigh_lowered(Variant variant, const Gemm& gemm, Features fused, const Device& device,
+                     size_t scratch_bytes) {
+  const Kernel& kernel = *variant.kernel;
+  Scratch scratch;
+  const Lowered lowered = lower(gemm, kernel, fused, scratch);
+  const Features kept = features_of(lowered.gemm);
+  const int first = std::max(variant.schedule, 0);
+  if (const char* refusal = refuse_features(kernel, kept)) return {&kernel, first, {refusal}};
+
+  double passes_us = 0;
+  for (const auto* stages : {&lowered.before, &lowered.after}) {
+    for (const PassStage& stage : *stages) passes_us += stage.microseconds(device);
+  }
+  const auto weigh_schedule = [&](int schedule) {
+    Choice choice{&kernel, schedule, kernel.estimate(lowered.gemm, device, schedule), fused,
+                  features_of(gemm) & ~kept};
+    Estimate& estimate = choice.estimate;
+    estimate.microseconds += passes_us;
+    estimate.scratch_bytes +=
+        estimate.scratch_bytes ? round_up(scratch.bytes(), kScratchAlignment) : scratch.bytes();
+    choice.lacks_scratch = choice.accepted() && choice.scratch_bytes() > scratch_bytes;
+    if (choice.lacks_scratch) estimate.refusal = "it needs more scratch";
+    return choice;
+  };
+  Choice best = weigh_schedule(first);
+  if (variant.schedule != kAnySchedule) return best;
+  for (int schedule = 1; schedule < std::ssize(kernel.description().schedules); ++schedule) {
+    const Choice choice = weigh_schedule(schedule);
+    if (is_better(choice, best, gemm)) best = choice;
+  }
+  return best;
 }
 
 }  // namespace
@@ -43,35 +95,43 @@ std::optional<Variant> find_variant(Kernels kernels, std::string_view name) {
   return std::nullopt;
 }
 
-Choice weigh(Variant variant, const Gemm& gemm, const Device& device, size_t scratch_bytes) {
-  const Kernel& kernel = *variant.kernel;
-  const int first = variant.schedule == kAnySchedule ? 0 : variant.schedule;
-  if (kernel.description().needs_fast_accum) {
-    if (!gemm.fast_accum) return {&kernel, first, {.refusal = "it needs fast_accum"}};
-    if (gemm.batch_invariant)
-      return {&kernel, first, {.refusal = "batch_invariant rules out fast accumulation"}};
+const char* refuse_features(const Kernel& kernel, Features features) {
+  const Features needs = kernel.description().needs, takes = kernel.description().takes | needs;
+  for (const Reasons& reasons : kReasons) {
+    if (features & ~takes & reasons.feature) return reasons.not_taken;
+    if (needs & ~features & reasons.feature) return reasons.needed;
   }
-  Choice best = weigh_schedule(kernel, first, gemm, device, scratch_bytes);
-  if (variant.schedule != kAnySchedule) return best;
-  for (int schedule = 1; schedule < std::ssize(kernel.description().schedules); ++schedule) {
-    const Choice choice = weigh_schedule(kernel, schedule, gemm, device, scratch_bytes);
-    if (is_better(choice, best)) best = choice;
+  return nullptr;
+}
+
+Choice weigh(Variant variant, const Gemm& gemm, const Device& device, size_t scratch_bytes) {
+  const Kernel::Description& description = variant.kernel->description();
+  if (description.needs_fast_accum && (!gemm.fast_accum || gemm.batch_invariant)) {
+    return {variant.kernel,
+            std::max(variant.schedule, 0),
+            {gemm.fast_accum ? "batch_invariant rules out fast accumulation" : "it needs fast_accum"}};
+  }
+  // A kernel's own norm may add in another order than the quantiser's.
+  const Features fusable = features_of(gemm) & kLowerable & (description.takes | description.needs) &
+                           ~(gemm.batch_invariant ? Features{kPrologue} : 0);
+  Choice best = weigh_lowered(variant, gemm, fusable, device, scratch_bytes);
+  // Preparing or gathering the input in the kernel isn't always faster than a pass. The other features are.
+  Features fused = fusable;
+  for (const Features dropped : {Features{kPrologue}, Features{kGatheredRows}, kLowerable}) {
+    if (!(fused & dropped) || (dropped == kLowerable && best.accepted())) continue;
+    fused &= ~dropped;
+    const Choice choice = weigh_lowered(variant, gemm, fused, device, scratch_bytes);
+    if (is_better(choice, best, gemm)) best = choice;
   }
   return best;
 }
 
 std::optional<Choice> choose(Kernels kernels, const Gemm& gemm, const Device& device, size_t scratch_bytes) {
-  // A general kernel sums in another order, so with batch_invariant it must not win on cost, which depends on
-  // m.
-  const auto rank = [&](const Choice& choice) {
-    return std::pair(gemm.batch_invariant && choice.kernel->description().general,
-                     choice.estimate.microseconds);
-  };
   std::optional<Choice> best;
   for (const Kernel* kernel : kernels) {
     if (kernel->is_superseded_on(device)) continue;
     const Choice choice = weigh({kernel}, gemm, device, scratch_bytes);
-    if (choice.accepted() && (!best || rank(choice) < rank(*best))) best = choice;
+    if (choice.accepted() && (!best || is_better(choice, *best, gemm))) best = choice;
   }
   return best;
 }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/backend.hpp"
+#include "core/lowering.hpp"
 
 namespace fp8mm {
 
@@ -23,19 +23,21 @@ struct Variant {
 struct Choice {
   const Kernel* kernel;
   int schedule;
-  Estimate estimate;
+  Estimate estimate;           // Its time and its scratch include those of the passes.
+  Features fused = 0;          // The argument of lower().
+  Features unfused = 0;        // What passes then do.
   bool lacks_scratch = false;  // That is its refusal, and estimate.scratch_bytes would lift it.
   bool tuned = false;
 
   bool accepted() const { return !estimate.refusal; }
   std::string name() const;
-  // What a caller must give. It leaves room to align any pointer, so that the address never sways the choice.
-  size_t scratch_bytes() const {
-    return estimate.scratch_bytes ? estimate.scratch_bytes + kScratchAlignment - 1 : 0;
-  }
+  size_t scratch_bytes() const { return with_alignment(estimate.scratch_bytes); }
 };
 
 std::optional<Variant> find_variant(Kernels kernels, std::string_view name);
+
+// Why the kernel is for another kind of problem, or null.
+const char* refuse_features(const Kernel& kernel, Features features);
 
 // The variant's cheapest schedule that takes the problem, or else one that says why not.
 Choice weigh(Variant variant, const Gemm& gemm, const Device& device, size_t scratch_bytes);

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "core/errors.hpp"
-#include "core/model_call.hpp"
-#include "core/plan.hpp"
 
 namespace fp8mm {
 namespace {
@@ -21,13 +19,11 @@ std::string refusals(const Target& target, const Gemm& gemm) {
     const Kernel::Description& description = kernel->description();
     // The caller's own flags are no news.
     if (description.needs_fast_accum && (!gemm.fast_accum || gemm.batch_invariant)) continue;
+    // Nor is the refusal of a kernel for another kind of problem.
+    const Features features = features_of(gemm) & (~kLowerable | description.takes | description.needs);
+    if (refuse_features(*kernel, features)) continue;
     const Choice choice = weigh({kernel}, gemm, target.device, kAnyScratch);
     if (choice.accepted()) continue;
-    // Nor is the refusal of a kernel for another kind of problem.
-    const auto takes_model = [&](fp8mm_type format) {
-      return weigh({kernel}, model_call(gemm, description, format), target.device, kAnyScratch).accepted();
-    };
-    if (!takes_model(FP8MM_E4M3) && !takes_model(FP8MM_E4M3FNUZ)) continue;
     const std::string_view reason = choice.estimate.refusal;
     const auto group = std::ranges::find(groups, reason, &Group::reason);
     if (group == groups.end()) {
@@ -46,10 +42,18 @@ std::string refusals(const Target& target, const Gemm& gemm) {
 
 std::string describe_kind(const Gemm& gemm) {
   std::string traits;
-  if (gemm.grouped() || gemm.batch > 1)
-    append_item(traits, gemm.grouped() ? concat(gemm.batch, " groups") : concat("a batch of ", gemm.batch));
+  const Features features = features_of(gemm);
+  if (gemm.routing.sizes.type) {
+    append_item(traits, concat(gemm.batch, gemm.routing.masked ? " masked groups" : " groups"));
+  } else if (gemm.batch > 1) {
+    append_item(traits, concat("a batch of ", gemm.batch));
+  }
   if (!gemm.row_scaled()) append_item(traits, "block scales");
-  if (gemm.sparse()) append_item(traits, gemm.a_meta.type ? "2:4 a" : "2:4 b");
+  if (features & (kSparseA | kSparseB)) append_item(traits, features & kSparseA ? "2:4 a" : "2:4 b");
+  if (features & kWeightOnly) append_item(traits, "weight-only");
+  if (gemm.epilogue.activation) append_item(traits, kActivationNames[gemm.epilogue.activation]);
+  if (features & kResidual) append_item(traits, "a residual");
+  if (features & kFp8Result) append_item(traits, "an FP8 result");
   if (gemm.selective) append_item(traits, "selective");
   return traits.empty() ? "" : concat(" (", traits, ")");
 }
@@ -64,29 +68,52 @@ std::string gain_from_fast_accum(const Target& target, Gemm gemm, const Choice& 
                 " us.");
 }
 
-}  // namespace
-
-std::string explain(const Target& target, const Gemm& gemm, Variant forced) {
+std::string explain_product(const Target& target, const Decision& decision) {
+  const Gemm& gemm = decision.gemm;
   const std::string call =
       concat("\n", gemm.m, "x", gemm.n, "x", gemm.k, describe_kind(gemm), " on ", target.label);
-  if (gemm.m == 0 || gemm.n == 0) {
-    if (target.kernels.empty()) fail_unsupported(target.label, " has no kernels; use another device");
-    const Kernel* any = forced.kernel ? forced.kernel : target.kernels.front();
-    return concat(any->description().name, call, " is empty, so no kernel runs.");
-  }
-
-  const Choice choice = plan(target, gemm, forced, kAnyScratch);
-  const char* chooser = forced.kernel  ? "forced by the call"
-                        : choice.tuned ? "chosen by the tuning file (FP8MM_TUNING)"
-                                       : "chosen by the cost model";
-  std::string text =
-      concat(choice.name(), call, ": ", chooser, ", an estimated ", choice.estimate.microseconds, " us.");
-  if (choice.scratch_bytes()) text += concat("\nIt needs ", choice.scratch_bytes(), " bytes of scratch.");
+  if (!decision.choice) return concat(call, " is empty, so no kernel runs.");
+  const Choice& choice = *decision.choice;
+  const char* chooser = decision.forced.kernel ? "forced by the call"
+                        : choice.tuned         ? "chosen by the tuning file (FP8MM_TUNING)"
+                                               : "chosen by the cost model";
+  std::string text = concat(call, ": ", chooser, ", an estimated ", choice.estimate.microseconds, " us.");
   if (choice.estimate.advice) text += concat("\nNote: ", choice.estimate.advice, ".");
-  if (forced.kernel) return text;
+  if (decision.forced.kernel) return text;
   // Beside a specialised kernel, the others' refusals only say that they were made for other shapes.
   if (choice.kernel->description().general) text += refusals(target, gemm);
   return text + gain_from_fast_accum(target, gemm, choice);
+}
+
+// An empty product has no kernel, but the first line still has to be a value for `kernel`.
+std::string kernel_name(const Target& target, const Decision& decision) {
+  if (decision.choice) return decision.choice->name();
+  if (target.kernels.empty()) fail_unsupported(target.label, " has no kernels; use another device");
+  return (decision.forced.kernel ? decision.forced.kernel : target.kernels.front())->description().name;
+}
+
+std::string list_launches(const Plan& plan) {
+  std::string text = "\nLaunches:";
+  for (const Stage& stage : plan.stages) {
+    if (const auto* pass = std::get_if<PassStage>(&stage)) {
+      text += concat("\n  ", pass->purpose, pass->repeats > 1 ? concat(" (", pass->repeats, " times)") : "");
+    } else {
+      text += concat("\n  multiply with ", std::get<ProductStage>(stage).choice.name());
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string explain(const Plan& plan) {
+  std::string names, text;
+  for (const Decision& decision : plan.decisions) {
+    names += concat(names.empty() ? "" : ",", kernel_name(*plan.target, decision));
+    text += explain_product(*plan.target, decision);
+  }
+  if (plan.scratch_bytes()) text += concat("\nIt needs ", plan.scratch_bytes(), " bytes of scratch.");
+  return concat(names, text, plan.stages.size() > 1 ? list_launches(plan) : "");
 }
 
 }  // namespace fp8mm

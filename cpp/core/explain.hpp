@@ -1,11 +1,10 @@
 #pragma once
 
-#include "core/choice.hpp"
-#include "core/devices.hpp"
+#include "core/plan.hpp"
 
 namespace fp8mm {
 
-// The text of fp8mm_gemm_explain.
-std::string explain(const Target& target, const Gemm& gemm, Variant forced);
+// The text of the functions that end in _explain.
+std::string explain(const Plan& plan);
 
 }  // namespace fp8mm

@@ -7,27 +7,9 @@
 #include <cstdint>
 #include <cstring>
 
-#include "fp8mm.h"
-
-#if defined(__CUDACC__)
-#define FP8MM_HOST_DEVICE __host__ __device__
-#elif defined(__HIP__)
-#define FP8MM_HOST_DEVICE __attribute__((host, device))
-#else
-#define FP8MM_HOST_DEVICE
-#endif
+#include "core/types.hpp"
 
 namespace fp8mm {
-
-FP8MM_HOST_DEVICE constexpr bool is_fp8(fp8mm_type type) {
-  return type >= FP8MM_E4M3 && type <= FP8MM_E5M2FNUZ;
-}
-FP8MM_HOST_DEVICE constexpr bool is_float(fp8mm_type type) {
-  return type >= FP8MM_BFLOAT16 && type <= FP8MM_FLOAT32;
-}
-FP8MM_HOST_DEVICE constexpr int bytes_of(fp8mm_type type) {
-  return type == FP8MM_FLOAT32 || type == FP8MM_INT32 ? 4 : is_float(type) ? 2 : 1;
-}
 
 FP8MM_HOST_DEVICE inline uint32_t to_bits(float value) {
   uint32_t bits;
@@ -53,6 +35,11 @@ FP8MM_HOST_DEVICE inline bool is_finite(float value) {
 // For exponents from -126 to 127.
 FP8MM_HOST_DEVICE inline float power_of_two(int exponent) {
   return from_bits(static_cast<uint32_t>(exponent + kFloatBias) << kFloatMantissaBits);
+}
+
+FP8MM_HOST_DEVICE inline float decode_e8m0(uint32_t code) {
+  constexpr uint32_t kSmallest = 1u << (kFloatMantissaBits - 1), kNanCode = 0xFF;  // 2^-127 is subnormal.
+  return from_bits(code == 0 ? kSmallest : code == kNanCode ? kFloatNan : code << kFloatMantissaBits);
 }
 
 struct Format {
@@ -122,35 +109,6 @@ FP8MM_HOST_DEVICE inline float scale_for(float amax, float amax_limit, bool roun
 
 FP8MM_HOST_DEVICE inline uint8_t quantize_value(float value, float scale, const Format& format) {
   return is_finite(value) ? encode(value / scale, format) : format.nan();
-}
-
-// e^x to a few units in the last place, for |x| <= 87. Each vendor's expf rounds differently, so this is
-// ours.
-FP8MM_HOST_DEVICE inline float reproducible_exp(float x) {
-  constexpr float kLog2E = 1.44269502f, kLn2High = 0.693145752f, kLn2Low = 1.42860677e-6f;
-  constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer in the low bits.
-  const float shifted = fmaf(x, kLog2E, kRounder);
-  const float whole = shifted - kRounder;
-  const float rest = fmaf(whole, -kLn2Low, fmaf(whole, -kLn2High, x));
-  float series = fmaf(1.0f / 720, rest, 1.0f / 120);
-  series = fmaf(series, rest, 1.0f / 24);
-  series = fmaf(series, rest, 1.0f / 6);
-  series = fmaf(series, rest, 0.5f);
-  series = fmaf(series, rest, 1.0f);
-  series = fmaf(series, rest, 1.0f);
-  return from_bits(to_bits(series) + (to_bits(shifted) << kFloatMantissaBits));
-}
-
-// NaN stays NaN. `up` counts only for swiglu, where a gate below -87 has a sigmoid of 0.
-FP8MM_HOST_DEVICE inline float activate(fp8mm_activation activation, float x, float up) {
-  if (activation == FP8MM_NO_ACTIVATION) return x;
-  if (activation == FP8MM_SWIGLU) {
-    constexpr float kLimit = 87.0f;
-    const float denominator = 1.0f + reproducible_exp(fminf(fmaxf(-x, -kLimit), kLimit));
-    return (x < -kLimit ? x * 0.0f : x / denominator) * up;
-  }
-  const float positive = x <= 0.0f ? 0.0f : x;
-  return activation == FP8MM_RELU2 ? positive * positive : positive;
 }
 
 // What 2:4 compares: as integers, magnitudes sort as their values do. NaN ties with infinity.

@@ -1,8 +1,9 @@
 #include "core/operand.hpp"
 
+#include <cstring>
+
 #include "core/errors.hpp"
-#include "core/names.hpp"
-#include "core/numerics.hpp"
+#include "core/overlap.hpp"
 
 namespace fp8mm {
 namespace {
@@ -11,29 +12,45 @@ constexpr int64_t kMaxDimension = INT32_MAX;
 // Beyond any address space, and low enough that sums over the dimensions of two arrays can't overflow.
 constexpr int64_t kMaxSpan = int64_t{1} << 60;
 
-struct TypeRange {
-  fp8mm_type first, last;
-  const char* text;
-};
-
-// Indexed by Elements.
-constexpr TypeRange kTypeRanges[] = {{FP8MM_E4M3, FP8MM_E5M2FNUZ, "FP8: e4m3, e5m2, e4m3fnuz or e5m2fnuz"},
-                                     {FP8MM_BFLOAT16, FP8MM_FLOAT32, "bfloat16, float16 or float32"},
-                                     {FP8MM_E4M3, FP8MM_FLOAT32, "FP8, bfloat16, float16 or float32"},
-                                     {FP8MM_FLOAT32, FP8MM_FLOAT32, "float32 when it is an output"},
-                                     {FP8MM_UINT8, FP8MM_UINT8, "uint8"},
-                                     {FP8MM_INT32, FP8MM_INT32, "int32"}};
-
-[[noreturn, gnu::cold]] void refuse_type(const char* name, fp8mm_type type, const TypeRange& allowed) {
-  const bool known = type > 0 && type < std::ssize(kTypeNames);
-  fail_invalid(name, known ? concat(" is ", kTypeNames[type]) : concat(" has the unknown type ", type),
-               ", but must be ", allowed.text);
+[[noreturn, gnu::cold]] void refuse_type(const char* name, fp8mm_type type, TypeSet allowed,
+                                         const char* where) {
+  std::string list;
+  for (fp8mm_type each = 0; each < kTypeCount; ++each) {
+    if (is_among(each, allowed))
+      list += concat(list.empty() ? "" : allowed >> each == 1 ? " or " : ", ", kTypes[each].name);
+  }
+  const bool known = type > 0 && type < kTypeCount;
+  fail_invalid(name, known ? concat(" is ", kTypes[type].name) : concat(" has the unknown type ", type),
+               ", but must be ", list, where);
 }
 
-[[noreturn, gnu::cold]] void refuse_strides(const char* name, const fp8mm_matrix& given, Shape shape) {
-  const Matrix matrix{given.data, given.type, given.row_stride, given.col_stride, given.batch_stride};
-  fail_invalid(name, " is ", describe_layout(matrix, shape),
+[[noreturn, gnu::cold]] void refuse_strides(const Operand& array) {
+  fail_invalid(array.name, " is ", describe_layout(array.matrix, array.shape),
                ", which reach outside the address space; give its real strides, counted in elements");
+}
+
+void measure_reach(Operand& array) {
+  const int element = bytes_of(array.matrix.type);
+  array.above = element;
+  const auto extend = [&](int64_t size, int64_t stride) {
+    int64_t bytes;
+    if (__builtin_mul_overflow((size - 1) * element, stride, &bytes) || bytes > kMaxSpan || bytes < -kMaxSpan)
+      refuse_strides(array);
+    if (bytes < 0) array.below -= bytes;
+    if (bytes > 0) array.above += bytes;
+  };
+  extend(array.shape.rows, array.matrix.row_stride);
+  extend(array.shape.cols, array.matrix.col_stride);
+  extend(array.shape.batch, array.matrix.batch_stride);
+}
+
+Operand scratch_operand(uintptr_t address, size_t bytes) {
+  if (!address) fail_invalid("scratch is NULL, but scratch_bytes is ", bytes, "; set both or neither");
+  if (bytes > kMaxSpan || bytes > UINTPTR_MAX - address) {
+    fail_invalid("scratch_bytes is ", bytes, ", which reaches outside the address space; give the real size");
+  }
+  return {"scratch", {nullptr, FP8MM_UINT8, 0, 1}, {1, static_cast<int64_t>(bytes)}, Access::kWrite, 0,
+          bytes};
 }
 
 std::string describe(Shape shape) {
@@ -59,92 +76,108 @@ void check_dimension(const char* name, int64_t size) {
 }
 
 // An unknown flag may come from a newer header, so it is unsupported rather than invalid.
-void check_flags(uint32_t flags, uint32_t known) {
+void check_flags(const char* name, uint32_t flags, uint32_t known) {
   if (flags & ~known) {
-    fail_unsupported("flags is ", flags, ", but fp8mm ", FP8MM_VERSION, " doesn't know ", flags & ~known,
-                     " of that; clear those bits, or upgrade the library");
+    fail_unsupported(name, " is ", flags, ", but this function of fp8mm ", FP8MM_VERSION, " doesn't know ",
+                     flags & ~known, " of that; clear those bits, or upgrade the library");
   }
 }
 
-Operand check_matrix(const char* name, const fp8mm_matrix& given, Elements elements, Shape shape,
-                     Purpose purpose) {
-  const TypeRange& allowed = kTypeRanges[static_cast<int>(elements)];
-  if (given.type < allowed.first || given.type > allowed.last) refuse_type(name, given.type, allowed);
-  if (given.reserved != 0) fail_invalid(name, " has ", given.reserved, " in its reserved field; set it to 0");
-  if (shape.empty()) return {name, {given.data, given.type, 0, 1}, shape};
+void check_reserved(const char* name, int32_t reserved) {
+  if (reserved != 0) fail_invalid(name, " has ", reserved, " in its reserved field; set it to 0");
+}
 
-  const Matrix matrix{given.data, given.type, shape.rows == 1 ? 0 : given.row_stride,
-                      shape.cols == 1 ? 1 : given.col_stride, shape.batch == 1 ? 0 : given.batch_stride};
+Matrix Operands::matrix(const char* name, const fp8mm_matrix& given, TypeSet types, Shape shape,
+                        Access access) {
+  const TypeSet allowed = on_cpu_ ? types : types & ~(TypeSet{1} << FP8MM_FLOAT64);
+  if (!is_among(given.type, allowed))
+    refuse_type(name, given.type, allowed, is_among(given.type, types) ? " on a GPU" : "");
+  check_reserved(name, given.reserved);
+  if (shape.empty()) return {nullptr, given.type, 0, 1};
+
   const uintptr_t address = reinterpret_cast<uintptr_t>(given.data), element = bytes_of(given.type);
-  if (address == 0 && purpose == Purpose::kLaunch) {
-    fail_invalid(name, " has a NULL pointer, but is ", describe(shape), "; only an empty array may be NULL");
+  if (!on_cpu_ && address % element) {
+    fail_invalid(name, " has an address of ", address % element, " modulo ", element, ", but on a GPU ",
+                 kTypes[given.type].name, " must be aligned to ", element, " bytes; pass an aligned copy");
   }
-  if (const uintptr_t excess = address & (element - 1)) {
-    fail_invalid(name, " has an address of ", excess, " modulo ", element, ", but ", kTypeNames[given.type],
-                 " must be aligned to ", element, " bytes; pass an aligned copy");
-  }
-  uintptr_t below = 0, above = element;
-  const auto extend = [&](int64_t size, int64_t stride) {
-    int64_t bytes;
-    if (__builtin_mul_overflow((size - 1) * bytes_of(given.type), stride, &bytes) || bytes > kMaxSpan ||
-        bytes < -kMaxSpan) {
-      refuse_strides(name, given, shape);
-    }
-    if (bytes < 0) below -= bytes;
-    if (bytes > 0) above += bytes;
-  };
-  extend(shape.rows, matrix.row_stride);
-  extend(shape.cols, matrix.col_stride);
-  extend(shape.batch, matrix.batch_stride);
-  if (purpose == Purpose::kQuery) return {name, matrix, shape};
-  if (below >= address || above > UINTPTR_MAX - address) refuse_strides(name, given, shape);
-  return {name, matrix, shape, address - below, address + above};
+  Operand array{.name = name,
+                .matrix = {symbol(std::ssize(list_) + 1, address & kAlignmentBits), given.type,
+                           shape.rows == 1 ? 0 : given.row_stride, shape.cols == 1 ? 1 : given.col_stride,
+                           shape.batch == 1 ? 0 : given.batch_stride},
+                .shape = shape,
+                .access = access,
+                .field = reinterpret_cast<uintptr_t>(&given.data) - reinterpret_cast<uintptr_t>(args_)};
+  measure_reach(array);
+  if (access == Access::kWrite) check_no_self_overlap(array);
+  return list_.emplace_back(array).matrix;
 }
 
-ScaleOperand check_scale(const char* name, const fp8mm_scale& given, Elements elements, Shape shape,
-                         Purpose purpose, bool is_output) {
+Scale Operands::scale(const char* name, const fp8mm_scale& given, Shape shape, Access access) {
   if (given.block_rows < 1 || given.block_cols < 1) {
     fail_invalid(name, " has blocks of (", given.block_rows, ", ", given.block_cols,
                  "), but both sizes must be positive; make it with fp8mm_row_scale, fp8mm_tensor_scale or "
                  "fp8mm_block_scale");
   }
+  const bool is_output = access == Access::kWrite;
   const int64_t down = shape.rows == 0 && !is_output ? 0 : count_blocks(shape.rows, given.block_rows);
   const int64_t across = count_blocks(shape.cols, given.block_cols);
   int32_t block_rows = given.block_rows;
   if (is_output ? down == 1 && block_rows != 1 : down <= 1) block_rows = is_output ? FP8MM_WHOLE : 1;
-  return {check_matrix(name, given.values, elements, {down, across, shape.batch}, purpose), block_rows,
+  const TypeSet types = is_output ? TypeSet{1} << FP8MM_FLOAT32 : kScaleTypes;
+  return {matrix(name, given.values, types, {down, across, shape.batch}, access), block_rows,
           across == 1 ? FP8MM_WHOLE : given.block_cols};
 }
 
-void check_by_row(const ScaleOperand& scale, const fp8mm_scale& given, const char* taker) {
-  if (scale.scale().by_row()) return;
-  fail_invalid(scale.values.name, " has blocks of (", given.block_rows, ", ", given.block_cols, "), but ",
-               taker, " takes scales for rows or the tensor; quantise by row");
+Compressed Operands::sparse(const char* values_name, const fp8mm_matrix& values, const char* meta_name,
+                            const fp8mm_matrix& meta, Shape shape, Access access) {
+  const int64_t sheets = divide_up(shape.cols, kMetaCols),
+                padded_rows = round_up(shape.rows, FP8MM_SPARSE_PADDING);
+  return {matrix(values_name, values, kFp8Types, {shape.rows, sheets * kMetaCols / 2}, access),
+          matrix(meta_name, meta, TypeSet{1} << FP8MM_UINT8, {padded_rows, kMetaBytes, sheets}, access)};
 }
 
-Compressed check_sparse(const char* values_name, const fp8mm_matrix& values, const char* meta_name,
-                        const fp8mm_matrix& meta, Shape shape, Purpose purpose) {
-  const int64_t sheets = count_blocks(shape.cols, kMetaCols);
-  const int64_t padded_rows = count_blocks(shape.rows, FP8MM_SPARSE_PADDING) * FP8MM_SPARSE_PADDING;
-  return {check_matrix(values_name, values, Elements::kFp8, {shape.rows, sheets * kMetaCols / 2}, purpose),
-          check_matrix(meta_name, meta, Elements::kUint8, {padded_rows, kMetaBytes, sheets}, purpose)};
+Compressed Operands::codes(const char* name, const fp8mm_matrix& given, const char* meta_name,
+                           const fp8mm_matrix& meta, Shape shape) {
+  if (is_given(meta)) return sparse(name, given, meta_name, meta, shape);
+  return {matrix(name, given, kFp8Types, shape)};
 }
 
-Compressed check_codes(const char* name, const fp8mm_matrix& given, const char* meta_name,
-                       const fp8mm_matrix& meta, Elements elements, Shape shape, Purpose purpose) {
-  if (is_given(meta)) return check_sparse(name, given, meta_name, meta, shape, purpose);
-  return {check_matrix(name, given, elements, shape, purpose)};
-}
-
-Operand check_scratch(void* scratch, size_t bytes) {
-  const auto address = reinterpret_cast<uintptr_t>(scratch);
-  if (bytes > 0 && !scratch)
-    fail_invalid("scratch is NULL, but scratch_bytes is ", bytes, "; set both or neither");
-  if (bytes > kMaxSpan || bytes > UINTPTR_MAX - address) {
-    fail_invalid("scratch_bytes is ", bytes, ", which reaches outside the address space; give the real size");
+Addresses Operands::bind(const void* args, void* scratch, size_t scratch_bytes) const {
+  Addresses addresses;
+  Placed placed[kMaxOperands];
+  const size_t count = list_.size();
+  addresses.bases[0] = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const Operand& array = list_[i];
+    uintptr_t address;
+    std::memcpy(&address, static_cast<const char*>(args) + array.field, sizeof address);
+    if (address == 0) {
+      fail_invalid(array.name, " has a NULL pointer, but is ", describe(array.shape),
+                   "; only an empty array may be NULL");
+    }
+    if (array.below >= address || array.above > UINTPTR_MAX - address) refuse_strides(array);
+    placed[i] = {&array, address - array.below, address + array.above};
+    addresses.bases[i + 1] = address & ~kAlignmentBits;
   }
-  return {
-      "scratch", {scratch, FP8MM_UINT8, 0, 1}, {1, static_cast<int64_t>(bytes)}, address, address + bytes};
+  for (size_t i = 0; i < count; ++i) {
+    if (list_[i].access != Access::kWrite) continue;
+    for (size_t other = 0; other < count; ++other) {
+      if (other != i) check_apart(placed[i], placed[other]);
+    }
+  }
+  const auto start = reinterpret_cast<uintptr_t>(scratch);
+  addresses.bases[kScratchSymbol] = start + -start % kScratchAlignment;
+  if (scratch_bytes > 0) {
+    const Operand memory = scratch_operand(start, scratch_bytes);
+    for (size_t i = 0; i < count; ++i) check_apart({&memory, start, start + scratch_bytes}, placed[i]);
+  }
+  return addresses;
+}
+
+void check_by_row(const char* name, const Scale& scale, const fp8mm_scale& given, const char* taker) {
+  if (scale.by_row()) return;
+  fail_invalid(name, " has blocks of (", given.block_rows, ", ", given.block_cols, "), but ", taker,
+               " takes scales for rows or the tensor; quantise by row");
 }
 
 }  // namespace fp8mm

@@ -1,41 +1,40 @@
-// The checks on one array of a call.
+// The arrays of one call: the checks on how each is described, which a plan makes once, and those on its
+// address, which every launch makes.
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "core/problem.hpp"
+#include "core/symbols.hpp"
 
 namespace fp8mm {
-
-// A query reads no array, so its pointers may be null and say nothing about overlap.
-enum class Purpose { kLaunch, kQuery };
-
-enum class Elements { kFp8, kFloat, kFp8OrFloat, kFloat32, kUint8, kInt32 };
 
 struct Shape {
   int64_t rows = 0, cols = 0, batch = 1;
 
   bool empty() const { return rows == 0 || cols == 0 || batch == 0; }
+  bool operator==(const Shape&) const = default;
 };
 
-// An array that passed, with the strides that problem.hpp describes. Left as it starts, it is an absent one.
+enum class Access {
+  kRead,
+  kWrite,
+  kReadOrOutput,  // An input that may be the very same array as an output.
+};
+
+// An array that passed, with the strides that matrix.hpp describes.
 struct Operand {
   const char* name = "";
   Matrix matrix = {};
   Shape shape = {};
-  uintptr_t begin = 0, end = 0;  // Its bytes lie within these; equal if it has none to check for overlap.
-};
-
-struct ScaleOperand {
-  Operand values = {};
-  int32_t block_rows = 1, block_cols = FP8MM_WHOLE;
-
-  Scale scale() const { return {values.matrix, block_rows, block_cols}; }
+  Access access = Access::kRead;
+  uintptr_t below = 0, above = 0;  // How far its bytes reach from its address.
+  size_t field = 0;                // Where its pointer is in the call's struct.
 };
 
 // A matrix that is dense, or 2:4 if it has `meta`.
 struct Compressed {
-  Operand values, meta = {};
+  Matrix values, meta = {};
 };
 
 // For an optional array.
@@ -45,27 +44,43 @@ inline bool is_given(const fp8mm_matrix& given) { return given.type != 0 || give
 std::string describe_layout(const Matrix& matrix, Shape shape);
 
 void check_dimension(const char* name, int64_t size);
+void check_flags(const char* name, uint32_t flags, uint32_t known);
+void check_reserved(const char* name, int32_t reserved);
 
-void check_flags(uint32_t flags, uint32_t known);
+// Each array that it checks comes back with a symbol for its pointer. `given` is a field of the struct
+// `args`.
+class Operands {
+ public:
+  Operands(const void* args, fp8mm_device device) : args_(args), on_cpu_(device.backend == FP8MM_CPU) {}
 
-Operand check_matrix(const char* name, const fp8mm_matrix& given, Elements elements, Shape shape,
-                     Purpose purpose);
+  Matrix matrix(const char* name, const fp8mm_matrix& given, TypeSet types, Shape shape,
+                Access access = Access::kRead);
+  Matrix optional(const char* name, const fp8mm_matrix& given, TypeSet types, Shape shape,
+                  Access access = Access::kRead) {
+    return is_given(given) ? matrix(name, given, types, shape, access) : Matrix{};
+  }
 
-// `shape` is that of the scaled matrix. Only an output has a tensor scale even where there are no rows.
-ScaleOperand check_scale(const char* name, const fp8mm_scale& given, Elements elements, Shape shape,
-                         Purpose purpose, bool is_output = false);
+  // `shape` is that of the scaled matrix. Only an output has a tensor scale even where there are no rows.
+  Scale scale(const char* name, const fp8mm_scale& given, Shape shape, Access access = Access::kRead);
+
+  // `shape` is that of the dense matrix.
+  Compressed sparse(const char* values_name, const fp8mm_matrix& values, const char* meta_name,
+                    const fp8mm_matrix& meta, Shape shape, Access access = Access::kRead);
+
+  // FP8 that is 2:4 if `meta` is given.
+  Compressed codes(const char* name, const fp8mm_matrix& given, const char* meta_name,
+                   const fp8mm_matrix& meta, Shape shape);
+
+  // Checks the pointers of a launch. `args` describes its arrays as the first struct did.
+  Addresses bind(const void* args, void* scratch, size_t scratch_bytes) const;
+
+ private:
+  const void* args_;  // Only while arrays are being added.
+  bool on_cpu_;
+  std::vector<Operand> list_;
+};
 
 // Fails unless the scale covers rows or the tensor. `taker` is what needs that, such as "a selective call".
-void check_by_row(const ScaleOperand& scale, const fp8mm_scale& given, const char* taker);
-
-// `shape` is that of the dense matrix.
-Compressed check_sparse(const char* values_name, const fp8mm_matrix& values, const char* meta_name,
-                        const fp8mm_matrix& meta, Shape shape, Purpose purpose);
-
-// A 2:4 matrix if `meta` is given, and else a dense one of `elements`.
-Compressed check_codes(const char* name, const fp8mm_matrix& given, const char* meta_name,
-                       const fp8mm_matrix& meta, Elements elements, Shape shape, Purpose purpose);
-
-Operand check_scratch(void* scratch, size_t bytes);
+void check_by_row(const char* name, const Scale& scale, const fp8mm_scale& given, const char* taker);
 
 }  // namespace fp8mm

@@ -9,7 +9,6 @@
 #include <numeric>
 
 #include "core/errors.hpp"
-#include "core/numerics.hpp"
 
 namespace fp8mm {
 namespace {
@@ -103,26 +102,35 @@ bool matrices_overlap(const Operand& array) {
   return found;
 }
 
+bool have_one_layout(const Operand& one, const Operand& other) {
+  const Matrix &left = one.matrix, &right = other.matrix;
+  return one.shape == other.shape && left.type == right.type && left.row_stride == right.row_stride &&
+         left.col_stride == right.col_stride && left.batch_stride == right.batch_stride;
+}
+
 }  // namespace
 
-void check_output(const Operand& output, std::initializer_list<const Operand*> others) {
-  if (output.shape.empty()) return;
+void check_no_self_overlap(const Operand& output) {
   if (matrix_overlaps_itself(output) || matrices_overlap(output)) {
     fail_invalid("the output ", output.name, " overlaps itself: it is ",
                  describe_layout(output.matrix, output.shape), "; give each element a place of its own");
   }
-  for (const Operand* other : others) {
-    if (std::max(output.begin, other->begin) >= std::min(output.end, other->end)) continue;
-    const Terms first(output), second(*other);
-    const Term within{1, bytes_of(output.matrix.type) - 1 + bytes_of(other->matrix.type) - 1};
-    Sums sums({within, first.batch, first.rows, first.cols, second.batch, second.rows, second.cols});
-    if (!sums.include(static_cast<int64_t>(other->end - 1 - output.begin))) continue;
-    if (sums.gave_up()) {
-      fail_unsupported("the output ", output.name, " interleaves with ", other->name,
-                       " too finely to rule out an overlap; give it memory of its own");
-    }
-    fail_invalid("the output ", output.name, " overlaps ", other->name, "; give it memory of its own");
+}
+
+void check_elements_apart(const Placed& placed_output, const Placed& placed_other) {
+  const Operand &output = *placed_output.array, &other = *placed_other.array;
+  const bool may_coincide = other.access == Access::kReadOrOutput && output.matrix.type != FP8MM_UINT8;
+  if (may_coincide && placed_output.begin == placed_other.begin && have_one_layout(output, other)) return;
+  const Terms first(output), second(other);
+  const Term within{1, bytes_of(output.matrix.type) - 1 + bytes_of(other.matrix.type) - 1};
+  Sums sums({within, first.batch, first.rows, first.cols, second.batch, second.rows, second.cols});
+  if (!sums.include(static_cast<int64_t>(placed_other.end - 1 - placed_output.begin))) return;
+  if (sums.gave_up()) {
+    fail_unsupported("the output ", output.name, " interleaves with ", other.name,
+                     " too finely to rule out an overlap; give it memory of its own");
   }
+  fail_invalid("the output ", output.name, " overlaps ", other.name, "; give it memory of its own",
+               may_coincide ? ", or pass the very same array" : "");
 }
 
 }  // namespace fp8mm

@@ -2,13 +2,24 @@
 // output.
 #pragma once
 
-#include <initializer_list>
-
 #include "core/operand.hpp"
 
 namespace fp8mm {
 
-// Fails if `output` overlaps itself or one of `others`.
-void check_output(const Operand& output, std::initializer_list<const Operand*> others);
+// An array in one launch. Its bytes lie within these addresses.
+struct Placed {
+  const Operand* array;
+  uintptr_t begin, end;
+};
+
+// These fail if they find an overlap. No array is empty.
+void check_no_self_overlap(const Operand& output);
+void check_elements_apart(const Placed& output, const Placed& other);
+
+inline void check_apart(const Placed& output, const Placed& other) {
+  if (output.begin < other.end && other.begin < output.end) [[unlikely]] {
+    check_elements_apart(output, other);
+  }
+}
 
 }  // namespace fp8mm

@@ -1,15 +1,40 @@
-// A call's kernel: the forced one, the tuning file's or the cost model's, remembered for each thread.
+// A call, prepared: its stages in order, and the scratch that they share.
+//
+//     arguments -> validate() -> problem -> add_stages() -> plan -> run() with each call's pointers
 #pragma once
 
-#include "core/choice.hpp"
-#include "core/devices.hpp"
+#include <variant>
+
+#include "core/decision.hpp"
+#include "core/validate.hpp"
 
 namespace fp8mm {
 
-// Reads a call's `kernel`, which may be null; the result's kernel is then null too.
-Variant forced_variant(const Target& target, const char* name);
+struct ProductStage {
+  Gemm gemm;
+  Choice choice;
+  std::unique_ptr<Launcher> launcher;  // May be null.
+};
 
-// For a problem that isn't empty. The result has accepted it.
-Choice plan(const Target& target, const Gemm& gemm, Variant forced, size_t scratch_bytes);
+using Stage = std::variant<PassStage, ProductStage>;
+
+struct Plan {
+  Operands operands;
+  const Target* target = nullptr;
+  std::vector<Stage> stages = {};
+  std::vector<Decision> decisions = {};  // For `explain`.
+  size_t scratch_end = 0;
+
+  size_t scratch_bytes() const { return with_alignment(scratch_end); }
+  void run(const Addresses& addresses, void* stream) const;
+
+  // Adds the stages of an accepted or empty product. Its temporary arrays go after those in `scratch`.
+  // `last_before` is a pass to run just before its kernel.
+  void add_product(const Decision& decision, Scratch scratch, std::optional<PassStage> last_before = {});
+};
+
+// These two return false if every way needs more than `scratch_bytes`. `kernel` may be null.
+bool add_stages(Plan& plan, const Linear& linear, const char* kernel, size_t scratch_bytes);
+bool add_stages(Plan& plan, const FeedForward& block, const char* kernel, size_t scratch_bytes);
 
 }  // namespace fp8mm

@@ -1,81 +1,101 @@
-// A call after validation: what the core hands to a back end. Plain data, so kernels can take it by value.
+// A product after validation. Plain data, so kernels can take it by value.
+//
+//     d = activation(prepared(a) * b^T + bias) + residual
+//
+// A kernel sees only the features that it takes (features.hpp). The core turns the others into passes
+// (passes.hpp).
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "fp8mm.h"
+#include "core/activations.hpp"
+#include "core/matrix.hpp"
 
 namespace fp8mm {
 
-// Strides are in elements. Those of a dimension of size 1 mean nothing, so the core sets them: a single
-// column has col_stride 1, a single row has row_stride 0, and a single matrix has batch_stride 0.
-struct Matrix {
-  void* data;
-  fp8mm_type type;
-  int64_t row_stride;
-  int64_t col_stride;
-  int64_t batch_stride = 0;
+struct Norm {
+  bool present = false;
+  float eps = 0;
+  Matrix weight = {};  // [1, columns]; may be absent.
 };
 
-// Element (row, col) has the scale values(row / block_rows, col / block_cols). The core gives a block that
-// spans all columns block_cols FP8MM_WHOLE, and one that spans all rows block_rows 1 and row_stride 0, so an
-// input's tensor scale is a row scale that repeats.
-struct Scale {
-  Matrix values;
-  int32_t block_rows;
-  int32_t block_cols;
+// What a float `a` still needs before it is multiplied. Under a gated activation it has 2 * k columns.
+struct Prologue {
+  Norm norm = {};
+  fp8mm_activation activation = FP8MM_NO_ACTIVATION;
+  // The FP8 format to quantise to, in the blocks of a_scale, whose values are present if the scale is fixed.
+  // With 0 the product is weight-only, and `a` is just rounded to its own type.
+  fp8mm_type format = 0;
+  bool power_of_two = false;
+  bool sparsify = false;
+  float amax_limit = INFINITY;
 
-  constexpr bool by_row() const { return block_rows == 1 && block_cols == FP8MM_WHOLE; }
+  constexpr bool present() const { return norm.present || activation || format; }
 };
 
-inline constexpr int kMetaCols = FP8MM_SPARSE_PADDING;  // The columns that one matrix of 2:4 metadata covers.
-inline constexpr int kMetaBytes = kMetaCols / 8;        // In each of its rows.
+// What happens to the finished sums: see epilogue.hpp.
+struct Epilogue {
+  Matrix bias = {};  // [1, n].
+  // If it is gated, column j of d comes from rows j and n / 2 + j of b.
+  fp8mm_activation activation = FP8MM_NO_ACTIVATION;
+  Matrix residual = {};  // Of d's shape, and perhaps the very same array. Never with groups.
+  // An output, present if d is e4m3: float32 scales in blocks of 1x128, found as the quantiser finds them.
+  Scale d_scale = {};
+};
 
-// Back ends see m > 0 and n > 0. k may be 0. An absent array has type 0, and a present one may have a null
-// pointer while a kernel is only being chosen.
+// Which matrix of b each row of a meets. Without `sizes`, matrix g of a batch of a meets matrix g of b.
+struct Routing {
+  Matrix sizes = {};  // [1, batch], int32 or int64. Read them with load_count().
+  // Unless masked, a, a_scale and d are single matrices, whose rows form consecutive groups of those sizes.
+  // If masked, they are batches, and only the first sizes[g] rows of matrix g of d are written.
+  bool masked = false;
+  // The rows of d past the last consecutive group become zero. With this, nothing reads them, so they may
+  // also be skipped; and `sizes` is int32, contiguous, and followed by its total.
+  bool rest_is_unused = false;
+  // int32 [1, m]; may be absent. Row r of the product takes row a_rows[r] of a and a_scale, which have
+  // a_height rows.
+  Matrix a_rows = {};
+  int64_t a_height = 0;
+};
+
+// Back ends see m > 0 and n > 0. k may be 0, and both scales are then absent. While a kernel is only being
+// chosen, no pointer is real, but each has its true low four bits.
 struct Gemm {
-  int64_t m, n, k;
-  int64_t batch;  // At least 1. With group_sizes, the groups.
-  Matrix a, b, d;
-  Scale a_scale;  // May be absent beside a float a.
-  Scale b_scale;
-  Matrix bias;         // [1, n].
-  Matrix group_sizes;  // [1, batch].
-  Matrix a_meta, b_meta;
-  bool fast_accum;
-  bool batch_invariant;
-  bool constant_weights;
-  bool selective;
-  int max_sms;    // 0 is all.
-  void* scratch;  // Aligned to kScratchAlignment, and as large as the kernel's estimate asked.
+  int64_t m = 0, n = 0, k = 0;
+  int64_t batch = 1;  // With routing.sizes, the groups.
+  Matrix a = {}, b = {}, d = {};
+  Scale a_scale = {};  // Absent beside a float a, except perhaps in a selective product.
+  Scale b_scale = {};
+  Matrix a_meta = {}, b_meta = {};
+  Prologue prologue = {};
+  Epilogue epilogue = {};
+  Routing routing = {};
+  bool fast_accum = false;
+  bool batch_invariant = false;
+  bool constant_weights = false;
+  bool selective = false;
+  int max_sms = 0;          // 0 is all.
+  void* scratch = nullptr;  // Aligned to kScratchAlignment, and as large as the kernel's estimate asked.
 
-  constexpr bool grouped() const { return group_sizes.type != 0; }
+  constexpr bool grouped() const { return routing.sizes.type != 0 && !routing.masked; }
   constexpr bool sparse() const { return a_meta.type != 0 || b_meta.type != 0; }
   constexpr bool row_scaled() const { return a_scale.by_row() && b_scale.by_row(); }
+  constexpr int64_t d_cols() const { return is_gated(epilogue.activation) ? n / 2 : n; }
+  // The matrices of a and of d.
+  constexpr int64_t a_batch() const { return grouped() ? 1 : batch; }
+  // The elements that count in a row of an operand, which is 2:4 if `meta` is present.
+  constexpr int64_t stored_cols(const Matrix& meta) const { return meta.type ? (k + 3) / 4 * 2 : k; }
+
+  // Calls visit(name, matrix) for every array, present or not. Those of a batch step by their batch_stride.
+  template <class Visit>
+  constexpr void for_each_array(Visit&& visit) {
+    visit("a", a), visit("b", b), visit("d", d);
+    visit("a_scale", a_scale.values), visit("b_scale", b_scale.values);
+    visit("a_meta", a_meta), visit("b_meta", b_meta), visit("norm.weight", prologue.norm.weight);
+    visit("bias", epilogue.bias), visit("residual", epilogue.residual),
+        visit("d_scale", epilogue.d_scale.values);
+    visit("group_sizes", routing.sizes), visit("a_rows", routing.a_rows);
+  }
 };
 
 inline constexpr size_t kScratchAlignment = 256;
-
-// rows or cols may be 0 when there are still scales to write.
-struct Quantize {
-  int64_t rows, cols;
-  Matrix x, q;
-  // Unless fixed_scale, it is a float32 output, and a block that spans all rows has block_rows FP8MM_WHOLE.
-  Scale scale;
-  bool fixed_scale;
-  bool power_of_two;
-  fp8mm_activation activation;
-  float amax_limit;  // Infinity if there is none.
-  Matrix meta;  // If present this is sparsifying: q holds the values, and scales are by row and not fixed.
-};
-
-// Back ends see rows > 0 and cols > 0.
-struct Dequantize {
-  int64_t rows, cols;
-  Matrix q, x;
-  Scale scale;
-  Matrix meta;  // May be absent.
-};
 
 }  // namespace fp8mm

@@ -25,6 +25,9 @@ FP8MM_FIRST_RELEASE(fp8mm_gemm_args, scratch_bytes)
 FP8MM_FIRST_RELEASE(fp8mm_quantize_args, amax_limit)
 FP8MM_FIRST_RELEASE(fp8mm_sparsify_args, reserved)
 FP8MM_FIRST_RELEASE(fp8mm_dequantize_args, x)
+FP8MM_FIRST_RELEASE(fp8mm_linear_args, group_sizes)
+FP8MM_FIRST_RELEASE(fp8mm_feed_forward_args, expert_weights)
+FP8MM_FIRST_RELEASE(fp8mm_thread_pool, reserved)
 #undef FP8MM_FIRST_RELEASE
 
 // No release will be this large, so a greater size is a field that was never set, and not one to read up to.
@@ -43,15 +46,15 @@ size_t checked_size(const char* name, const Struct* given) {
 
 // Fields that an older caller lacks read as zero, which is their default.
 template <class Struct>
-Struct read_args(const Struct* given) {
-  const size_t size = checked_size("args", given);
+Struct read_args(const Struct* given, const char* name = "args") {
+  const size_t size = checked_size(name, given);
   if (size == sizeof(Struct)) [[likely]] {
     return *given;
   }
   const auto* bytes = reinterpret_cast<const unsigned char*>(given);
   for (size_t offset = sizeof(Struct); offset < size; ++offset) {
     if (bytes[offset] != 0) {
-      fail_unsupported("args sets byte ", offset, " of its struct_size of ", size, ", but fp8mm ",
+      fail_unsupported(name, " sets byte ", offset, " of its struct_size of ", size, ", but fp8mm ",
                        FP8MM_VERSION, " knows only ", sizeof(Struct), " bytes of ", first_release(given).name,
                        "; leave newer options zero, or upgrade the library");
     }

@@ -30,15 +30,15 @@ void check_device(const TuningFile& file, const Target& target) {
 
 std::optional<Choice> tuned_choice(const Target& target, const Gemm& gemm, size_t scratch_bytes) {
   // An entry was measured on a single pair of dense, row-scaled matrices.
-  if (gemm.batch > 1 || gemm.grouped() || gemm.sparse() || gemm.selective || !gemm.row_scaled())
-    return std::nullopt;
+  if (features_of(gemm) & ~kPrologue) return std::nullopt;
   // It is for one m, and was measured on the whole device.
   if (gemm.batch_invariant || gemm.max_sms != 0) return std::nullopt;
   const std::optional<TuningFile>& file = tuning.get(read_named_file);
   if (!file || file->backend != target.backend_id) return std::nullopt;
   check_device(*file, target);
 
-  const auto entry = file->entries.find({gemm.m, gemm.n, gemm.k, gemm.a.type, gemm.b.type, gemm.fast_accum});
+  const fp8mm_type a_format = gemm.prologue.format ? gemm.prologue.format : gemm.a.type;
+  const auto entry = file->entries.find({gemm.m, gemm.n, gemm.k, a_format, gemm.b.type, gemm.fast_accum});
   if (entry == file->entries.end()) return std::nullopt;
   const auto variant = find_variant(target.kernels, entry->second.kernel);
   if (!variant) return std::nullopt;

@@ -91,10 +91,11 @@ struct Field {
     return text;
   }
 
-  // The index of the value among names[first] to names[last].
-  int32_t one_of(std::span<const std::string_view> names, int32_t first, int32_t last) const {
+  // The index of the value among `names`, in which an empty one is a gap.
+  int32_t one_of(std::span<const std::string_view> names) const {
     std::string list;
-    for (int32_t index = first; index <= last; ++index) {
+    for (int32_t index = 0; index < std::ssize(names); ++index) {
+      if (names[index].empty()) continue;
       if (value.is_string() && text() == names[index]) return index;
       append_item(list, names[index]);
     }
@@ -106,16 +107,16 @@ void read_device(const Field& device, TuningFile& file) {
   file.device_name = device["name"].text();
   file.units = device["units"].count();
   if (device.has("backend")) {
-    file.backend = device["backend"].one_of(kBackendNames, FP8MM_CPU, FP8MM_SYCL);
+    file.backend = device["backend"].one_of(kBackendNames);
   } else {
     file.backend = file.device_name.starts_with("NVIDIA") ? FP8MM_CUDA : FP8MM_CPU;
   }
 }
 
 void read_entry(const Field& entry, TuningFile& file) {
-  const auto format = [&](const char* key) {
-    return entry[key].one_of(kTypeNames, FP8MM_E4M3, FP8MM_E5M2FNUZ);
-  };
+  std::string_view formats[kTypeCount];
+  for (fp8mm_type type = 0; type < kTypeCount; ++type) formats[type] = is_fp8(type) ? kTypes[type].name : "";
+  const auto format = [&](const char* key) { return entry[key].one_of(formats); };
   const TuningFile::Problem problem{entry["m"].count(), entry["n"].count(), entry["k"].count(),
                                     format("a_format"), format("b_format"), entry["fast_accum"].flag()};
   const TuningFile::Entry measured{entry["kernel"].text(), entry["microseconds"].time()};

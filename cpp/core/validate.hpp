@@ -1,15 +1,51 @@
-// From a caller's arguments to the problems of problem.hpp. All checks happen here, for every language.
+// From a caller's arguments to problems whose pointers are symbols. All checks happen here, for every
+// language.
 #pragma once
 
+#include <optional>
+
 #include "core/operand.hpp"
-#include "core/problem.hpp"
+#include "core/passes.hpp"
 
 namespace fp8mm {
 
-// The result's scratch is null.
-Gemm validate(const fp8mm_gemm_args& args, Purpose purpose);
-Quantize validate(const fp8mm_quantize_args& args);
-Quantize validate(const fp8mm_sparsify_args& args);
-Dequantize validate(const fp8mm_dequantize_args& args);
+// The functions of fp8mm.h that share their struct with another.
+enum class Function { kOnlyOne, kGemm, kLinear, kFeedForward, kMoe };
+
+// fp8mm_gemm is fp8mm_linear with fewer fields and other names.
+fp8mm_linear_args as_linear(const fp8mm_gemm_args& args);
+
+struct Linear {
+  Gemm gemm;
+  bool zero_masked_rows;
+};
+
+// Two products, which lack the hidden values: up.d, down.a and `activation` are for the planner to place.
+struct FeedForward {
+  Gemm up, down;
+  fp8mm_activation activation;
+  bool sparse_hidden;
+  // A mixture of experts has these, without the arrays that lie in scratch. Its products lack their routing,
+  // and down.d.
+  std::optional<Route> route = {};
+  Combine combine = {};
+};
+
+// With `in_place`, out may be x. Its symbol is then that of x.
+Linear validate(const fp8mm_linear_args& args, Function function, bool in_place, Operands& operands);
+FeedForward validate(const fp8mm_feed_forward_args& args, Function function, Operands& operands);
+
+// The pass is absent if it would write nothing.
+std::optional<Pass> validate(const fp8mm_quantize_args& args, Operands& operands);
+std::optional<Pass> validate(const fp8mm_sparsify_args& args, Operands& operands);
+std::optional<Pass> validate(const fp8mm_dequantize_args& args, Operands& operands);
+
+// The checks that quantisers and layers share.
+
+// Returns 2 for a gated activation, and otherwise 1.
+int check_activation(const char* name, fp8mm_activation activation);
+// For an x of `cols` columns, which gets `activation` too.
+Norm check_norm(const fp8mm_norm& norm, fp8mm_activation activation, int64_t cols, Operands& operands);
+float check_amax_limit(const char* name, double limit);
 
 }  // namespace fp8mm

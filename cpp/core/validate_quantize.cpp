@@ -1,108 +1,106 @@
-#include <limits>
-
 #include "core/errors.hpp"
-#include "core/overlap.hpp"
 #include "core/validate.hpp"
 
 namespace fp8mm {
 namespace {
 
-constexpr Purpose kLaunch = Purpose::kLaunch;
-
-Shape checked_shape(int64_t rows, int64_t cols) {
-  check_dimension("rows", rows);
-  check_dimension("cols", cols);
-  return {rows, cols};
+// The part of a job that quantising and sparsifying share.
+template <class Args>
+Quantize check_input(const Args& args, Operands& operands) {
+  check_dimension("rows", args.rows);
+  check_dimension("cols", args.cols);
+  const int64_t x_cols = args.cols * check_activation("activation", args.activation);
+  check_dimension("2 * cols, the width of x under a gate,", x_cols);
+  return {.rows = args.rows,
+          .cols = args.cols,
+          .x = operands.matrix("x", args.x, kFloatTypes, {args.rows, x_cols}),
+          .activation = args.activation,
+          .norm = check_norm(args.norm, args.activation, x_cols, operands)};
 }
 
-// `shape` is that of the result.
-Operand check_input(const fp8mm_matrix& x, fp8mm_activation activation, Shape shape) {
-  if (activation < FP8MM_NO_ACTIVATION || activation > FP8MM_SWIGLU) {
-    fail_invalid("activation is ", activation, ", but must be 0, FP8MM_RELU, FP8MM_RELU2 or FP8MM_SWIGLU");
-  }
-  if (activation == FP8MM_SWIGLU) check_dimension("2 * cols, the width of x with swiglu,", shape.cols *= 2);
-  return check_matrix("x", x, Elements::kFloat, shape, kLaunch);
-}
-
-float checked_amax_limit(double limit) {
-  if (!(limit >= 0)) fail_invalid("amax_limit is ", limit, ", but must be positive, or 0 for no bound");
-  return limit == 0 ? std::numeric_limits<float>::infinity() : static_cast<float>(limit);
+std::optional<Pass> unless_idle(const Quantize& job) {
+  const bool writes_values = job.rows > 0 && job.cols > 0;
+  const bool writes_scales = !job.fixed_scale && (job.rows > 0 || job.scale.block_rows == FP8MM_WHOLE) &&
+                             (job.cols > 0 || job.scale.block_cols == FP8MM_WHOLE);
+  return writes_values || writes_scales ? std::optional<Pass>(job) : std::nullopt;
 }
 
 }  // namespace
 
-Quantize validate(const fp8mm_quantize_args& args) {
-  const Shape shape = checked_shape(args.rows, args.cols);
-  check_flags(args.flags, FP8MM_FIXED_SCALE | FP8MM_POWER_OF_TWO);
-  const float amax_limit = checked_amax_limit(args.amax_limit);
-  const bool fixed = args.flags & FP8MM_FIXED_SCALE, power_of_two = args.flags & FP8MM_POWER_OF_TWO;
-  if (fixed && power_of_two) {
+int check_activation(const char* name, fp8mm_activation activation) {
+  if (activation < 0 || activation >= std::ssize(kActivationNames)) {
+    fail_invalid(name, " is ", activation, ", but must be one of the fp8mm_activation values, from 0 to ",
+                 std::ssize(kActivationNames) - 1);
+  }
+  return is_gated(activation) ? 2 : 1;
+}
+
+Norm check_norm(const fp8mm_norm& norm, fp8mm_activation activation, int64_t cols, Operands& operands) {
+  if (norm.kind == FP8MM_NO_NORM && !is_given(norm.weight) && norm.eps == 0) return {};
+  if (norm.kind != FP8MM_RMS_NORM) {
+    fail_invalid("norm.kind is ", norm.kind, "; set it to FP8MM_RMS_NORM, or leave all of norm zero");
+  }
+  if (activation) {
+    fail_invalid(
+        "norm is given, but activation is '", kActivationNames[activation],
+        "', and x takes only one of the two; for an activation of the result, use output_activation");
+  }
+  if (!(norm.eps >= 0) || !is_finite(norm.eps)) {
+    fail_invalid("norm.eps is ", norm.eps, ", but must be finite and not negative");
+  }
+  return {true, norm.eps, operands.optional("norm.weight", norm.weight, kFloatTypes, {1, cols})};
+}
+
+float check_amax_limit(const char* name, double limit) {
+  if (!(limit >= 0)) fail_invalid(name, " is ", limit, ", but must be positive, or 0 for no bound");
+  return limit == 0 ? INFINITY : static_cast<float>(limit);
+}
+
+std::optional<Pass> validate(const fp8mm_quantize_args& args, Operands& operands) {
+  Quantize job = check_input(args, operands);
+  check_flags("flags", args.flags, FP8MM_FIXED_SCALE | FP8MM_POWER_OF_TWO);
+  job.amax_limit = check_amax_limit("amax_limit", args.amax_limit);
+  job.fixed_scale = args.flags & FP8MM_FIXED_SCALE;
+  job.power_of_two = args.flags & FP8MM_POWER_OF_TWO;
+  if (job.fixed_scale && job.power_of_two) {
     fail_invalid("power_of_two is set, but a fixed scale is used as it is; drop one of the two");
   }
-  if (fixed && args.amax_limit != 0) {
+  if (job.fixed_scale && args.amax_limit != 0) {
     fail_invalid("amax_limit is ", args.amax_limit,
                  ", but a fixed scale is used as it is; drop one of the two");
   }
-
-  const Operand x = check_input(args.x, args.activation, shape);
-  const Operand q = check_matrix("q", args.q, Elements::kFp8, shape, kLaunch);
-  const ScaleOperand scale = check_scale("scale", args.scale, fixed ? Elements::kFloat : Elements::kFloat32,
-                                         shape, kLaunch, /*is_output=*/!fixed);
-  check_output(q, {&x, &scale.values});
-  if (!fixed) check_output(scale.values, {&x});
-
-  return {.rows = args.rows,
-          .cols = args.cols,
-          .x = x.matrix,
-          .q = q.matrix,
-          .scale = scale.scale(),
-          .fixed_scale = fixed,
-          .power_of_two = power_of_two,
-          .activation = args.activation,
-          .amax_limit = amax_limit,
-          .meta = {}};
+  const Shape shape{job.rows, job.cols};
+  job.q = operands.matrix("q", args.q, kFp8Types, shape, Access::kWrite);
+  job.scale = operands.scale("scale", args.scale, shape, job.fixed_scale ? Access::kRead : Access::kWrite);
+  return unless_idle(job);
 }
 
-Quantize validate(const fp8mm_sparsify_args& args) {
-  const Shape shape = checked_shape(args.rows, args.cols);
-  if (args.reserved != 0) fail_invalid("args has ", args.reserved, " in its reserved field; set it to 0");
-  const Operand x = check_input(args.x, args.activation, shape);
-  const Compressed q = check_sparse("values", args.values, "meta", args.meta, shape, kLaunch);
-  const ScaleOperand scale =
-      check_scale("scale", args.scale, Elements::kFloat32, shape, kLaunch, /*is_output=*/true);
-  if (!scale.scale().by_row()) {
+// To a back end, sparsifying is quantising with metadata.
+std::optional<Pass> validate(const fp8mm_sparsify_args& args, Operands& operands) {
+  Quantize job = check_input(args, operands);
+  check_reserved("args", args.reserved);
+  const Shape shape{job.rows, job.cols};
+  const Compressed q = operands.sparse("values", args.values, "meta", args.meta, shape, Access::kWrite);
+  job.q = q.values;
+  job.meta = q.meta;
+  job.scale = operands.scale("scale", args.scale, shape, Access::kWrite);
+  if (!job.scale.by_row()) {
     fail_invalid("scale has blocks of (", args.scale.block_rows, ", ", args.scale.block_cols,
                  "), but sparsifying writes one for each row; make it with fp8mm_row_scale");
   }
-  check_output(q.values, {&x, &q.meta, &scale.values});
-  check_output(q.meta, {&x, &scale.values});
-  check_output(scale.values, {&x});
-
-  return {.rows = args.rows,
-          .cols = args.cols,
-          .x = x.matrix,
-          .q = q.values.matrix,
-          .scale = scale.scale(),
-          .fixed_scale = false,
-          .power_of_two = false,
-          .activation = args.activation,
-          .amax_limit = std::numeric_limits<float>::infinity(),
-          .meta = q.meta.matrix};
+  return unless_idle(job);
 }
 
-Dequantize validate(const fp8mm_dequantize_args& args) {
-  const Shape shape = checked_shape(args.rows, args.cols);
-  const Compressed q = check_codes("q", args.q, "meta", args.meta, Elements::kFp8, shape, kLaunch);
-  const ScaleOperand scale = check_scale("scale", args.scale, Elements::kFloat, shape, kLaunch);
-  if (is_given(args.meta)) check_by_row(scale, args.scale, "a 2:4 sparse matrix");
-  const Operand x = check_matrix("x", args.x, Elements::kFloat, shape, kLaunch);
-  check_output(x, {&q.values, &q.meta, &scale.values});
-  return {.rows = args.rows,
-          .cols = args.cols,
-          .q = q.values.matrix,
-          .x = x.matrix,
-          .scale = scale.scale(),
-          .meta = q.meta.matrix};
+std::optional<Pass> validate(const fp8mm_dequantize_args& args, Operands& operands) {
+  check_dimension("rows", args.rows);
+  check_dimension("cols", args.cols);
+  const Shape shape{args.rows, args.cols};
+  const Compressed q = operands.codes("q", args.q, "meta", args.meta, shape);
+  const Scale scale = operands.scale("scale", args.scale, shape);
+  if (q.meta.type) check_by_row("scale", scale, args.scale, "a 2:4 sparse matrix");
+  const Matrix x = operands.matrix("x", args.x, kFloatTypes, shape, Access::kWrite);
+  if (shape.empty()) return std::nullopt;
+  return Dequantize{args.rows, args.cols, q.values, x, scale, q.meta};
 }
 
 }  // namespace fp8mm

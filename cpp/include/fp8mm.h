@@ -1,6 +1,7 @@
 /* fp8mm: the FP8 matrix multiply that any program can call.
  *
- *     D[m, n] = sum over k of (A[m, k] * a_scale) * (B[n, k] * b_scale) + bias[n]
+ * fp8mm_linear, fp8mm_feed_forward and fp8mm_moe run a model's layers from floats. fp8mm_gemm is the bare
+ * product, and fp8mm_quantize makes the weights for all of them.
  *
  * Memory   Every pointer stays the caller's, and must be usable on the call's device.
  * Streams  On a GPU a call only enqueues work on its stream. It allocates nothing, leaves the current device
@@ -16,6 +17,12 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+/* This header's version, and the same as one number for #if. */
+#define FP8MM_VERSION_MAJOR 0
+#define FP8MM_VERSION_MINOR 1
+#define FP8MM_VERSION_PATCH 0
+#define FP8MM_VERSION_NUMBER (FP8MM_VERSION_MAJOR * 10000 + FP8MM_VERSION_MINOR * 100 + FP8MM_VERSION_PATCH)
 
 #if defined(__GNUC__)
 #define FP8MM_API __attribute__((visibility("default")))
@@ -86,6 +93,21 @@ FP8MM_API fp8mm_status fp8mm_get_kernel_info(fp8mm_device device, int32_t index,
  * device; after this no call does. */
 FP8MM_API fp8mm_status fp8mm_preload(fp8mm_device device);
 
+/* An engine's own threads, for work on the CPU. */
+typedef struct fp8mm_thread_pool {
+  size_t struct_size;
+  /* Calls task(argument) `count` times, at once on different threads if it can, and returns when all have
+   * returned. No task waits for another, so they may also run in turn. `count` is from 2 to `threads`. */
+  void (*run)(void* context, int32_t count, void (*task)(void* argument), void* argument);
+  void* context;
+  int32_t threads;  /* At least 1. */
+  int32_t reserved; /* Zero. */
+} fp8mm_thread_pool;
+
+/* From now on, this thread's calls on the CPU run on `pool`, which is copied, and start no thread of the
+ * library's. NULL returns to the library's threads. Results are the same either way. */
+FP8MM_API fp8mm_status fp8mm_use_thread_pool(const fp8mm_thread_pool* pool);
+
 /* ---- Matrices and scales ---- */
 
 typedef int32_t fp8mm_type;
@@ -98,13 +120,17 @@ enum {
   FP8MM_FLOAT16 = 6,
   FP8MM_FLOAT32 = 7,
   FP8MM_UINT8 = 8, /* 2:4 metadata. */
-  FP8MM_INT32 = 9  /* Group sizes. */
+  FP8MM_INT32 = 9, /* Group sizes and expert ids. */
+  FP8MM_INT64 = 10,
+  FP8MM_FLOAT64 = 11, /* On the CPU, a fourth float type. It is rounded to float32 as it is read. */
+  FP8MM_E8M0 = 12     /* For any scale that is read: 2^(byte - 127), and NaN for 255. */
 };
 
 /* Element (row, col) is at data + row * row_stride + col * col_stride, counted in elements. The call gives
  * the shape. Strides are literal: those of an input may be zero or negative. An output may overlap neither
- * itself nor an input. `data` is aligned to its element's size, and may be NULL if the matrix is empty.
- * An optional array is absent when it is left zero. One that has a type is present, and needs its pointer. */
+ * itself nor an input. On a GPU, `data` is aligned to its element's size. It may be NULL if the matrix is
+ * empty. An optional array is absent when it is left zero. One that has a type is present, and needs its
+ * pointer. */
 typedef struct fp8mm_matrix {
   void* data;
   fp8mm_type type;
@@ -118,8 +144,8 @@ typedef struct fp8mm_matrix {
 enum { FP8MM_WHOLE = 0x7FFFFFFF };
 
 /* Element (row, col) of a scaled matrix is multiplied by values(row / block_rows, col / block_cols), of a
- * float type. A row is the block (1, FP8MM_WHOLE), and the tensor (FP8MM_WHOLE, FP8MM_WHOLE). The last blocks
- * may be partial. */
+ * float type or e8m0. A row is the block (1, FP8MM_WHOLE), and the tensor (FP8MM_WHOLE, FP8MM_WHOLE). The
+ * last blocks may be partial. */
 typedef struct fp8mm_scale {
   fp8mm_matrix values;
   int32_t block_rows;
@@ -197,7 +223,15 @@ enum {
    * not zero, so a NaN of b counts only there. b must be column-major (row_stride 1). a may be of a float
    * type, and then needs no a_scale. Scales cover rows or the tensor. It excludes batches and 2:4 operands.
    */
-  FP8MM_SELECTIVE = 8
+  FP8MM_SELECTIVE = 8,
+  /* With group_sizes: the operands are a batch, and size g counts the rows of matrix g that are in use. The
+   * other rows of the output stay as they were. */
+  FP8MM_MASKED_GROUPS = 16,
+  /* With FP8MM_MASKED_GROUPS: those other rows become zero instead. */
+  FP8MM_ZERO_MASKED_ROWS = 32,
+  /* For fp8mm_feed_forward: allows it to keep only two of every four hidden values, or to skip the weights of
+   * those that are zero where `down` is column-major. */
+  FP8MM_SPARSE_HIDDEN = 64
 };
 
 typedef struct fp8mm_gemm_args {
@@ -220,7 +254,7 @@ typedef struct fp8mm_gemm_args {
   /* Multiplies this many pairs of matrices at once; 0 is a single pair. Every matrix, scale and bias steps by
    * its batch_stride. */
   int64_t batch;
-  /* FP8MM_INT32 [1, batch], in the device's memory; optional. With it, a, a_scale and d are
+  /* FP8MM_INT32 or FP8MM_INT64 [1, batch], in the device's memory; optional. With it, a, a_scale and d are
    * single matrices whose rows form consecutive groups of these sizes, and group g is multiplied by matrix g
    * of b, b_scale and bias. Rows past the last group become zero. A negative size counts as 0, and groups end
    * at row m. */
@@ -233,7 +267,7 @@ typedef struct fp8mm_gemm_args {
 } fp8mm_gemm_args;
 
 /* d = fma(sum * a_scale, b_scale, bias) in float32, rounded once to d's type. Scales that change along k are
- * applied to float32 partial sums instead. Deterministic. */
+ * applied to float32 partial sums instead, and with k = 0 no scale counts. Deterministic. */
 FP8MM_API fp8mm_status fp8mm_gemm(const fp8mm_gemm_args* args);
 
 /* The scratch memory that the fastest kernel for this call needs; usually 0. With less, the call still works,
@@ -248,17 +282,33 @@ FP8MM_API fp8mm_status fp8mm_gemm_explain(const fp8mm_gemm_args* args, const cha
 
 /* ---- Quantising ---- */
 
+/* A gated activation halves a row, which holds the gates and then as many ups. */
 typedef int32_t fp8mm_activation;
 enum {
   FP8MM_NO_ACTIVATION = 0,
   FP8MM_RELU = 1,
-  FP8MM_RELU2 = 2, /* relu(x) squared */
-  FP8MM_SWIGLU = 3 /* silu(gate) * up, where a row of x holds `cols` gates and then `cols` ups */
+  FP8MM_RELU2 = 2,  /* relu(x) squared */
+  FP8MM_SWIGLU = 3, /* Gated: silu(gate) * up */
+  FP8MM_SILU = 4,
+  FP8MM_GELU = 5,
+  FP8MM_GELU_TANH = 6,
+  FP8MM_GEGLU = 7 /* Gated: gelu_tanh(gate) * up */
 };
 
+enum { FP8MM_NO_NORM = 0, FP8MM_RMS_NORM = 1 };
+
+/* x * rsqrt(mean(x^2) + eps) * weight along each row, in float32. It excludes an activation of the same x. */
+typedef struct fp8mm_norm {
+  int32_t kind; /* One of the two above. */
+  float eps;
+  fp8mm_matrix weight; /* [1, the columns of x], float; optional. */
+} fp8mm_norm;
+
 enum {
-  FP8MM_FIXED_SCALE = 1, /* `scale` is an input. It excludes FP8MM_POWER_OF_TWO and amax_limit. */
-  FP8MM_POWER_OF_TWO = 2 /* Rounds each scale up to a power of two. */
+  FP8MM_FIXED_SCALE = 1,  /* `scale` is an input. It excludes FP8MM_POWER_OF_TWO and amax_limit. */
+  FP8MM_POWER_OF_TWO = 2, /* Rounds each scale up to a power of two. */
+  FP8MM_WEIGHT_ONLY =
+      4 /* For an fp8mm_weight: a float input is not quantised, only rounded to its own type. */
 };
 
 typedef struct fp8mm_quantize_args {
@@ -266,18 +316,19 @@ typedef struct fp8mm_quantize_args {
   fp8mm_device device;
   void* stream;
   int64_t rows, cols;
-  fp8mm_matrix x;    /* [rows, cols], or [rows, 2 * cols] with FP8MM_SWIGLU; float. */
+  fp8mm_matrix x;    /* [rows, cols], or [rows, 2 * cols] under a gated activation; float. */
   fp8mm_matrix q;    /* [rows, cols], FP8: an output. */
-  fp8mm_scale scale; /* A float32 output; with FP8MM_FIXED_SCALE, an input of any float type. */
-  uint32_t flags;    /* One of the two above, or 0. */
+  fp8mm_scale scale; /* A float32 output; with FP8MM_FIXED_SCALE, an input of any type. */
+  uint32_t flags;    /* One of the first two above, or 0. */
   fp8mm_activation activation;
   double amax_limit; /* Bounds each block's largest magnitude, after rounding to float32; 0 is no bound. */
+  fp8mm_norm norm;
 } fp8mm_quantize_args;
 
-/* In float32, with y = activation(x) and amax the largest finite magnitude of y in a block:
+/* In float32, with y = activation(x) or norm(x), and amax the largest finite magnitude of y in a block:
  *     scale = max(min(amax, amax_limit) / the format's largest value, 2^-126)
  *     q     = y / scale, rounded to nearest even and saturated; NaN where y is not finite
- * Every back end writes the same bytes. */
+ * Every back end writes the same bytes, unless there is a norm or an activation after FP8MM_SWIGLU. */
 FP8MM_API fp8mm_status fp8mm_quantize(const fp8mm_quantize_args* args);
 
 typedef struct fp8mm_sparsify_args {
@@ -291,11 +342,12 @@ typedef struct fp8mm_sparsify_args {
   fp8mm_scale scale; /* float32, one for each row. */
   fp8mm_activation activation;
   int32_t reserved; /* Zero. */
+  fp8mm_norm norm;
 } fp8mm_sparsify_args;
 
-/* Keeps the two largest magnitudes of every four of y = activation(x), compared in float32. Ties go to the
+/* Keeps the two largest magnitudes of every four of y, compared in float32. Ties go to the
  * lower index, and values that are not finite tie above all others. What is kept is then quantised as a row
- * of fp8mm_quantize. Every back end writes the same bytes. */
+ * of fp8mm_quantize, which also defines y. */
 FP8MM_API fp8mm_status fp8mm_sparsify(const fp8mm_sparsify_args* args);
 
 typedef struct fp8mm_dequantize_args {
@@ -311,6 +363,98 @@ typedef struct fp8mm_dequantize_args {
 
 /* x = q * scale in float32, rounded to x's type. */
 FP8MM_API fp8mm_status fp8mm_dequantize(const fp8mm_dequantize_args* args);
+
+/* ---- Layers ---- */
+
+/* A layer's weights, and how it quantises a float input: to e4m3, or e4m3fnuz beside fnuz weights, with a
+ * scale for each row, or for each row and block of columns of `scale`. In a batch or a stack of experts,
+ * `values`, `scale` and `bias` step by their batch_stride. */
+typedef struct fp8mm_weight {
+  fp8mm_matrix values; /* [outputs, inputs], FP8. */
+  fp8mm_scale scale;
+  fp8mm_matrix bias;        /* [1, outputs], float; optional. */
+  fp8mm_matrix meta;        /* Optional: with it, the weights are 2:4. */
+  fp8mm_matrix input_scale; /* [1, 1]; optional: one fixed scale for the input. */
+  double input_amax_limit;  /* As amax_limit of fp8mm_quantize. */
+  uint32_t input_flags;     /* FP8MM_POWER_OF_TWO, or FP8MM_WEIGHT_ONLY, which overrides the rest; or 0. */
+  int32_t reserved;         /* Zero. */
+} fp8mm_weight;
+
+/* Fields that fp8mm_gemm_args has too mean the same here. */
+typedef struct fp8mm_linear_args {
+  size_t struct_size;
+  fp8mm_device device;
+  void* stream;
+  int64_t m, n, k; /* w is [n, k]. */
+  /* [m, k], or [m, 2 * k] under a gated `activation`. Floats, or FP8 with x_scale, and then with no norm or
+   * activation. */
+  fp8mm_matrix x;
+  fp8mm_scale x_scale;
+  fp8mm_matrix x_meta; /* Optional: with it, an FP8 x is 2:4. */
+  fp8mm_weight w;
+  /* [m, n], or [m, n / 2] under a gated output_activation, whose gates are the first rows of w; float. It may
+   * be the very same array as x, the residual or both. */
+  fp8mm_matrix out;
+  fp8mm_matrix residual; /* Of the shape of `out`, float; optional, and not with group_sizes. */
+  fp8mm_norm norm;
+  fp8mm_activation activation, output_activation;
+  uint32_t flags;
+  int32_t max_sms;
+  const char* kernel;
+  void* scratch; /* See fp8mm_linear_scratch_bytes. */
+  size_t scratch_bytes;
+  int64_t batch;
+  fp8mm_matrix group_sizes;
+} fp8mm_linear_args;
+
+/* out = output_activation(prepared(x) * w^T + bias) + residual in float32, rounded once. Preparing x is its
+ * norm or activation, and then quantising. */
+FP8MM_API fp8mm_status fp8mm_linear(const fp8mm_linear_args* args);
+
+/* The scratch that the call's fastest way needs, in the device's memory. It holds the quantised x, among
+ * other things. With less, the call takes a slower way or, if there is none, is FP8MM_UNSUPPORTED, and states
+ * the bytes. These two are queries like those of fp8mm_gemm. Where both x and `out` are NULL, they may be one
+ * array. */
+FP8MM_API fp8mm_status fp8mm_linear_scratch_bytes(const fp8mm_linear_args* args, size_t* bytes);
+FP8MM_API fp8mm_status fp8mm_linear_explain(const fp8mm_linear_args* args, const char** text);
+
+/* Fields that fp8mm_linear_args has too mean the same here. */
+typedef struct fp8mm_feed_forward_args {
+  size_t struct_size;
+  fp8mm_device device;
+  void* stream;
+  int64_t m, n, k, hidden;
+  fp8mm_matrix x;    /* [m, k], float. */
+  fp8mm_weight up;   /* [hidden, k], or [2 * hidden, k] under a gated activation. */
+  fp8mm_weight down; /* [n, hidden]. */
+  fp8mm_matrix out;  /* [m, n]. */
+  fp8mm_matrix residual;
+  fp8mm_norm norm;
+  fp8mm_activation activation;
+  uint32_t flags;
+  int32_t max_sms;
+  int32_t reserved;   /* Zero. */
+  const char* kernel; /* One for both products, or two with a comma between them. */
+  void* scratch;
+  size_t scratch_bytes;
+  /* The rest is for fp8mm_moe, and zero otherwise. `up` and `down` are stacks of `experts` dense matrices. */
+  int64_t experts, top;
+  fp8mm_matrix expert_ids;     /* [m, top], FP8MM_INT32 or FP8MM_INT64, in the device's memory. */
+  fp8mm_matrix expert_weights; /* [m, top], float. */
+} fp8mm_feed_forward_args;
+
+/* out = down(activation(up(norm(x)))) + residual. The library chooses the form of the hidden values, which is
+ * never coarser than e4m3 by rows unless `down` or FP8MM_SPARSE_HIDDEN asks for that. */
+FP8MM_API fp8mm_status fp8mm_feed_forward(const fp8mm_feed_forward_args* args);
+FP8MM_API fp8mm_status fp8mm_feed_forward_scratch_bytes(const fp8mm_feed_forward_args* args, size_t* bytes);
+FP8MM_API fp8mm_status fp8mm_feed_forward_explain(const fp8mm_feed_forward_args* args, const char** text);
+
+/* A mixture of experts. Each row of `out` is the sum of its experts' feed-forward blocks, each times its
+ * weight and added in the order given, plus the residual. An id outside [0, experts) adds nothing. m * top is
+ * below 2^31. */
+FP8MM_API fp8mm_status fp8mm_moe(const fp8mm_feed_forward_args* args);
+FP8MM_API fp8mm_status fp8mm_moe_scratch_bytes(const fp8mm_feed_forward_args* args, size_t* bytes);
+FP8MM_API fp8mm_status fp8mm_moe_explain(const fp8mm_feed_forward_args* args, const char** text);
 
 #ifdef __cplusplus
 }

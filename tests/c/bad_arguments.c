@@ -28,14 +28,16 @@ static void gemm(void) {
   GEMM(args.b.data = NULL, INVALID, "b has a NULL pointer");
   GEMM(args.b_scale.values.data = NULL, INVALID, "b_scale has a NULL pointer");
   GEMM(args.d.data = NULL, INVALID, "d has a NULL pointer");
-  GEMM(args.d.data = (char*)e.d + 2, INVALID, "d has an address of 2 modulo 4");
+  GEMM((args.device.backend = FP8MM_CUDA, args.d.data = (char*)e.d + 2), INVALID,
+       "d has an address of 2 modulo 4");
+  GEMM((args.device.backend = FP8MM_CUDA, args.d.type = FP8MM_FLOAT64), INVALID, "or float32 on a GPU");
   GEMM(args.a.row_stride = INT64_MAX, INVALID, "a is [37, 203] with the strides");
   GEMM(args.a.col_stride = INT64_MIN, INVALID, "outside the address space");
   GEMM(args.d.row_stride = INT64_C(1) << 62, INVALID, "outside the address space");
   GEMM(args.a.row_stride = -(INT64_C(1) << 54), INVALID, "outside the address space");
   GEMM(args.a_scale.block_rows = 0, INVALID, "a_scale has blocks of (0, ");
   GEMM(args.b_scale.block_cols = -128, INVALID, "b_scale has blocks of (1, -128)");
-  GEMM(args.flags = 17, FP8MM_UNSUPPORTED, "flags is 17");
+  GEMM(args.flags = 1025, FP8MM_UNSUPPORTED, "flags is 1025");
   GEMM(args.max_sms = -2, INVALID, "max_sms is -2");
   GEMM(args.kernel = "quick", INVALID, "kernel is 'quick'");
   GEMM(args.kernel = "", INVALID, "kernel is ''");
@@ -115,7 +117,7 @@ static void quantize_and_dequantize(void) {
   CONVERT(quantize, args.scale.values.type = FP8MM_BFLOAT16, INVALID,
           "scale is bfloat16, but must be float32");
   CONVERT(quantize, args.scale.block_cols = 2, INVALID, "scale overlaps itself");
-  CONVERT(quantize, args.activation = 4, INVALID, "activation is 4");
+  CONVERT(quantize, args.activation = 8, INVALID, "activation is 8");
   CONVERT(quantize, (args.activation = FP8MM_SWIGLU, args.cols = 1 << 30), INVALID, "2 * cols");
   CONVERT(quantize, args.amax_limit = -0.5, INVALID, "amax_limit is -0.5");
   CONVERT(quantize, args.amax_limit = NAN, INVALID, "amax_limit is nan");
@@ -149,7 +151,7 @@ static uint8_t values[2][64];
   } while (0)
 
 static void sparsify(void) {
-  SPARSIFY(args.struct_size -= 1, "sizeof(fp8mm_sparsify_args)");
+  SPARSIFY(args.struct_size = offsetof(fp8mm_sparsify_args, norm) - 1, "sizeof(fp8mm_sparsify_args)");
   SPARSIFY(args.reserved = 1, "reserved");
   SPARSIFY(args.activation = -1, "activation is -1");
   SPARSIFY(args.meta = (fp8mm_matrix){0}, "meta has the unknown type 0");

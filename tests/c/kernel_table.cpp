@@ -16,8 +16,6 @@ namespace {
 
 constexpr int32_t kBlock = 128;
 
-constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
-
 // One line of input.
 struct Call {
   std::string kind, out;
@@ -57,7 +55,7 @@ Gemm make_gemm(const Call& call) {
     gemm.a_scale = {contiguous(FP8MM_FLOAT32, m, 1), 1, FP8MM_WHOLE};
     gemm.b_scale = {contiguous(FP8MM_FLOAT32, n, 1, batch), 1, FP8MM_WHOLE};
   }
-  if (call.groups) gemm.group_sizes = contiguous(FP8MM_INT32, 1, batch);
+  if (call.groups) gemm.routing.sizes = contiguous(FP8MM_INT32, 1, batch);
   if (call.kind == "sparse_a") make_sparse(gemm.a, gemm.a_meta, m, k);
   if (call.kind == "sparse_b") make_sparse(gemm.b, gemm.b_meta, n, k);
   if (call.kind == "selective") {

@@ -51,7 +51,6 @@ class StandInKernel : public Kernel {
 };
 
 Estimate if_aligned(const Gemm& gemm, double microseconds) {
-  if (!gemm.row_scaled() || gemm.sparse() || gemm.selective) return {.refusal = "it is for dense row scales"};
   if (gemm.k % 16) return {.refusal = "k is not a multiple of 16"};
   if (reinterpret_cast<uintptr_t>(gemm.a.data) % 16 || gemm.a.row_stride % 16)
     return {.refusal = "a is misaligned"};
@@ -59,25 +58,27 @@ Estimate if_aligned(const Gemm& gemm, double microseconds) {
   return {.microseconds = microseconds};
 }
 
-const StandInKernel general({"general", 1, 1, 1, false, true}, [](const Gemm& gemm, int) {
-  return Estimate{.microseconds = gemm.m == 1 ? 1.0 : 100.0};
-});
-const StandInKernel narrow({"narrow", 1, 1, 1, false, false, {"whole", "split"}},
+constexpr Features kSeveral = kBatch | kGroups;
+
+const StandInKernel general({"general", 1, 1, 1, false, true, {}, kGeneralFeatures | kSelective},
+                            [](const Gemm& gemm, int) {
+                              return Estimate{.microseconds = gemm.m == 1 ? 1.0 : 100.0};
+                            });
+const StandInKernel narrow({"narrow", 1, 1, 1, false, false, {"whole", "split"}, kSeveral},
                            [](const Gemm& gemm, int split) {
                              return if_aligned(gemm, gemm.m <= 8 ? 10 - 5 * split : 30 + 5 * split);
                            });
-const StandInKernel wide({"wide", 1, 1, 1}, [](const Gemm& gemm, int) {
+const StandInKernel wide({"wide", 1, 1, 1, false, false, {}, kSeveral}, [](const Gemm& gemm, int) {
   return if_aligned(gemm, gemm.max_sms || gemm.batch > 2 || gemm.a.batch_stride % 16 ? 40 : 20);
 });
 const StandInKernel fast({"fast", 1, 1, 1, true}, [](const Gemm& gemm, int) { return if_aligned(gemm, 3); });
 const StandInKernel repack({"repack", 1, 1, 1}, [](const Gemm& gemm, int) {
-  if (!gemm.row_scaled() || gemm.sparse() || gemm.selective) return if_aligned(gemm, 0);
   if (gemm.n < 64) return Estimate{.refusal = "n is below 64"};
   return Estimate{.microseconds = 50, .scratch_bytes = kScratch, .advice = "pad k to skip the copy"};
 });
-const StandInKernel blocks({"blocks", 1, 1, 1}, [](const Gemm& gemm, int) {
+const StandInKernel blocks({"blocks", 1, 1, 1, false, false, {}, 0, kBlockScales}, [](const Gemm& gemm, int) {
   if (gemm.a_scale.block_cols != 128) return Estimate{.refusal = "the blocks are not 128 wide"};
-  if (gemm.bias.type) return Estimate{.refusal = "there is a bias"};
+  if (gemm.epilogue.bias.type) return Estimate{.refusal = "there is a bias"};
   return Estimate{.microseconds = 25};
 });
 const StandInKernel future({"future", 1, 1, 1}, [](const Gemm&, int) { return Estimate{}; });
@@ -101,10 +102,7 @@ class StandInBackend : public Backend {
 
   Status preload(const Device&) const override { return {}; }
   std::span<const Kernel* const> kernels() const override { return table; }
-  Status quantize(const Quantize&, const Device&, void*) const override { return {FP8MM_UNSUPPORTED, "no"}; }
-  Status dequantize(const Dequantize&, const Device&, void*) const override {
-    return {FP8MM_UNSUPPORTED, "no"};
-  }
+  Status run(const Pass&, const Device&, void*) const override { return {FP8MM_UNSUPPORTED, "no"}; }
 };
 
 const StandInBackend backend;

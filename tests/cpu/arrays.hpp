@@ -10,7 +10,7 @@
 #include <string>
 
 #include "core/backend.hpp"
-#include "core/numerics.hpp"
+#include "core/passes.hpp"
 
 namespace fp8mm::check {
 

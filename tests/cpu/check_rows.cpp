@@ -25,7 +25,7 @@ void check_quantize(const Device& device, const Array& x, Quantize problem, fp8m
   const std::string what = device.architecture + " quantize " + std::to_string(rows) + "x" +
                            std::to_string(cols) + " to format " + std::to_string(format) + ", activation " +
                            std::to_string(problem.activation);
-  require(cpu_backend().quantize(problem, device, nullptr).ok(), what);
+  require(cpu_backend().run(problem, device, nullptr).ok(), what);
 
   std::vector<float> values(rows * cols), amax(scales.rows * scales.cols);
   q.for_each([&](int64_t row, int64_t col, int64_t) {
@@ -103,7 +103,7 @@ void check_dequantize(const Device& device) {
     q.for_each([&](int64_t row, int64_t col, int64_t) { q.set_bits(row, col, col + row); });
     const std::string what = device.architecture + " dequantize, variant " + std::to_string(variant);
     require(cpu_backend()
-                .dequantize({kRows, cols, q.matrix, x.matrix, scales.as_scale(block), {}}, device, nullptr)
+                .run(Dequantize{kRows, cols, q.matrix, x.matrix, scales.as_scale(block), {}}, device, nullptr)
                 .ok(),
             what);
     x.for_each([&](int64_t row, int64_t col, int64_t) {

@@ -26,12 +26,13 @@ void check_matrix(const Device& device, const Array& x, fp8mm_activation activat
   const Scale scale = scales.as_scale({});
   const Quantize problem{rows,  cols,  x.matrix,   q.values.matrix, scale,
                          false, false, activation, INFINITY,        q.meta.matrix};
-  require(cpu_backend().quantize(problem, device, nullptr).ok(), what);
+  require(cpu_backend().run(problem, device, nullptr).ok(), what);
   if (cols > 0) {
-    require(cpu_backend()
-                .dequantize({rows, cols, q.values.matrix, back.matrix, scale, q.meta.matrix}, device, nullptr)
-                .ok(),
-            what);
+    require(
+        cpu_backend()
+            .run(Dequantize{rows, cols, q.values.matrix, back.matrix, scale, q.meta.matrix}, device, nullptr)
+            .ok(),
+        what);
   }
 
   for (int64_t row = 0; row < q.meta.rows; ++row) {

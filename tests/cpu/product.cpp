@@ -103,8 +103,8 @@ bool check_product(const Kernel& kernel, const Device& device, const Product& pr
   gemm.a = a.matrix, gemm.b = b.matrix, gemm.d = d.matrix;
   gemm.a_scale = {has_a_scale ? a_scale.matrix : Matrix{}, product.a_block.rows, product.a_block.cols};
   gemm.b_scale = b_scale.as_scale(product.b_block);
-  if (has_bias) gemm.bias = bias.matrix;
-  if (grouped) gemm.group_sizes = sizes.matrix;
+  if (has_bias) gemm.epilogue.bias = bias.matrix;
+  if (grouped) gemm.routing.sizes = sizes.matrix;
   Array& dense = product.sparse == kSparseA ? a : b;
   SparseArrays sparse(product.sparse ? dense.rows : 0, k, dense.matrix.type, variant % kOneRow);
   if (product.sparse) {

@@ -20,6 +20,7 @@ T& at(const Matrix& matrix, int64_t row, int64_t col) {
 }
 
 float load(const Matrix& matrix, int64_t row, int64_t col) {
+  if (!matrix.type) return 1;  // An absent scale.
   if (is_fp8(matrix.type)) return decode(at<uint8_t>(matrix, row, col), matrix.type);
   if (matrix.type == FP8MM_BFLOAT16) return from_bits(uint32_t{at<uint16_t>(matrix, row, col)} << 16);
   return matrix.type == FP8MM_FLOAT16 ? at<Half>(matrix, row, col) : at<float>(matrix, row, col);
@@ -33,8 +34,6 @@ class PlantedKernel : public Kernel {
 
   Estimate estimate(const Gemm& gemm, const Device&, int schedule) const override {
     if (is("refuses_everything") || (is("refuses_on_one_schedule") && schedule)) return {"it is shy"};
-    if (!gemm.row_scaled() || gemm.sparse() || gemm.selective || gemm.grouped() || gemm.batch > 1)
-      return {"it is for dense row scales"};
     if (gemm.a.type < FP8MM_E4M3FNUZ || gemm.b.type != FP8MM_E4M3FNUZ) return {"it takes only fnuz"};
     if (gemm.n % kStepN || gemm.k % kStepK) return {"the shape is ragged"};
     return {.microseconds = 1};
@@ -62,7 +61,7 @@ class PlantedKernel : public Kernel {
     for (int64_t i = is("wrong_on_one_schedule") && schedule; i < gemm.k; ++i) {
       sum += load(a, row, i) * load(gemm.b, col, i);
     }
-    const float bias = gemm.bias.type ? load(gemm.bias, 0, col) : 0;
+    const float bias = gemm.epilogue.bias.type ? load(gemm.epilogue.bias, 0, col) : 0;
     return std::fma(sum * load(gemm.a_scale.values, row, 0), load(gemm.b_scale.values, col, 0), bias);
   }
 
@@ -98,9 +97,8 @@ class PlantedBackend : public Backend {
   Status preload(const Device&) const override { return {}; }
   std::span<const Kernel* const> kernels() const override { return table_; }
 
-  // These report success and write nothing.
-  Status quantize(const Quantize&, const Device&, void*) const override { return {}; }
-  Status dequantize(const Dequantize&, const Device&, void*) const override { return {}; }
+  // It reports success and writes nothing.
+  Status run(const Pass&, const Device&, void*) const override { return {}; }
 
  private:
   std::vector<const Kernel*> table_;

@@ -20,7 +20,10 @@ def sycl_build():
 
 @pytest.fixture(scope="session")
 def ask(tmp_path_factory):
-    sources = SOURCES / "kernel_table.cpp", REPOSITORY / "cpp" / "core" / "choice.cpp"
+    sources = (
+        SOURCES / "kernel_table.cpp",
+        *(REPOSITORY / "cpp" / "core" / name for name in ("choice.cpp", "lowering.cpp")),
+    )
     program = compile_with_core(tmp_path_factory.mktemp("table") / "table", *sources, "-ldl")
 
     def ask(architecture, calls=(), cores=32):

@@ -8,11 +8,11 @@
 #include "backends/cpu/instruction_set.hpp"
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/quantize.hpp"
-#include "backends/cpu/rounding.hpp"
 #include "backends/cpu/selective.hpp"
 #include "backends/cpu/settings.hpp"
 #include "backends/cpu/x86_features.hpp"
 #include "core/lazy.hpp"
+#include "core/matrix.hpp"
 
 namespace fp8mm {
 namespace cpu {
@@ -24,7 +24,8 @@ constexpr int64_t kInvariantRows = 64;
 class CpuKernel : public Kernel {
  public:
   CpuKernel(const GemmKernel& kernel, std::string_view instruction_set, bool present = true)
-      : Kernel({kernel.name, kernel.tile_m, kernel.tile_n, kernel.tile_k}),
+      : Kernel(
+            {kernel.name, kernel.tile_m, kernel.tile_n, kernel.tile_k, false, false, {}, kGeneralFeatures}),
         kernel_(kernel),
         level_(level_of(instruction_set)),
         present_(present) {}
@@ -34,7 +35,6 @@ class CpuKernel : public Kernel {
   }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    if (gemm.selective) return {.refusal = "it reads every column of b, and the call is selective"};
     if (kernel_.needs_e4m3_b && gemm.b.type != FP8MM_E4M3) return {.refusal = "b is not e4m3"};
     // The sizes of groups may not be read yet, so they count as even.
     const int64_t groups = std::min(gemm.batch, gemm.m);
@@ -66,14 +66,21 @@ class CpuKernel : public Kernel {
 class SelectiveKernel : public Kernel {
  public:
   explicit SelectiveKernel(std::string_view instruction_set)
-      : Kernel({std::string(instruction_set) + "_selective", kSelectiveRows, kStep, kColumnsAtOnce}),
+      : Kernel({std::string(instruction_set) + "_selective",
+                kSelectiveRows,
+                kStep,
+                kColumnsAtOnce,
+                false,
+                false,
+                {},
+                0,
+                kSelective}),
         level_(level_of(instruction_set)) {}
 
   bool runs_on(const Device& device) const override { return level_ <= level_of(device.architecture); }
 
   // For every column, as how many are needed isn't known yet. A later instruction set is always faster.
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    if (!gemm.selective) return {.refusal = "the call is not selective"};
     return {.microseconds = selective_nanoseconds(gemm, gemm.k + 1) * 2 / (1 + level_) / device.units / 1000};
   }
 
@@ -112,13 +119,14 @@ class CpuBackend : public Backend {
 
   std::span<const Kernel* const> kernels() const override { return table_; }
 
-  Status quantize(const Quantize& quantize, const Device& device, void*) const override {
-    run_quantize(quantize, row_kernels(device), device.units);
-    return {};
-  }
-
-  Status dequantize(const Dequantize& dequantize, const Device& device, void*) const override {
-    run_dequantize(dequantize, row_kernels(device), device.units);
+  Status run(const Pass& pass, const Device& device, void*) const override {
+    if (const auto* job = std::get_if<Quantize>(&pass)) {
+      run_quantize(*job, row_kernels(device), device.units);
+    } else if (const auto* job = std::get_if<Dequantize>(&pass)) {
+      run_dequantize(*job, row_kernels(device), device.units);
+    } else {
+      return {FP8MM_UNSUPPORTED, "the CPU back end lacks this pass"};
+    }
     return {};
   }
 

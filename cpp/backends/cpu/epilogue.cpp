@@ -28,11 +28,11 @@ void read_rows(const float* sums, int64_t sums_stride, int cols, float (&rows)[k
 void write_output(const Gemm& gemm, const RowKernels& kernels, Range rows, Range cols, Sums sums) {
   alignas(kCacheLine) float b_scales[kWidth], biases[kWidth] = {}, values[kSumsSquare][kWidth] = {};
   const bool scaled = scales_change_along_k(gemm), transposed = sums.row_stride == 1;
-  if (scaled) std::ranges::fill(b_scales, 1.0f);
+  if (scaled || !gemm.b_scale.values.type) std::ranges::fill(b_scales, 1.0f);
   for (int col = 0; col < cols.count; col += kWidth) {
     const Range piece = part_of(cols, col, kWidth);
-    if (!scaled) read_scales(kernels, gemm.b_scale, piece, 0, b_scales);
-    if (gemm.bias.type) read_floats(kernels, row_of(gemm.bias, 0), piece, biases);
+    if (!scaled && gemm.b_scale.values.type) read_scales(kernels, gemm.b_scale, piece, 0, b_scales);
+    if (gemm.epilogue.bias.type) read_floats(kernels, row_of(gemm.epilogue.bias, 0), piece, biases);
     for (int row = 0; row < rows.count; ++row) {
       float* const first = sums.data + row * sums.row_stride + col * sums.col_stride;
       if (transposed && row % kSumsSquare == 0) read_rows(first, sums.col_stride, piece.count, values);

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "backends/cpu/rounding.hpp"
 #include "backends/cpu/scales.hpp"
 #include "backends/cpu/slices.hpp"
 #include "backends/cpu/thread_pool.hpp"
+#include "core/matrix.hpp"
 
 namespace fp8mm::cpu {
 namespace {
@@ -83,7 +83,7 @@ double one_thread_nanoseconds(const Gemm& gemm, const GemmKernel& kernel) {
 Gemm as_batch(Gemm gemm, int64_t batch, int64_t m) {
   gemm.batch = batch;
   gemm.m = m;
-  gemm.group_sizes = {};
+  gemm.routing.sizes = {};
   return gemm;
 }
 

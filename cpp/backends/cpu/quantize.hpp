@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/micro_kernels.hpp"
-#include "core/problem.hpp"
+#include "core/passes.hpp"
 
 namespace fp8mm::cpu {
 

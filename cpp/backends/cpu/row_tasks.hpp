@@ -1,9 +1,9 @@
 // Spreads work that costs about the same for every element over the threads.
 #pragma once
 
-#include "backends/cpu/rounding.hpp"
 #include "backends/cpu/staging.hpp"
 #include "backends/cpu/thread_pool.hpp"
+#include "core/matrix.hpp"
 
 namespace fp8mm::cpu {
 

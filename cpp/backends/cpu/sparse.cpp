@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "backends/cpu/rounding.hpp"
+#include "core/matrix.hpp"
 
 namespace fp8mm::cpu {
 namespace {

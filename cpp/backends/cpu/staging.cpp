@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "backends/cpu/rounding.hpp"
 #include "backends/cpu/simd/vectors.hpp"
+#include "core/matrix.hpp"
 
 namespace fp8mm::cpu {
 namespace {

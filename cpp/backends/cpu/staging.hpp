@@ -5,7 +5,7 @@
 
 #include "backends/cpu/micro_kernels.hpp"
 #include "backends/cpu/range.hpp"
-#include "core/problem.hpp"
+#include "core/passes.hpp"
 
 namespace fp8mm::cpu {
 

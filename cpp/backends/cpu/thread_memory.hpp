@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "backends/cpu/micro_kernels.hpp"
-#include "backends/cpu/rounding.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/backend.hpp"
+#include "core/matrix.hpp"
 
 namespace fp8mm::cpu {
 

@@ -146,6 +146,8 @@ int threads_for(double nanoseconds, int available) {
   return static_cast<int>(std::clamp<double>(nanoseconds / kNanosecondsPerThread, 1, std::max(available, 1)));
 }
 
+void use_callers_pool(const fp8mm_thread_pool*) {}
+
 void run_on_threads(int threads, void (*work)(void*), void* context) {
   std::fenv_t callers_mode;
   std::fegetenv(&callers_mode);

@@ -4,7 +4,12 @@
 #include <atomic>
 #include <cstdint>
 
+#include "fp8mm.h"
+
 namespace fp8mm::cpu {
+
+// For the calling thread. Null returns to the library's own.
+void use_callers_pool(const fp8mm_thread_pool* pool);
 
 // How many threads are worth waking for work that takes one thread this long.
 int threads_for(double nanoseconds, int available);

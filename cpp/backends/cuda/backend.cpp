@@ -3,7 +3,6 @@
 #include "backends/cuda/blackwell/table.hpp"
 #include "backends/cuda/families.hpp"
 #include "backends/cuda/occupancy.hpp"
-#include "backends/cuda/repack.hpp"
 #include "backends/cuda/selective/selective.hpp"
 #include "backends/cuda/sm80/table.hpp"
 #include "backends/cuda/sm90/table.hpp"
@@ -66,9 +65,6 @@ class CudaBackend final : public GpuBackend {
     }
     return properties.clusterLaunch ? count_clusters(device) : Status{};
   }
-
- private:
-  Status load_helpers() const override { return load_repack(); }
 };
 
 }  // namespace

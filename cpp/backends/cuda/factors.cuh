@@ -26,8 +26,9 @@ struct alignas(16) Factors {
         const int64_t col = first_n + index - Rows;
         const bool wanted = col < gemm.n && !band.past_groups;
         const float factor = wanted ? scale(gemm.b_scale, band.b_matrix, col) : 0.0f;
-        bias[index - Rows] =
-            wanted && gemm.bias.type ? load_float(matrix_at(gemm.bias, band.b_matrix), 0, col) : 0.0f;
+        bias[index - Rows] = wanted && gemm.epilogue.bias.type
+                                 ? load_float(matrix_at(gemm.epilogue.bias, band.b_matrix), 0, col)
+                                 : 0.0f;
         b_scale[index - Rows] = factor;
       }
     }

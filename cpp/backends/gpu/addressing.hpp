@@ -2,12 +2,9 @@
 #pragma once
 
 #include "core/numerics.hpp"
-#include "core/problem.hpp"
+#include "core/passes.hpp"
 
 namespace fp8mm::gpu {
-
-constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
-constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
 template <class T>
 FP8MM_HOST_DEVICE T* element(const Matrix& matrix, int64_t row, int64_t col) {

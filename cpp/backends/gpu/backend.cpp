@@ -4,6 +4,7 @@
 
 #include "backends/gpu/general/general.hpp"
 #include "backends/gpu/quantize/quantize.hpp"
+#include "backends/gpu/repack.hpp"
 
 namespace fp8mm::gpu {
 
@@ -18,24 +19,22 @@ Status GpuBackend::preload(const Device& device) const {
   const DeviceScope scope(device.index);
   Status status = scope.status();
   for (const auto load_part : {load_quantizers, load_sparsifiers, load_block_quantizers,
-                               load_transposing_quantizers, load_dequantizer}) {
+                               load_transposing_quantizers, load_dequantizer, load_repack}) {
     if (status.ok()) status = load_part();
   }
-  if (status.ok()) status = load_helpers();
   for (const auto& kernel : kernels_) {
     if (status.ok() && kernel->runs_on(device)) status = kernel->preload(device);
   }
   return status;
 }
 
-Status GpuBackend::quantize(const Quantize& job, const Device& device, void* stream) const {
+Status GpuBackend::run(const Pass& pass, const Device& device, void* stream) const {
   const DeviceScope scope(device.index);
-  return scope.status().ok() ? gpu::quantize(job, device, stream) : scope.status();
-}
-
-Status GpuBackend::dequantize(const Dequantize& job, const Device& device, void* stream) const {
-  const DeviceScope scope(device.index);
-  return scope.status().ok() ? gpu::dequantize(job, device, stream) : scope.status();
+  if (!scope.status().ok()) return scope.status();
+  if (const auto* job = std::get_if<Quantize>(&pass)) return quantize(*job, device, stream);
+  if (const auto* job = std::get_if<Dequantize>(&pass)) return dequantize(*job, device, stream);
+  if (const auto* job = std::get_if<Repack>(&pass)) return repack(*job, device, stream);
+  return {FP8MM_UNSUPPORTED, "the GPU back end lacks this pass"};
 }
 
 }  // namespace fp8mm::gpu

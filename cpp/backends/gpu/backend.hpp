@@ -12,13 +12,9 @@ class GpuBackend : public Backend {
 
   Status preload(const Device& device) const final;
   std::span<const Kernel* const> kernels() const final { return table_; }
-  Status quantize(const Quantize& job, const Device& device, void* stream) const final;
-  Status dequantize(const Dequantize& job, const Device& device, void* stream) const final;
+  Status run(const Pass& pass, const Device& device, void* stream) const final;
 
  private:
-  // Loads the plug-in's own kernels that are not in its table, with the device current.
-  virtual Status load_helpers() const { return {}; }
-
   KernelList kernels_;
   std::vector<const Kernel*> table_;
 };

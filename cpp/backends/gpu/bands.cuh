@@ -13,7 +13,7 @@ __device__ inline Band find_band(const Gemm& gemm, int64_t index, int height) {
   int64_t row = 0;
   for (int64_t first = 0; first < gemm.batch && row < gemm.m; first += kWarpThreads) {
     const int64_t group = first + lane_index();
-    const int64_t size = group < gemm.batch ? max(*element<int32_t>(gemm.group_sizes, 0, group), 0) : 0;
+    const int64_t size = group < gemm.batch ? max(*element<int32_t>(gemm.routing.sizes, 0, group), 0) : 0;
     const int64_t reach = row + running_sum(size);
     const int64_t start = min(reach - size, gemm.m), end = min(reach, gemm.m);
     const int bands = divide_up(end - start, height), bands_so_far = running_sum(bands);

@@ -2,5 +2,5 @@
 # the include path, for its vendor/ headers.
 set(FP8MM_GPU_SOURCES
   backend.cpp general/general.cu general/selective.cu quantize/blocks.cu quantize/dequantize.cu
-  quantize/quantize.cu quantize/sparsify.cu quantize/transposed.cu)
+  quantize/quantize.cu quantize/sparsify.cu quantize/transposed.cu repack.cu)
 list(TRANSFORM FP8MM_GPU_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

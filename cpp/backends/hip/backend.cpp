@@ -3,7 +3,6 @@
 
 #include "backends/gpu/entry.hpp"
 #include "backends/gpu/rates.hpp"
-#include "backends/hip/ck/gather.hpp"
 #include "backends/hip/ck/table.hpp"
 #include "backends/hip/driver.hpp"
 #include "backends/hip/runtime.hpp"
@@ -55,9 +54,6 @@ class HipBackend final : public GpuBackend {
     if (device.bytes_per_us <= 0) device.bytes_per_us = kTypicalBytesPerUs;
     return check_architecture(device);
   }
-
- private:
-  Status load_helpers() const override { return xdl::load_gather(); }
 };
 
 }  // namespace

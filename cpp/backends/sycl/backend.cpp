@@ -50,19 +50,18 @@ class SyclBackend final : public Backend {
 
   std::span<const Kernel* const> kernels() const override { return table_; }
 
-  Status quantize(const Quantize& job, const Device& device, void* stream) const override {
-    return guarded("enqueuing a quantiser", [&] {
+  Status run(const Pass& pass, const Device& device, void* stream) const override {
+    return guarded("enqueuing a pass", [&] {
       Queue queue(device, stream);
-      queue.check_arrays(job);
-      intel::quantize(job, device, queue);
-    });
-  }
-
-  Status dequantize(const Dequantize& job, const Device& device, void* stream) const override {
-    return guarded("enqueuing the dequantiser", [&] {
-      Queue queue(device, stream);
-      queue.check_arrays(job);
-      intel::dequantize(job, queue);
+      if (const auto* job = std::get_if<Quantize>(&pass)) {
+        queue.check_arrays(*job);
+        intel::quantize(*job, device, queue);
+      } else if (const auto* job = std::get_if<Dequantize>(&pass)) {
+        queue.check_arrays(*job);
+        intel::dequantize(*job, queue);
+      } else {
+        throw Status{FP8MM_UNSUPPORTED, "the SYCL back end lacks this pass"};
+      }
     });
   }
 

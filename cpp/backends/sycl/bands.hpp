@@ -17,7 +17,8 @@ inline Band find_band(const Item& item, const Gemm& gemm, int64_t index, int hei
   int64_t row = 0;
   for (int64_t first = 0; first < gemm.batch && row < gemm.m; first += kLanes) {
     const int64_t group = first + item.lane();
-    const int64_t size = group < gemm.batch ? std::max(*element<int32_t>(gemm.group_sizes, 0, group), 0) : 0;
+    const int64_t size =
+        group < gemm.batch ? std::max(*element<int32_t>(gemm.routing.sizes, 0, group), 0) : 0;
     const int64_t reach = row + sycl::inclusive_scan_over_group(lanes, size, sycl::plus<>());
     const uint32_t start = std::min(reach - size, gemm.m), end = std::min(reach, gemm.m);
     const uint32_t bands = (end - start + height - 1) / height;
@@ -43,8 +44,9 @@ inline Gemm narrow_to(Gemm gemm, const Band& band) {
   gemm.d = matrix_at(gemm.d, band.a_matrix);
   gemm.b = matrix_at(gemm.b, band.b_matrix);
   gemm.b_scale.values = matrix_at(gemm.b_scale.values, band.b_matrix);
-  gemm.bias = matrix_at(gemm.bias, band.b_matrix);
-  if (band.past_groups) gemm.k = gemm.a_scale.values.type = gemm.b_scale.values.type = gemm.bias.type = 0;
+  gemm.epilogue.bias = matrix_at(gemm.epilogue.bias, band.b_matrix);
+  if (band.past_groups)
+    gemm.k = gemm.a_scale.values.type = gemm.b_scale.values.type = gemm.epilogue.bias.type = 0;
   return gemm;
 }
 

@@ -108,7 +108,8 @@ class Decode final : public SyclKernel {
       : SyclKernel({.name = concat("decode_", Rows, "x", kWidth, "x", kStep),
                     .tile_m = Rows,
                     .tile_n = kWidth,
-                    .tile_k = kStep}) {}
+                    .tile_k = kStep,
+                    .takes = kGeneralFeatures}) {}
 
   bool runs_on(const Device&) const override { return true; }
 
@@ -120,7 +121,7 @@ class Decode final : public SyclKernel {
       return {.refusal = "the width of a scale's block isn't a multiple of 16"};
     // For each k: decoding, about two more for each code to load it, and the products.
     constexpr int kOperations = kSubGroups * ((Rows + Cols) * (kDecodeOperations + 2) + Rows * Cols);
-    const auto operations = static_cast<double>(kOperations * gpu::round_up(gemm.k + 1, kStep));
+    const auto operations = static_cast<double>(kOperations * round_up(gemm.k + 1, kStep));
     return {.microseconds =
                 microseconds(gemm, device, count_tiles(gemm, Rows, kWidth), operations, weight_bytes(gemm)),
             .advice = has_aligned_rows(gemm.b)

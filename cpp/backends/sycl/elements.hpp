@@ -8,7 +8,6 @@
 
 namespace fp8mm::intel {
 
-using gpu::divide_up;
 using gpu::element;
 using gpu::matrix_at;
 

@@ -18,7 +18,7 @@ class Column {
       : d_(gemm.d),
         col_(col),
         factor_(final_factor(gemm, gemm.b_scale, col)),
-        bias_(gemm.bias.type ? load_float(gemm.bias, 0, col) : 0.0f) {}
+        bias_(gemm.epilogue.bias.type ? load_float(gemm.epilogue.bias, 0, col) : 0.0f) {}
 
   void store(int64_t row, float sum, float row_factor) const {
     store_float(d_, row, col_, sycl::fma(sum * row_factor, factor_, bias_));

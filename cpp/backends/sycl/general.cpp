@@ -137,15 +137,15 @@ class General final : public SyclKernel {
                     .tile_m = kTile,
                     .tile_n = kTile,
                     .tile_k = kSlice,
-                    .general = true}) {}
+                    .general = true,
+                    .takes = kGeneralFeatures}) {}
 
   bool runs_on(const Device&) const override { return true; }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
     if (gemm.selective) return {.refusal = "it reads every column of b, which a selective call forbids"};
     // For each k. Staging and waiting at barriers cost about what a whole tile's products do.
-    const int64_t operations =
-        kTile * kTile + gpu::round_up(std::min<int64_t>(gemm.m, kTile), kLanes) * kTile;
+    const int64_t operations = kTile * kTile + round_up(std::min<int64_t>(gemm.m, kTile), kLanes) * kTile;
     return {.microseconds = microseconds(gemm, device, count_tiles(gemm, kTile, kTile),
                                          static_cast<double>(operations * gemm.k), weight_bytes(gemm))};
   }

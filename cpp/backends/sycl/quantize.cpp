@@ -13,8 +13,8 @@ namespace {
 class Blocks {
  public:
   explicit Blocks(const Quantize& job)
-      : rows_(job.meta.type ? gpu::round_up(job.rows, FP8MM_SPARSE_PADDING) : job.rows),
-        cols_(job.meta.type ? gpu::round_up(job.cols, FP8MM_SPARSE_PADDING) : job.cols),
+      : rows_(job.meta.type ? round_up(job.rows, FP8MM_SPARSE_PADDING) : job.rows),
+        cols_(job.meta.type ? round_up(job.cols, FP8MM_SPARSE_PADDING) : job.cols),
         // Padding can take a row past FP8MM_WHOLE.
         height_(job.scale.block_rows == FP8MM_WHOLE ? rows_ : job.scale.block_rows),
         width_(job.scale.block_cols == FP8MM_WHOLE ? cols_ : job.scale.block_cols),

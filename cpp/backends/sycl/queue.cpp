@@ -49,8 +49,8 @@ void Queue::check_arrays(const Gemm& gemm) const {
   // Blocks of no columns have no scales.
   if (gemm.k > 0 || gemm.a_scale.block_cols == FP8MM_WHOLE) check("a_scale", gemm.a_scale.values);
   if (gemm.k > 0 || gemm.b_scale.block_cols == FP8MM_WHOLE) check("b_scale", gemm.b_scale.values);
-  check("bias", gemm.bias);
-  check("group_sizes", gemm.group_sizes);
+  check("bias", gemm.epilogue.bias);
+  check("group_sizes", gemm.routing.sizes);
   check("d", gemm.d);
   if (gemm.scratch) check("scratch", {gemm.scratch, FP8MM_UINT8, 0, 1});
 }

@@ -98,7 +98,8 @@ class Selective final : public SyclKernel {
       : SyclKernel({.name = concat("selective_", kRows, "x", kWidth),
                     .tile_m = kRows,
                     .tile_n = kWidth,
-                    .tile_k = kItems}) {}
+                    .tile_k = kItems,
+                    .needs = kSelective}) {}
 
   bool runs_on(const Device&) const override { return true; }
 

@@ -7,9 +7,7 @@
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/families.hpp"
 #include "backends/cuda/formats.hpp"
-#include "backends/cuda/repacking.hpp"
 #include "backends/cuda/tma.hpp"
-#include "backends/gpu/dense.hpp"
 #include "backends/gpu/rates.hpp"
 
 namespace fp8mm::cuda::blackwell {
@@ -18,9 +16,7 @@ namespace {
 const char* refuse(const Gemm& gemm, const Tile& tile) {
   constexpr int64_t kMostTiles = UINT16_MAX - 1;  // Either side may become the grid's second.
   constexpr int64_t kLargestK = int64_t{1} << 30;
-  if (const char* refusal = refuse_unless_dense(gemm)) return refusal;
   if (const char* refusal = refuse_formats(gemm, FP8MM_E4M3)) return refusal;
-  if (gemm.batch > 1 || gemm.grouped()) return "it is for a single product";
   if (gemm.batch_invariant) return "batch_invariant rules it out";
   if (gemm.max_sms) return "it can't keep to max_sms";
   if (gemm.n % 8 != 0) return "n is not a multiple of 8";
@@ -56,10 +52,13 @@ class BlackwellKernel final : public GpuKernel {
 
   bool is_superseded_on(const Device& device) const override { return runs_hopper_kernels(device); }
 
+  bool can_read(const Matrix& operand, int64_t rows, int64_t cols) const override {
+    return fits_tma(operand, rows, cols);
+  }
+
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
     if (const char* refusal = refuse(gemm, instance_.tile)) return {refusal};
-    return Repacking(gemm, fits_tma)
-        .added_to({.microseconds = microseconds(gemm, device, instance_.tile)}, device);
+    return {.microseconds = microseconds(gemm, device, instance_.tile)};
   }
 
   Status preload(const Device& device) const override {
@@ -67,10 +66,8 @@ class BlackwellKernel final : public GpuKernel {
   }
 
  private:
-  Status enqueue(const Gemm& given, const Device& device, int, void* stream) const override {
-    Gemm gemm = given;
-    Status status = preload(device);
-    if (status.ok()) status = Repacking(gemm, fits_tma).run(gemm, device, stream);
+  Status enqueue(const Gemm& gemm, const Device& device, int, void* stream) const override {
+    const Status status = preload(device);
     const Compiled& kernel = gemm.d.type == FP8MM_FLOAT32 ? instance_.to_float32 : instance_.to_16_bits;
     return status.ok() ? kernel.launch(gemm, device, stream) : status;
   }

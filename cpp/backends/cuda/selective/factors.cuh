@@ -20,7 +20,7 @@ class FactorBits {
     if (threadIdx.x < tile.rows) a_scale_ = load(gemm.a_scale.values, row * gemm.a_scale.values.row_stride);
     if (threadIdx.x < kTileN && n < gemm.n) {
       b_scale_ = load(gemm.b_scale.values, n * gemm.b_scale.values.row_stride);
-      bias_ = load(gemm.bias, n * gemm.bias.col_stride);
+      bias_ = load(gemm.epilogue.bias, n * gemm.epilogue.bias.col_stride);
     }
   }
 
@@ -29,7 +29,7 @@ class FactorBits {
     const fp8mm_type a_type = gemm.a_scale.values.type;
     factors.a_scale[threadIdx.x] = a_type ? to_float(a_scale_, a_type) : 1.0f;
     factors.b_scale[threadIdx.x] = to_float(b_scale_, gemm.b_scale.values.type);
-    factors.bias[threadIdx.x] = to_float(bias_, gemm.bias.type);
+    factors.bias[threadIdx.x] = to_float(bias_, gemm.epilogue.bias.type);
   }
 
  private:

@@ -20,7 +20,8 @@ class Selective final : public GpuKernel {
                    .tile_m = Rows,
                    .tile_n = kTileN,
                    .tile_k = kBundleCols,
-                   .schedules = schedule_names()}) {}
+                   .schedules = schedule_names(),
+                   .needs = kSelective}) {}
 
   bool runs_on(const Device& device) const override {
     return has_clusters(device) && device.shared_bytes >= kSharedBytes;
@@ -28,7 +29,6 @@ class Selective final : public GpuKernel {
 
   Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
     const int blocks = schedule + 1;
-    if (!gemm.selective) return {.refusal = "it takes only selective calls"};
     if (device.clusters[blocks] == 0) return {.refusal = "the device can't run clusters of that size"};
     if (gemm.max_sms && gemm.max_sms < blocks) return {.refusal = "its cluster is larger than max_sms"};
     return {.microseconds = microseconds(gemm, device, blocks),

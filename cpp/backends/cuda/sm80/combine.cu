@@ -21,7 +21,7 @@ __global__ void combine_parts(const __grid_constant__ Combine job) {
     for (int64_t col : grid_cols(gemm.n, 1)) {
       const float a_scale = load_float(gemm.a_scale.values, row, 0);
       const float b_scale = load_float(gemm.b_scale.values, col, 0);
-      const float bias = gemm.bias.type ? load_float(gemm.bias, 0, col) : 0.0f;
+      const float bias = gemm.epilogue.bias.type ? load_float(gemm.epilogue.bias, 0, col) : 0.0f;
       const float* first = element<float>(job.sums, row, col);
       float sum = 0;
 #pragma unroll 4

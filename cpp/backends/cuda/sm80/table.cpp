@@ -5,11 +5,9 @@
 
 #include "backends/cuda/families.hpp"
 #include "backends/cuda/formats.hpp"
-#include "backends/cuda/repacking.hpp"
 #include "backends/cuda/sm80/combine.hpp"
 #include "backends/cuda/sm80/cost.hpp"
 #include "backends/cuda/sm80/instances.hpp"
-#include "backends/gpu/dense.hpp"
 #include "backends/gpu/rounds.hpp"
 
 namespace fp8mm::cuda::sm80 {
@@ -20,16 +18,11 @@ constexpr int kSplits[] = {1, 2, 3, 4, 8};
 Kernel::Description describe(const Instance& instance) {
   Kernel::Description description{instance.name, instance.tile.m, instance.tile.n, instance.tile.k};
   for (const int split : kSplits) description.schedules.push_back("split" + std::to_string(split));
+  description.takes = kBatch | kGroups;
   return description;
 }
 
-bool has_aligned_rows(const Matrix& matrix, int64_t, int64_t) {
-  const uintptr_t bits = reinterpret_cast<uintptr_t>(matrix.data) | matrix.row_stride | matrix.batch_stride;
-  return matrix.col_stride == 1 && bits % kChunk == 0 && std::in_range<uint32_t>(matrix.row_stride);
-}
-
 const char* refuse(const Gemm& gemm, const Tile& tile, int split) {
-  if (const char* refusal = refuse_unless_dense(gemm)) return refusal;
   if (const char* refusal = refuse_formats(gemm, tile.a_format)) return refusal;
   if (count_tiles(gemm, tile.m, tile.n) > INT32_MAX) return "it counts tiles in 32 bits";
   // All the rest of a generation add their steps one after another, and so give the same bits.
@@ -54,12 +47,17 @@ class MmaKernel final : public GpuKernel {
     return runs_hopper_kernels(device) || (tile_.generation == Generation::kAmpere && runs_ada_kernels);
   }
 
+  bool can_read(const Matrix& operand, int64_t, int64_t) const override {
+    const uintptr_t bits =
+        reinterpret_cast<uintptr_t>(operand.data) | operand.row_stride | operand.batch_stride;
+    return operand.col_stride == 1 && bits % kChunk == 0 && std::in_range<uint32_t>(operand.row_stride);
+  }
+
   Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
     const int split = kSplits[schedule];
     if (const char* refusal = refuse(gemm, tile_, split)) return {refusal};
-    const Estimate own{.microseconds = microseconds(gemm, device, tile_, split),
-                       .scratch_bytes = bytes_of_parts(gemm, split)};
-    return Repacking(gemm, has_aligned_rows).added_to(own, device);
+    return {.microseconds = microseconds(gemm, device, tile_, split),
+            .scratch_bytes = bytes_of_parts(gemm, split)};
   }
 
   Status preload(const Device& device) const override {
@@ -68,17 +66,15 @@ class MmaKernel final : public GpuKernel {
   }
 
  private:
-  Status enqueue(const Gemm& given, const Device& device, int schedule, void* stream) const override {
-    Gemm gemm = given;
+  Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
     Status status = permit_.ensure({function_}, device);
-    if (status.ok()) status = Repacking(gemm, has_aligned_rows).run(gemm, device, stream);
     if (!status.ok()) return status;
     const int split = kSplits[schedule];
     if (split == 1) return multiply(gemm, split, device, stream);
 
     Gemm unscaled = gemm;
     unscaled.d = parts_in(gemm.scratch, gemm);
-    unscaled.a_scale.values = unscaled.b_scale.values = unscaled.bias = {};
+    unscaled.a_scale.values = unscaled.b_scale.values = unscaled.epilogue.bias = {};
     status = multiply(unscaled, split, device, stream);
     return status.ok() ? combine(gemm, split, device, stream) : status;
   }

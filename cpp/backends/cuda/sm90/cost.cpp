@@ -9,7 +9,6 @@
 
 #include "backends/cuda/blend.hpp"
 #include "backends/cuda/driver.hpp"
-#include "backends/cuda/repacking.hpp"
 #include "backends/cuda/tma.hpp"
 #include "core/numerics.hpp"
 
@@ -83,7 +82,7 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double a_bytes = std::min<double>(gemm.m, tile.m) * tile.k;
   const double b_bytes = std::min<double>(gemm.n, tile.n) * tile.b_row_bytes() + tile.meta_bytes();
   const double requested = a_bytes / cluster.n * misalignment(gemm.a, gemm.m, gemm.k) +
-                           b_bytes / cluster.m * misalignment(gemm.b, gemm.n, b_cols(gemm));
+                           b_bytes / cluster.m * misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
   const bool out_of_step = rereads_weights && (tile.transposed ? cluster.m : cluster.n) > 1;
   const double load_stage =
       (requested + kReceiving * (a_bytes + b_bytes)) / kRequestRate * (1 + out_of_step * kOutOfStep);

@@ -1,7 +1,6 @@
 #include "backends/cuda/sm90/params.hpp"
 
 #include "backends/cuda/driver.hpp"
-#include "backends/cuda/repacking.hpp"
 #include "backends/cuda/tma.hpp"
 #include "core/numerics.hpp"
 
@@ -83,8 +82,8 @@ void set_scales(const Gemm& gemm, const Tile& tile, Params& params) {
   };
   params.a_scale = by_row(gemm.a_scale);
   params.b_scale = by_row(gemm.b_scale);
-  params.bias = {gemm.bias.type ? gemm.bias.data : nullptr, gemm.bias.type, 0.0f, gemm.bias.col_stride,
-                 gemm.bias.batch_stride};
+  params.bias = {gemm.epilogue.bias.type ? gemm.epilogue.bias.data : nullptr, gemm.epilogue.bias.type, 0.0f,
+                 gemm.epilogue.bias.col_stride, gemm.epilogue.bias.batch_stride};
   params.activation_scale = by_block(tile.transposed ? gemm.b_scale : gemm.a_scale);
   params.weight_scale = by_block(tile.transposed ? gemm.a_scale : gemm.b_scale);
   params.slices = static_cast<int>(divide_up(gemm.k, kSliceK));
@@ -94,13 +93,14 @@ void set_scales(const Gemm& gemm, const Tile& tile, Params& params) {
 
 Status make_params(const Gemm& gemm, const Tile& tile, const Plan& plan, Params& params) {
   params.plan = plan;
-  params.group_sizes = gemm.group_sizes;
+  params.group_sizes = gemm.routing.sizes;
   set_scales(gemm, tile, params);
   Status status = map_operand(gemm.a, {gemm.k, gemm.m, gemm.batch}, {kSliceK, tile.m}, plan.cluster.n,
                               gemm.grouped() && !tile.transposed, params.a, params.a_maps);
   if (status.ok()) {
-    status = map_operand(gemm.b, {b_cols(gemm), gemm.n, gemm.batch}, {tile.b_box_bytes(), tile.n},
-                         plan.cluster.m, gemm.grouped() && tile.transposed, params.b, params.b_maps);
+    status =
+        map_operand(gemm.b, {gemm.stored_cols(gemm.b_meta), gemm.n, gemm.batch}, {tile.b_box_bytes(), tile.n},
+                    plan.cluster.m, gemm.grouped() && tile.transposed, params.b, params.b_maps);
   }
   if (status.ok() && tile.sparse()) status = map_meta(gemm, tile, params.meta_map);
   return status.ok() ? map_output(gemm, tile, params) : status;

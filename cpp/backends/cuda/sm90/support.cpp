@@ -5,7 +5,6 @@
 #include "backends/cuda/formats.hpp"
 #include "backends/cuda/sm90/params.hpp"
 #include "backends/cuda/tma.hpp"
-#include "backends/gpu/dense.hpp"
 
 namespace fp8mm::cuda::sm90 {
 namespace {
@@ -19,16 +18,12 @@ bool has_blocks_of(const Scale& scale, int rows) {
 }
 
 const char* refuse_kind(const Gemm& gemm, const Tile& tile) {
-  if (tile.kind == Kind::kDense) return refuse_unless_dense(gemm);
-  if (gemm.selective) return "it doesn't skip columns";
+  if (tile.kind == Kind::kDense) return nullptr;
   if (tile.sparse()) {
     const Matrix& meta = tile.transposed ? gemm.a_meta : gemm.b_meta;
-    if (!meta.type) return tile.transposed ? "it is for a 2:4 a" : "it is for a 2:4 b";
     const bool whole = meta.row_stride == kMetaBytes && fits_tma(meta, FP8MM_SPARSE_PADDING, kMetaBytes);
     return whole ? nullptr : "the metadata's rows are not adjacent and 16-byte aligned";
   }
-  if (gemm.sparse()) return "it is for dense operands";
-  if (gemm.row_scaled()) return "it is for block scales";
   if (has_blocks_of(gemm.a_scale, 1) && has_blocks_of(gemm.b_scale, kSliceK)) return nullptr;
   return "the blocks are not 1x128 for a and 128x128 for b";
 }

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "backends/cuda/driver.hpp"
-#include "backends/cuda/repacking.hpp"
 #include "backends/cuda/sm90/cost.hpp"
 #include "backends/cuda/sm90/instances.hpp"
 #include "backends/cuda/sm90/params.hpp"
@@ -34,6 +33,9 @@ Kernel::Description describe(const Instance& instance) {
     description.schedules.push_back(std::to_string(m) + "x" + std::to_string(n) + "x" +
                                     std::to_string(cluster.split));
   }
+  description.takes = tile.sparse() ? 0 : kBatch | kGroups;
+  if (tile.sparse()) description.needs = tile.transposed ? kSparseA : kSparseB;
+  if (tile.kind == Kind::kBlock) description.needs = kBlockScales;
   return description;
 }
 
@@ -47,22 +49,24 @@ class HopperKernel final : public GpuKernel {
 
   bool runs_on(const Device& device) const override { return device.architecture == "sm90"; }
 
+  bool can_read(const Matrix& operand, int64_t rows, int64_t cols) const override {
+    return fits_tma(operand, rows, cols);
+  }
+
   Estimate estimate(const Gemm& given, const Device& device, int schedule) const override {
     if (const char* refusal = refuse(given, tile_)) return {refusal};
     const Gemm gemm = oriented(given, tile_);
     Plan plan;
     if (const char* refusal = make_plan(gemm, device, tile_, clusters_[schedule], plan)) return {refusal};
-    return Repacking(gemm, fits_tma)
-        .added_to({.microseconds = microseconds(gemm, device, tile_, plan)}, device, tile_.transposed);
+    return {.microseconds = microseconds(gemm, device, tile_, plan)};
   }
 
   Status preload(const Device& device) const override { return permit_.ensure({function_}, device); }
 
  private:
   Status enqueue(const Gemm& given, const Device& device, int schedule, void* stream) const override {
-    Gemm gemm = oriented(given, tile_);
+    const Gemm gemm = oriented(given, tile_);
     Status status = preload(device);
-    if (status.ok()) status = Repacking(gemm, fits_tma).run(gemm, device, stream);
 
     Plan plan;
     const Cluster& cluster = clusters_[schedule];

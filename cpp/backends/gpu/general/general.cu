@@ -62,7 +62,8 @@ __device__ void store_tile(const Gemm& gemm, const Band& band, int64_t first_n, 
   const int64_t n = first_n + col;
   if (n >= gemm.n) return;
   const Matrix d = matrix_at(gemm.d, band.a_matrix);
-  const float bias = gemm.bias.type ? load_float(matrix_at(gemm.bias, band.b_matrix), 0, n) : 0.0f;
+  const float bias =
+      gemm.epilogue.bias.type ? load_float(matrix_at(gemm.epilogue.bias, band.b_matrix), 0, n) : 0.0f;
   for (int row = threadIdx.x / kTile; row < kTile && band.first_row + row < band.end_row;
        row += kThreads / kTile) {
     const float value = band.past_groups ? 0.0f
@@ -99,12 +100,12 @@ class General final : public GpuKernel {
                    .tile_m = kTile,
                    .tile_n = kTile,
                    .tile_k = kTile,
-                   .general = true}) {}
+                   .general = true,
+                   .takes = kGeneralFeatures}) {}
 
   bool runs_on(const Device&) const override { return true; }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    if (gemm.selective) return {.refusal = "it reads every column of b, which a selective call forbids"};
     // A lone block waits on memory for each slice; several on one multiprocessor overlap their waits.
     constexpr double kLaunchUs = 4.0, kSliceLatencyUs = 1.0, kDecodingUs = 0.42, kMemoryShare = 0.7;
     const double rounds = count_rounds(count_tiles(gemm), gemm, device);

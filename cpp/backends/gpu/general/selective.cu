@@ -107,7 +107,7 @@ __device__ void store_tile(const Gemm& gemm, const Tile& tile, const Shared& sha
 #pragma unroll
   for (const auto& partial : shared.partials) sum += partial[row][col];
   const float a_scale = gemm.a_scale.values.type ? load_float(gemm.a_scale.values, m, 0) : 1.0f;
-  const float bias = gemm.bias.type ? load_float(gemm.bias, 0, n) : 0.0f;
+  const float bias = gemm.epilogue.bias.type ? load_float(gemm.epilogue.bias, 0, n) : 0.0f;
   store_float(gemm.d, m, n, fmaf(sum * a_scale, load_float(gemm.b_scale.values, n, 0), bias));
 }
 
@@ -143,12 +143,12 @@ class GeneralSelective final : public GpuKernel {
              .tile_m = kSelectiveRows,
              .tile_n = kTileN,
              .tile_k = kColsAtOnce,
-             .general = true}) {}
+             .general = true,
+             .needs = kSelective}) {}
 
   bool runs_on(const Device&) const override { return true; }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    if (!gemm.selective) return {.refusal = "it takes only selective calls"};
     // Each round waits on memory once.
     constexpr double kLaunchUs = 4.0, kRoundUs = 1.5;
     const double tile_us = static_cast<double>(divide_up(gemm.k, kRoundCols) + 1) * kRoundUs;

@@ -31,7 +31,7 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile) {
   const double d_bytes = bytes_of(gemm.d.type);
   const double rate = device.architecture == "gfx942" ? kProductsPerClock : 2 * kProductsPerClock;
   const double step = std::max(tile.m * tile.n * tile.k / rate, (rows + cols) * tile.k / kLoadBytesPerClock);
-  const double steps = std::max<int64_t>(gpu::divide_up(gemm.k, tile.k), kFewestSteps);
+  const double steps = std::max<int64_t>(divide_up(gemm.k, tile.k), kFewestSteps);
   const double clocks =
       kTileClocks + steps * (step + kStepClocks) + rows * cols * d_bytes / kStoreBytesPerClock;
 

@@ -34,7 +34,7 @@ class Epilogue {
     const int64_t col = window.col + min(thread(), window.cols - 1);
     a_scale_ = load(gemm.a_scale.values, row * gemm.a_scale.values.row_stride);
     b_scale_ = load(gemm.b_scale.values, col * gemm.b_scale.values.row_stride);
-    bias_ = gemm.bias.type ? load(gemm.bias, col * gemm.bias.col_stride) : 0;
+    bias_ = gemm.epilogue.bias.type ? load(gemm.epilogue.bias, col * gemm.epilogue.bias.col_stride) : 0;
   }
 
   // `storage` may be the mainloop's LDS, and is free again afterwards.
@@ -43,7 +43,7 @@ class Epilogue {
     if (thread() < kTile.m) storage.a_scale[thread()] = gpu::to_float(a_scale_, gemm.a_scale.values.type);
     if (thread() < kTile.n) {
       storage.b_scale[thread()] = gpu::to_float(b_scale_, gemm.b_scale.values.type);
-      storage.bias[thread()] = gpu::to_float(bias_, gemm.bias.type);
+      storage.bias[thread()] = gpu::to_float(bias_, gemm.epilogue.bias.type);
     }
 #pragma nounroll
     for (int first = 0; first < window_.rows; first += kSlabRows) {

@@ -1,6 +1,5 @@
 #include "backends/hip/ck/support.hpp"
 
-#include "backends/gpu/dense.hpp"
 #include "backends/gpu/rounds.hpp"
 
 namespace fp8mm::hip::xdl {
@@ -11,11 +10,6 @@ constexpr int64_t kLargestReach = int64_t{1} << 30;
 
 // The order in which CK adds a row's products depends on the tile's k, and on nothing else.
 constexpr int kInvariantK = 128;
-
-const char* refuse_kind(const Gemm& gemm) {
-  if (const char* refusal = gpu::refuse_unless_dense(gemm)) return refusal;
-  return gemm.grouped() ? "it doesn't take groups" : nullptr;
-}
 
 const char* refuse_formats(const Gemm& gemm, fp8mm_type native) {
   if (gemm.a.type == native && gemm.b.type == native) return nullptr;
@@ -45,23 +39,16 @@ fp8mm_type native_format(const Device& device) {
   return device.architecture == "gfx950" ? FP8MM_E4M3 : 0;
 }
 
-bool gathers_a(const Gemm& gemm, const Tile& tile) {
-  return gemm.batch_invariant &&
-         !(has_aligned_rows(gemm.a) && is_within_reach(gemm.a.row_stride, tile.m, gemm.k));
+bool can_read(const Matrix& operand, int64_t k, const Tile& tile) {
+  return has_aligned_rows(operand) && is_within_reach(operand.row_stride, std::max(tile.m, tile.n), k);
 }
 
 const char* refuse(const Gemm& gemm, const Device& device, const Tile& tile) {
-  if (const char* refusal = refuse_kind(gemm)) return refusal;
   if (const char* refusal = refuse_formats(gemm, native_format(device))) return refusal;
   if (gemm.k == 0) return "k is 0";
   if (gemm.k % kPacket) return "k is not a multiple of 16";
-  const bool gathered = gathers_a(gemm, tile);
-  if (!gathered && !has_aligned_rows(gemm.a)) return "the rows of a are not contiguous and 16-byte aligned";
-  if (!has_aligned_rows(gemm.b)) return "the rows of b are not contiguous and 16-byte aligned";
-  if (!is_within_reach(gathered ? gemm.k : gemm.a.row_stride, tile.m, gemm.k) ||
-      !is_within_reach(gemm.b.row_stride, tile.n, gemm.k)) {
-    return "the rows of a tile run backwards or span over 1 GiB";
-  }
+  if (!can_read(gemm.a, gemm.k, tile) || !can_read(gemm.b, gemm.k, tile))
+    return "the rows of a tile span over 1 GiB";
   if (gpu::count_tiles(gemm, tile.m, tile.n) > INT32_MAX) return "there are over 2^31 tiles";
   if (gemm.batch_invariant && tile.k != kInvariantK) return "batch_invariant needs a tile whose k is 128";
   return nullptr;

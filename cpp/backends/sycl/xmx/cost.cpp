@@ -7,8 +7,6 @@
 namespace fp8mm::intel::xmx {
 namespace {
 
-using gpu::divide_up;
-
 constexpr int kEngines = 8;  // In an Xe core. Each runs whole sub-groups, beside an XMX unit of its own.
 
 // Cycles of an engine.
@@ -37,7 +35,7 @@ Estimate estimate_cost(const Gemm& gemm, const Device& device, const Tile& tile)
                         divide_up(std::min<int64_t>(gemm.n, tile.n), tile.part_n);
   // Engines stay idle unless a core has other work-groups to run.
   const bool shares_cores = !gemm.max_sms && tiles > device.units;
-  const int64_t engines = shares_cores ? parts : gpu::round_up(parts, kEngines);
+  const int64_t engines = shares_cores ? parts : round_up(parts, kEngines);
   const bool block_loads = allows_block_loads(gemm);
   const double operations = engines * kAtomCols * cycles_of_part(tile, gemm.k, block_loads);
   return {.microseconds = microseconds(gemm, device, tiles, operations, weight_bytes(gemm)),

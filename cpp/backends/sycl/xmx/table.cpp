@@ -11,7 +11,15 @@ namespace {
 class XmxKernel final : public SyclKernel {
  public:
   explicit XmxKernel(const Instance& instance)
-      : SyclKernel({instance.name, instance.tile.m, instance.tile.n, kStepK}), instance_(instance) {}
+      : SyclKernel({instance.name,
+                    instance.tile.m,
+                    instance.tile.n,
+                    kStepK,
+                    false,
+                    false,
+                    {},
+                    kBatch | kGroups | kBlockScales}),
+        instance_(instance) {}
 
   bool runs_on(const Device& device) const override {
     return std::ranges::count(architectures(), device.architecture);

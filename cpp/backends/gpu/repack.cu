@@ -1,24 +1,18 @@
 // A block moves square tiles. Each thread reads runs of 16 bytes in the direction in which the source is
 // denser, and writes runs along rows. If those directions differ, the tile turns in shared memory on the way.
-#include "backends/cuda/repack.hpp"
+#include "backends/gpu/repack.hpp"
 
 #include <cstdlib>
 
 #include "backends/gpu/bytes.cuh"
 
-namespace fp8mm::cuda {
+namespace fp8mm::gpu {
 namespace {
 
 constexpr int kTile = packed_stride(1);
 constexpr int kRunsAcross = kTile / kRunBytes;
 constexpr int kRunsPerThread = 4;
 constexpr int kThreads = kTile * kRunsAcross / kRunsPerThread;
-
-struct Repack {
-  Matrix source;
-  int64_t batch, rows, cols;
-  uint8_t* target;
-};
 
 __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
   // Run r of row i is kept at r ^ (i / 16), so that neither side meets a bank conflict.
@@ -36,7 +30,7 @@ __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
     const int64_t first_row = band % tiles_down * kTile, first_col = tile % tiles_across * kTile;
     const Matrix source = matrix_at(job.source, matrix);
     const Matrix transpose{source.data, source.type, source.col_stride, source.row_stride};
-    uint8_t* target = job.target + matrix * job.rows * stride;
+    uint8_t* target = static_cast<uint8_t*>(job.target.data) + matrix * job.rows * stride;
     Run runs[kRunsPerThread];
 #pragma unroll
     for (int i = 0; i < kRunsPerThread; ++i) {
@@ -68,13 +62,12 @@ __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
 
 }  // namespace
 
-Status repack(const Matrix& source, int64_t batch, int64_t rows, int64_t cols, void* target, int max_sms,
-              const Device& device, void* stream) {
-  const Repack job{source, batch, rows, cols, static_cast<uint8_t*>(target)};
-  const unsigned blocks = grid_size(batch * divide_up(rows, kTile) * divide_up(cols, kTile), max_sms);
+Status repack(const Repack& job, const Device& device, void* stream) {
+  const unsigned blocks =
+      grid_size(job.batch * divide_up(job.rows, kTile) * divide_up(job.cols, kTile), job.max_sms);
   return launch({as_function(repack_tiles), blocks, kThreads}, &job, device, stream);
 }
 
 Status load_repack() { return load(as_function(repack_tiles)); }
 
-}  // namespace fp8mm::cuda
+}  // namespace fp8mm::gpu

@@ -1,0 +1,203 @@
+#include "core/lowering.hpp"
+
+#include <utility>
+
+namespace fp8mm {
+namespace {
+
+// Makes the matrices of a batch the rows of one, if one stride spans those of each array.
+template <class Job>
+bool fold(Job& job, std::initializer_list<Matrix*> arrays, int64_t batch) {
+  const auto is_spanned = [&](const Matrix* array) {
+    return job.rows == 1 || array->batch_stride == static_cast<__int128>(job.rows) * array->row_stride;
+  };
+  if (job.rows * batch > INT32_MAX || !std::ranges::all_of(arrays, is_spanned)) return false;
+  for (Matrix* array : arrays) {
+    if (job.rows == 1) array->row_stride = array->batch_stride;
+    array->batch_stride = 0;
+  }
+  job.rows *= batch;
+  return true;
+}
+
+RowMap rows_in_use(const Gemm& gemm) {
+  const Routing& routing = gemm.routing;
+  Matrix counts = routing.sizes;
+  if (routing.masked) {
+    counts.batch_stride = counts.col_stride;
+  } else if (routing.rest_is_unused) {
+    counts.data =
+        reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(counts.data) + gemm.batch * sizeof(int32_t));
+  } else {
+    return {};
+  }
+  return {.counts = counts, .capacity = gemm.m};
+}
+
+// The rows of `a` that a pass prepares: all that the kernel may gather from, or else those of the product,
+// gathered already.
+struct InputRows {
+  InputRows(Gemm& gemm, bool kernel_gathers) : count(kernel_gathers ? gemm.routing.a_height : gemm.m) {
+    if (kernel_gathers) return;
+    map = rows_in_use(gemm);
+    map.sources = std::exchange(gemm.routing.a_rows, {});
+  }
+
+  int64_t count;
+  RowMap map;
+};
+
+PassStage quantize_input(Gemm& gemm, const InputRows& rows, Scratch& scratch) {
+  const Prologue prologue = std::exchange(gemm.prologue, {});
+  const bool fixed = gemm.a_scale.values.type;
+  const int64_t batch = gemm.a_batch();
+  const Matrix x = gemm.a;
+  const int64_t sheets = divide_up(gemm.k, kMetaCols);
+  gemm.a =
+      scratch.matrix(prologue.format, rows.count, prologue.sparsify ? sheets * kMetaCols / 2 : gemm.k, batch);
+  if (prologue.sparsify) {
+    const int64_t sheet = fp8mm_sparse_meta(nullptr, rows.count).batch_stride;
+    gemm.a_meta = {scratch.take(sheet, sheets), FP8MM_UINT8, kMetaBytes, 1, sheets == 1 ? 0 : sheet};
+  }
+  if (!fixed) gemm.a_scale = scratch.scale(rows.count, gemm.k, gemm.a_scale.block_cols, batch);
+  const Quantize job{.rows = rows.count,
+                     .cols = gemm.k,
+                     .x = x,
+                     .q = gemm.a,
+                     .scale = gemm.a_scale,
+                     .fixed_scale = fixed,
+                     .power_of_two = prologue.power_of_two,
+                     .activation = prologue.activation,
+                     .amax_limit = prologue.amax_limit,
+                     .meta = gemm.a_meta,
+                     .norm = prologue.norm,
+                     .row_map = rows.map};
+  return over_batch(job, batch, prologue.sparsify ? "sparsify the input" : "quantise the input");
+}
+
+PassStage transform_input(Gemm& gemm, const InputRows& rows, Scratch& scratch, const char* purpose) {
+  const Prologue prologue = std::exchange(gemm.prologue, {});
+  const Matrix x =
+      std::exchange(gemm.a, scratch.matrix(working_type(gemm.a.type), rows.count, gemm.k, gemm.a_batch()));
+  const Transform job{.rows = rows.count,
+                      .cols = gemm.k,
+                      .x = x,
+                      .y = gemm.a,
+                      .norm = prologue.norm,
+                      .activation = prologue.activation,
+                      .row_map = rows.map};
+  return over_batch(job, gemm.a_batch(), purpose);
+}
+
+void prepare_floats(Lowered& lowered, const Kernel& kernel, Features fused, Scratch& scratch) {
+  Gemm& gemm = lowered.gemm;
+  const bool gathered = gemm.routing.a_rows.type, kernel_gathers = gathered && fused & kGatheredRows;
+  const int64_t height = gathered ? gemm.routing.a_height : gemm.m;
+  const int64_t width = is_gated(gemm.prologue.activation) ? 2 * gemm.k : gemm.k;
+  const char* purpose = gemm.prologue.present() && !(fused & kPrologue)
+                            ? "apply the norm or activation to the input"
+                        : gathered && !kernel_gathers ? "gather the input's rows"
+                        : gemm.a.data == gemm.d.data  ? "copy the input, because the output overwrites it"
+                        : !kernel.can_read(gemm.a, height, width)
+                            ? "copy the input, because its rows are not contiguous and 16-byte aligned"
+                            : nullptr;
+  if (!purpose) return;
+  const InputRows rows(gemm, kernel_gathers);
+  lowered.before.push_back(gemm.prologue.format ? quantize_input(gemm, rows, scratch)
+                                                : transform_input(gemm, rows, scratch, purpose));
+}
+
+bool repack(Lowered& lowered, const Kernel& kernel, Matrix& operand, int64_t rows, int64_t cols,
+            const char* purpose, Scratch& scratch) {
+  if (kernel.can_read(operand, rows, cols)) return false;
+  const int64_t batch = operand.batch_stride ? lowered.gemm.batch : 1, stride = packed_stride(cols);
+  const Matrix target{scratch.take(stride, rows * batch), operand.type, stride, 1,
+                      batch > 1 ? rows * stride : 0};
+  lowered.before.push_back(
+      {Repack{batch, rows, cols, std::exchange(operand, target), target, lowered.gemm.max_sms}, purpose});
+  return true;
+}
+
+// The kernel leaves float32 sums with their bias in scratch, so that the result is still rounded only once.
+void finish_apart(Lowered& lowered, Features fused, Scratch& scratch) {
+  Gemm& gemm = lowered.gemm;
+  const Transform job{.rows = gemm.m,
+                      .cols = gemm.d_cols(),
+                      .x = scratch.matrix(FP8MM_FLOAT32, gemm.m, gemm.n, gemm.a_batch()),
+                      .y = gemm.d,
+                      .activation = gemm.epilogue.activation,
+                      .residual = gemm.epilogue.residual,
+                      .row_map = rows_in_use(gemm)};
+  lowered.after.push_back(
+      over_batch(job, gemm.a_batch(),
+                 "finish the result, because the kernel doesn't fuse its activation, residual or mask"));
+  gemm.d = job.x;
+  gemm.epilogue = {.bias = gemm.epilogue.bias};
+  if (gemm.routing.masked && !(fused & kMaskedGroups)) gemm.routing = {};
+}
+
+// An empty sum is zero whatever the scales hold, and there is nothing to prepare.
+void drop_input(Gemm& gemm) {
+  if (gemm.prologue.format) gemm.a.type = gemm.prologue.format;
+  gemm.prologue = {};
+  gemm.a_scale = gemm.b_scale = {};
+  gemm.routing.a_rows = {};
+}
+
+// What a pass reads and writes.
+double bytes_moved(const Quantize& job) {
+  return 1.0 * job.rows * job.cols * ((1 + is_gated(job.activation)) * bytes_of(job.x.type) + 1);
+}
+double bytes_moved(const Transform& job) {
+  const int residual = job.residual.type ? bytes_of(job.residual.type) : 0;
+  return 1.0 * job.rows * job.cols *
+         ((1 + is_gated(job.activation)) * bytes_of(job.x.type) + residual + bytes_of(job.y.type));
+}
+double bytes_moved(const Repack& job) { return 2.0 * job.batch * job.rows * packed_stride(job.cols); }
+double bytes_moved(const Combine& job) {
+  return 1.0 * job.tokens * (job.top + 1) * job.cols * bytes_of(job.y.type);
+}
+double bytes_moved(const auto&) { return 0; }
+
+}  // namespace
+
+double PassStage::microseconds(const Device& device) const {
+  constexpr double kLaunchUs = 2.0, kShareOfBandwidth = 0.8, kCpuBytesPerUs = 10e3;
+  const double bytes = std::visit([](const auto& job) { return bytes_moved(job); }, pass);
+  return repeats * (device.bytes_per_us ? kLaunchUs + bytes / (kShareOfBandwidth * device.bytes_per_us)
+                                        : bytes / kCpuBytesPerUs);
+}
+
+PassStage over_batch(Pass pass, int64_t batch, const char* purpose) {
+  if (batch == 1) return {pass, purpose};
+  auto* quantize = std::get_if<Quantize>(&pass);
+  auto* transform = std::get_if<Transform>(&pass);
+  const bool folded = quantize
+                          ? fold(*quantize, {&quantize->x, &quantize->q, &quantize->scale.values}, batch)
+                          : fold(*transform, {&transform->x, &transform->y, &transform->residual}, batch);
+  return {pass, purpose, folded ? 1 : batch};
+}
+
+Lowered lower(const Gemm& given, const Kernel& kernel, Features fused, Scratch& scratch) {
+  Lowered lowered{{}, given, {}};
+  Gemm& gemm = lowered.gemm;
+  if (gemm.k == 0) {
+    drop_input(gemm);
+  } else {
+    if (repack(lowered, kernel, gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta),
+               "copy the weights, because their rows are not contiguous and 16-byte aligned", scratch)) {
+      gemm.constant_weights = false;
+    }
+    if (is_float(gemm.a.type)) {
+      prepare_floats(lowered, kernel, fused, scratch);
+    } else {
+      repack(lowered, kernel, gemm.a, gemm.m, gemm.stored_cols(gemm.a_meta),
+             "copy the input, because its rows are not contiguous and 16-byte aligned", scratch);
+    }
+  }
+  if (!is_fp8(gemm.d.type) && features_of(gemm) & (kFinishing | kMaskedGroups) & ~fused)
+    finish_apart(lowered, fused, scratch);
+  return lowered;
+}
+
+}  // namespace fp8mm
