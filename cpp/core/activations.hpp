@@ -12,7 +12,7 @@ namespace fp8mm {
 struct ExactMath {
   // e^x to a few units in the last place, for |x| <= 87. Each vendor's expf rounds differently, so this is
   // ours.
-  FP8MM_HOST_DEVICE static float exp(float x) {
+  FP8MM_HOST_DEVICE static FP8MM_INLINE float exp(float x) {
     constexpr float kLog2E = 1.44269502f, kLn2High = 0.693145752f, kLn2Low = 1.42860677e-6f;
     constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an integer in the low bits.
     const float shifted = fmaf(x, kLog2E, kRounder);
@@ -27,7 +27,7 @@ struct ExactMath {
     return from_bits(to_bits(series) + (to_bits(shifted) << kFloatMantissaBits));
   }
 
-  FP8MM_HOST_DEVICE static float divide(float x, float y) { return x / y; }
+  FP8MM_HOST_DEVICE static FP8MM_INLINE float divide(float x, float y) { return x / y; }
 };
 
 // The hardware's approximations, where it has them. They are good to about 2^-21 of the result, plus 2^-23 *

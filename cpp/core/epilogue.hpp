@@ -7,7 +7,7 @@
 namespace fp8mm {
 
 // An absent scale is 1, and an absent bias is 0.
-FP8MM_HOST_DEVICE inline float scale_sum(float sum, float a_scale, float b_scale, float bias) {
+FP8MM_HOST_DEVICE FP8MM_INLINE float scale_sum(float sum, float a_scale, float b_scale, float bias) {
   return fmaf(sum * a_scale, b_scale, bias);
 }
 

@@ -11,13 +11,13 @@
 
 namespace fp8mm {
 
-FP8MM_HOST_DEVICE inline uint32_t to_bits(float value) {
+FP8MM_HOST_DEVICE FP8MM_INLINE uint32_t to_bits(float value) {
   uint32_t bits;
   __builtin_memcpy(&bits, &value, sizeof bits);
   return bits;
 }
 
-FP8MM_HOST_DEVICE inline float from_bits(uint32_t bits) {
+FP8MM_HOST_DEVICE FP8MM_INLINE float from_bits(uint32_t bits) {
   float value;
   __builtin_memcpy(&value, &bits, sizeof value);
   return value;

@@ -15,6 +15,9 @@
 #define FP8MM_HOST_DEVICE
 #endif
 
+// For what the CPU's micro-kernels call: see backends/cpu/micro_kernels.hpp.
+#define FP8MM_INLINE inline __attribute__((always_inline))
+
 namespace fp8mm {
 
 enum class TypeClass { kNone, kFp8, kFloat, kExponent, kByte, kInteger };

@@ -12,6 +12,6 @@ target_include_directories(fp8mm_options INTERFACE ${cpp} ${cpp}/include)
 target_compile_options(fp8mm_options INTERFACE -Wall -Wextra -Werror)
 add_subdirectory(${cpp}/backends/cpu cpu)
 
-add_executable(check main.cpp check_gemm.cpp check_rows.cpp check_sparsify.cpp product.cpp)
+add_executable(check main.cpp check_gemm.cpp check_passes.cpp check_rows.cpp check_sparsify.cpp product.cpp)
 target_compile_options(check PRIVATE -O1 -ffp-contract=off)
 target_link_libraries(check PRIVATE fp8mm_options fp8mm_cpu)

@@ -22,6 +22,28 @@ void check_codes(const Kernel& kernel, const Device& device, Product product) {
   check_product(kernel, device, product, [&](Array& a, Array& b) { fill(b, a); });
 }
 
+// Each row of a float a holds one value, with all its bits in use and of any magnitude, or one that isn't
+// finite.
+void check_range_of_a(const Kernel& kernel, const Device& device, fp8mm_type type) {
+  constexpr int kRows = 300, kDepth = 128;
+  const auto fill = [=](Array& a, Array& b) {
+    std::minstd_rand random;
+    a.for_each([&](int64_t row, int64_t col, int64_t) { a.set(row, col, 0); });
+    b.for_each(
+        [&](int64_t row, int64_t col, int64_t) { *b.at(row, col) = encode(1, format_of(FP8MM_E4M3)); });
+    for (int row = 0; row < kRows; ++row) {
+      const uint32_t bits = row < 256 ? row << 23 | (random() & 0x7FFFFF) : row % 2 ? kFloatInfinity : row;
+      a.set_bits(row, row % kDepth,
+                 type == FP8MM_FLOAT32    ? bits
+                 : type == FP8MM_BFLOAT16 ? bits >> 16
+                                          : bits >> 15);
+    }
+  };
+  // This variant has contiguous operands, no bias and a float32 result.
+  require(check_product(kernel, device, {kRows, 1, kDepth, type, FP8MM_E4M3, 30}, fill),
+          "weight-only refused");
+}
+
 std::vector<Product> plain_products(const Kernel::Description& kernel) {
   // Beyond the tile: no k, several tasks along m and along n, several stretches of k, and several threads.
   std::vector<Product> products = {
@@ -32,7 +54,8 @@ std::vector<Product> plain_products(const Kernel::Description& kernel) {
         products.push_back({m, n, k});
     }
   }
-  products.insert(products.end(), 2 * kLayouts, {35, 210, 83});
+  products.insert(products.end(), 4 * kLayouts, {35, 210, 83});
+  products.insert(products.end(), 2 * kActivations, {3, 1200, 64});
   return products;
 }
 
@@ -51,20 +74,24 @@ void add_other_kinds(std::vector<Product>& products, int tile_k) {
       products.push_back(product);
     }
   }
-  const std::vector<int32_t> kGroups[] = {
-      {0, 1, 0, 40, 3}, {20, 5}, {0, 0}, {-4, 9, INT32_MIN, INT32_MAX, INT32_MAX}, {530, 2}};
+  const std::vector<int64_t> kGroups[] = {
+      {0, 1, 0, 40, 3}, {20, 5}, {0, 0}, {-4, 9, INT64_MIN, int64_t{1} << 32, INT64_MAX}, {530, 2}};
   for (const bool blocks : {false, true}) {
     const Block a_block = blocks ? Block{3, 128} : kRow, b_block = blocks ? Block{8, 128} : kRow;
     products.push_back({.m = 5, .n = 19, .k = 200, .a_block = a_block, .b_block = b_block, .batch = 3});
     products.push_back({.m = 35, .n = 70, .k = 256, .a_block = a_block, .b_block = b_block, .batch = 5});
-    for (const std::vector<int32_t>& sizes : kGroups) {
-      products.push_back({.m = sizes[0] > 44 ? 540 : 44,
-                          .n = 13,
-                          .k = 150,
-                          .a_block = a_block,
-                          .b_block = b_block,
-                          .batch = std::ssize(sizes),
-                          .group_sizes = sizes});
+    for (const std::vector<int64_t>& sizes : kGroups) {
+      for (const int routing : {0, 1, 2}) {
+        products.push_back({.m = sizes[0] > 44 ? 540 : 44,
+                            .n = 14,
+                            .k = routing == 2 ? 128 : 150,
+                            .a_block = a_block,
+                            .b_block = b_block,
+                            .batch = std::ssize(sizes),
+                            .group_sizes = sizes,
+                            .masked = routing == 1,
+                            .gathered = routing == 2});
+      }
     }
   }
   for (const Sparse sparse : {kSparseA, kSparseB}) {
@@ -88,6 +115,10 @@ void check_gemm(const Kernel& kernel, Device device) {
     }
   }
 
+  for (const fp8mm_type type : {FP8MM_BFLOAT16, FP8MM_FLOAT16, FP8MM_FLOAT32}) {
+    if (!selective) check_range_of_a(kernel, device, type);
+  }
+
   std::vector<Product> products = plain_products(kernel.description());
   if (selective) {
     products.insert(products.end(), {{1, 4200, 300}, {3, 70, 5000}, {2, 65, 2100}, {33, 1100, 40}});
@@ -99,7 +130,12 @@ void check_gemm(const Kernel& kernel, Device device) {
   for (Product& product : products) {
     device.units = 1 + variant % 5;
     product.variant = variant++, product.selective = selective;
-    product.a_type = selective && random() % 2 ? kFloatTypes[random() % 3] : kFormats[random() % 4];
+    product.a_type =
+        product.sparse != kSparseA && random() % 2 ? kFloats[random() % 4] : kFormats[random() % 4];
+    product.activation = random() % 2 ? random() % kActivations : 0;
+    if (is_gated(product.activation) && (selective || product.n % 2))
+      product.activation = FP8MM_NO_ACTIVATION;
+    product.residual = product.group_sizes.empty() && random() % 3 == 0;
     product.b_type = kFormats[random() % 4];
     if (check_product(kernel, device, product)) continue;
     product.b_type = FP8MM_E4M3;

@@ -10,7 +10,7 @@ constexpr Block kTensor{FP8MM_WHOLE, FP8MM_WHOLE};
 constexpr Block kBlocks[] = {
     {}, kTensor, {1, 128}, {128, 128}, {2, 50}, {FP8MM_WHOLE, 7}, {2, FP8MM_WHOLE}, {2, 1500}, {1, 1}};
 
-// x has twice as many columns as q, for swiglu. A fixed scale of NaN means that scales are computed.
+// x has twice as many columns as q, for a gate. A fixed scale of NaN means that scales are computed.
 void check_quantize(const Device& device, const Array& x, Quantize problem, fp8mm_type format, int layout,
                     float fixed_scale, Block block) {
   const int64_t rows = problem.rows, cols = problem.cols;
@@ -60,7 +60,7 @@ void check_every_value(const Device& device) {
     for (const fp8mm_type format : kFormats)
       check_quantize(device, x, problem, format, kRowMajor, 1, kTensor);
     check_quantize(device, x, problem, FP8MM_E5M2FNUZ, kRowMajor, -0.0f, {});
-    for (const fp8mm_activation activation : {FP8MM_RELU, FP8MM_RELU2, FP8MM_SWIGLU}) {
+    for (fp8mm_activation activation = 1; activation < kActivations; ++activation) {
       problem.activation = activation;
       check_quantize(device, x, problem, FP8MM_E4M3, kRowMajor, NAN, {});
     }
@@ -77,13 +77,10 @@ void check_options(const Device& device) {
     problem.cols = threaded ? 1100 : shapes[variant % 7][1];
     const Block block = !threaded ? kBlocks[variant % 9] : variant % 2 ? kTensor : Block{128, 128};
     problem.power_of_two = random() % 2;
-    problem.activation = random() % 4, problem.amax_limit = random() % 3 ? INFINITY : 2.7f;
-    const fp8mm_type type = kFloatTypes[variant % 3];
+    problem.activation = random() % kActivations, problem.amax_limit = random() % 3 ? INFINITY : 2.7f;
+    const fp8mm_type type = kFloats[variant % 4];
     Array x(problem.rows, 2 * problem.cols, type, variant % kLayouts);
-    for (int64_t i = 0; i < problem.rows * 2 * problem.cols; ++i) {
-      const uint32_t bits = to_bits(std::normal_distribution<float>(0, 4)(random));
-      x.set_bits(i % problem.rows, i / problem.rows, type == FP8MM_FLOAT32 ? bits : bits >> 16);
-    }
+    x.randomize(random);
     const float fixed_scale = threaded || random() % 4 ? NAN : 0.0123f;
     check_quantize(device, x, problem, kFormats[random() % 4], variant % kOneRow, fixed_scale, block);
   }
@@ -95,9 +92,9 @@ void check_dequantize(const Device& device) {
   for (int variant = 0; variant < 36; ++variant) {
     const int64_t cols = variant < 12 ? 256 : 1100;
     const Block block = variant < 24 ? Block{} : kBlocks[variant % 9];
-    Array q(kRows, cols, kFormats[variant % 4], variant % kLayouts);
-    Array scales(block.down(kRows), block.across(cols), FP8MM_FLOAT32);
-    Array x(kRows, cols, kFloatTypes[variant % 3], variant / 2 % kOneRow);
+    Array q(kRows, cols, kFormats[variant / 3 % 4], variant % kLayouts);
+    Array scales(block.down(kRows), block.across(cols), variant % 5 ? FP8MM_FLOAT32 : FP8MM_E8M0);
+    Array x(kRows, cols, kFloats[variant % 4], variant / 2 % kOneRow);
     scales.for_each(
         [&](int64_t row, int64_t col, int64_t) { scales.set(row, col, kScales[(row + col) % kRows]); });
     q.for_each([&](int64_t row, int64_t col, int64_t) { q.set_bits(row, col, col + row); });

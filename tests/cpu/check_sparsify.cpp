@@ -15,7 +15,7 @@ int sorted_nibble(const float* x) {
   return std::min(order[0], order[1]) | std::max(order[0], order[1]) << 2;
 }
 
-// x has twice as many columns as the result, for swiglu.
+// x has twice as many columns as the result, for a gate.
 void check_matrix(const Device& device, const Array& x, fp8mm_activation activation, fp8mm_type format,
                   int layout) {
   const int64_t rows = x.rows, cols = x.cols / 2;
@@ -78,13 +78,10 @@ void check_sparsify(const Device& device) {
   std::minstd_rand random;
   const int64_t shapes[][2] = {{2, 0}, {3, 1}, {129, 6}, {2, 64}, {128, 160}, {3, 1025}, {1, 5200}};
   for (int variant = 0; variant < 28; ++variant) {
-    const fp8mm_type type = kFloatTypes[variant % 3];
+    const fp8mm_type type = kFloats[variant % 4];
     Array x(shapes[variant % 7][0], 2 * shapes[variant % 7][1], type, variant % kLayouts);
-    x.for_each([&](int64_t row, int64_t col, int64_t) {
-      const uint32_t bits = to_bits(std::normal_distribution<float>(0, 4)(random));
-      x.set_bits(row, col, type == FP8MM_FLOAT32 ? bits : bits >> 16);
-    });
-    check_matrix(device, x, random() % 4, kFormats[random() % 4], variant % kOneRow);
+    x.randomize(random);
+    check_matrix(device, x, random() % kActivations, kFormats[random() % 4], variant % kOneRow);
   }
 }
 

@@ -23,7 +23,8 @@ int main(int count, char** arguments) {
     device.units = 3;
     check::check_rows(device);
     check::check_sparsify(device);
-    std::printf("ok %s quantize, sparsify and dequantize\n", device.architecture.c_str());
+    check::check_passes(device);
+    std::printf("ok %s passes\n", device.architecture.c_str());
     std::fflush(stdout);
   }
 }

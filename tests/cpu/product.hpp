@@ -16,9 +16,12 @@ struct Product {
   int variant = 0;  // Picks the layouts and the float types.
   Block a_block = {}, b_block = {};
   int64_t batch = 1;
-  std::vector<int32_t> group_sizes = {};  // One for each of the batch, or none.
+  std::vector<int64_t> group_sizes = {};  // One for each of the batch, or none.
   Sparse sparse = kDense;
   bool selective = false;
+  bool masked = false, gathered = false;
+  fp8mm_activation activation = FP8MM_NO_ACTIVATION;
+  bool residual = false;  // In odd variants it is d itself.
 };
 
 // Gets the first matrix of a and of b, and must keep every sum exact in float32.

@@ -1,12 +1,15 @@
 add_library(fp8mm_cpu OBJECT
-  backend.cpp block_sums.cpp code_table.cpp dequantize.cpp epilogue.cpp gemm.cpp gemm_plan.cpp
-  instruction_set.cpp machine.cpp quantize.cpp scales.cpp segments.cpp selective.cpp settings.cpp slices.cpp
-  sparse.cpp staging.cpp thread_memory.cpp thread_pool.cpp isa/portable.cpp)
+  backend.cpp block_sums.cpp code_table.cpp dequantize.cpp epilogue.cpp experts.cpp gemm.cpp gemm_plan.cpp
+  instruction_set.cpp machine.cpp prepared_rows.cpp quantize.cpp rows_of_a.cpp scales.cpp segments.cpp
+  selective.cpp settings.cpp slices.cpp sparse.cpp staging.cpp thread_memory.cpp thread_pool.cpp transform.cpp
+  isa/portable.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(fp8mm_cpu PRIVATE fp8mm_options PUBLIC Threads::Threads)
 set_target_properties(fp8mm_cpu PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # A fused multiply-add that the source didn't ask for would make instruction sets disagree.
 target_compile_options(fp8mm_cpu PRIVATE -ffp-contract=off)
+# Traps are off during a call. Knowing that, the compiler vectorises the activations' comparisons.
+target_compile_options(fp8mm_cpu PRIVATE -fno-trapping-math)
 
 function(fp8mm_add_instruction_set file)
   target_sources(fp8mm_cpu PRIVATE isa/${file})

@@ -7,12 +7,12 @@
 #include "backends/cpu/gemm_plan.hpp"
 #include "backends/cpu/instruction_set.hpp"
 #include "backends/cpu/machine.hpp"
-#include "backends/cpu/quantize.hpp"
+#include "backends/cpu/passes.hpp"
+#include "backends/cpu/rows_of_a.hpp"
 #include "backends/cpu/selective.hpp"
 #include "backends/cpu/settings.hpp"
 #include "backends/cpu/x86_features.hpp"
 #include "core/lazy.hpp"
-#include "core/matrix.hpp"
 
 namespace fp8mm {
 namespace cpu {
@@ -24,8 +24,11 @@ constexpr int64_t kInvariantRows = 64;
 class CpuKernel : public Kernel {
  public:
   CpuKernel(const GemmKernel& kernel, std::string_view instruction_set, bool present = true)
-      : Kernel(
-            {kernel.name, kernel.tile_m, kernel.tile_n, kernel.tile_k, false, false, {}, kGeneralFeatures}),
+      : Kernel({.name = kernel.name,
+                .tile_m = kernel.tile_m,
+                .tile_n = kernel.tile_n,
+                .tile_k = kernel.tile_k,
+                .takes = kDriverFeatures}),
         kernel_(kernel),
         level_(level_of(instruction_set)),
         present_(present) {}
@@ -35,6 +38,9 @@ class CpuKernel : public Kernel {
   }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
+    if (parts_of_a(gemm, kernel_) > 1 && gemm.b.type == FP8MM_E5M2) {
+      return {.refusal = "it splits a into parts, and one that is zero would turn an infinity of b into NaN"};
+    }
     if (kernel_.needs_e4m3_b && gemm.b.type != FP8MM_E4M3) return {.refusal = "b is not e4m3"};
     // The sizes of groups may not be read yet, so they count as even.
     const int64_t groups = std::min(gemm.batch, gemm.m);
@@ -54,7 +60,11 @@ class CpuKernel : public Kernel {
   }
 
   Status launch(const Gemm& gemm, const Device& device, int, void*) const override {
-    return run_gemm(gemm, kernel_, row_kernels(device), device.units);
+    return run_gemm(gemm, kernel_, row_kernels(device), available_threads(device.units));
+  }
+
+  std::unique_ptr<Launcher> prepare(const Gemm& gemm, const Device& device, int) const override {
+    return gemm.routing.sizes.type ? nullptr : prepare_gemm(kernel_, row_kernels(device));
   }
 
  private:
@@ -66,26 +76,24 @@ class CpuKernel : public Kernel {
 class SelectiveKernel : public Kernel {
  public:
   explicit SelectiveKernel(std::string_view instruction_set)
-      : Kernel({std::string(instruction_set) + "_selective",
-                kSelectiveRows,
-                kStep,
-                kColumnsAtOnce,
-                false,
-                false,
-                {},
-                0,
-                kSelective}),
+      : Kernel({.name = std::string(instruction_set) + "_selective",
+                .tile_m = kSelectiveRows,
+                .tile_n = kStep,
+                .tile_k = kColumnsAtOnce,
+                .takes = kSelective | kActivation | kResidual,
+                .needs = kSelective}),
         level_(level_of(instruction_set)) {}
 
   bool runs_on(const Device& device) const override { return level_ <= level_of(device.architecture); }
 
   // For every column, as how many are needed isn't known yet. A later instruction set is always faster.
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    return {.microseconds = selective_nanoseconds(gemm, gemm.k + 1) * 2 / (1 + level_) / device.units / 1000};
+    const double nanoseconds = selective_nanoseconds(gemm, gemm.k + 1) * 2 / (1 + level_);
+    return {.microseconds = nanoseconds / typical_threads(gemm, device.units) / 1000};
   }
 
   Status launch(const Gemm& gemm, const Device& device, int, void*) const override {
-    return run_selective(gemm, *instruction_sets()[level_].rows, device.units);
+    return run_selective(gemm, *instruction_sets()[level_].rows, available_threads(device.units));
   }
 
  private:
@@ -120,14 +128,15 @@ class CpuBackend : public Backend {
   std::span<const Kernel* const> kernels() const override { return table_; }
 
   Status run(const Pass& pass, const Device& device, void*) const override {
-    if (const auto* job = std::get_if<Quantize>(&pass)) {
-      run_quantize(*job, row_kernels(device), device.units);
-    } else if (const auto* job = std::get_if<Dequantize>(&pass)) {
-      run_dequantize(*job, row_kernels(device), device.units);
-    } else {
-      return {FP8MM_UNSUPPORTED, "the CPU back end lacks this pass"};
-    }
-    return {};
+    const auto run = [&]<class Kind>(const Kind& kind) -> Status {
+      if constexpr (std::is_same_v<Kind, Repack>) {
+        return {FP8MM_UNSUPPORTED, "the CPU reads every layout in place, and has no pass that repacks"};
+      } else {
+        run_pass(kind, row_kernels(device), available_threads(device.units));
+        return {};
+      }
+    };
+    return std::visit(run, pass);
   }
 
  private:

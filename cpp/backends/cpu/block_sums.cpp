@@ -37,11 +37,9 @@ void BlockSums::for_each_entry(Stretch stretch, Visit visit) const {
   }
 }
 
-void BlockSums::start_stretch(Range rows, Stretch stretch) {
+void BlockSums::start_stretch(const RowsOfA& a, Stretch stretch) {
   // In order, because the padding of one entry spills into the next.
-  for_each_entry(stretch, [&](int entry, int k) {
-    read_scales(rows_, gemm_.a_scale, rows, k, a_scales_ + entry * a_pitch_);
-  });
+  for_each_entry(stretch, [&](int entry, int k) { a.read_scales(k, a_scales_ + entry * a_pitch_); });
   std::fill_n(b_blocks_, b_pitch_, -1);
 }
 
@@ -55,7 +53,7 @@ void BlockSums::start_strip(Range cols, Stretch stretch) {
     const Vector values = row_of(scale.values, block);
     for_each_entry(stretch, [&](int entry, int k) {
       float* const target = b_scales_ + entry * b_pitch_ + col;
-      *target = repeats ? target[-1] : read_float(rows_, values, k / scale.block_cols);
+      *target = repeats ? target[-1] : values.type ? read_float(rows_, values, k / scale.block_cols) : 1;
     });
   }
 }

@@ -3,8 +3,7 @@
 // tables beforehand.
 #pragma once
 
-#include "backends/cpu/slices.hpp"
-#include "backends/cpu/thread_memory.hpp"
+#include "backends/cpu/rows_of_a.hpp"
 
 namespace fp8mm::cpu {
 
@@ -22,7 +21,7 @@ class BlockSums {
   BlockSums(const Gemm& gemm, const GemmKernel& kernel, const RowKernels& rows, const Buffers& buffers,
             uint8_t* memory);
 
-  void start_stretch(Range rows, Stretch stretch);
+  void start_stretch(const RowsOfA& a, Stretch stretch);
   void start_strip(Range cols, Stretch stretch);
 
   // In place of kernel.multiply(tile). `row` counts from the task's first, and `col` from the strip's.

@@ -1,11 +1,11 @@
-#include "backends/cpu/quantize.hpp"
+#include "backends/cpu/passes.hpp"
 #include "backends/cpu/row_tasks.hpp"
 #include "backends/cpu/scales.hpp"
 #include "backends/cpu/sparse.hpp"
 
 namespace fp8mm::cpu {
 
-void run_dequantize(const Dequantize& problem, const RowKernels& kernels, int threads) {
+void run_pass(const Dequantize& problem, const RowKernels& kernels, int threads) {
   for_each_piece(all_of(problem.rows), all_of(problem.cols), threads, [&](int64_t row, Range cols) {
     alignas(kCacheLine) uint8_t expanded[kPiece];
     if (problem.meta.type) expand_row(kernels, problem.q, problem.meta, row, cols, expanded);

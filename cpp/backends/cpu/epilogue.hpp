@@ -12,11 +12,15 @@ inline constexpr int kSumsSquare = 4;
 struct Sums {
   float* data;
   int64_t row_stride, col_stride;
+  float* ups = nullptr;  // Under a gate, `data` holds the gates, and these the ups.
 };
 
-// The first of the sums is for d(rows.first, cols.first).
-void write_output(const Gemm& gemm, const RowKernels& kernels, Range rows, Range cols, Sums sums);
+// The first of the sums is for d(rows.first, cols.first). `a_scales` has one for each of the rows.
+void write_output(const Gemm& gemm, const RowKernels& kernels, Range rows, Range cols, const float* a_scales,
+                  Sums sums);
 
-void write_zeros(const Gemm& gemm, const RowKernels& kernels, Range rows);
+// Applies the activation and the residual to padded(cols) values, in place, and writes them to a row of d.
+void finish_piece(const RowKernels& kernels, const Epilogue& epilogue, float* values, const float* ups,
+                  const Matrix& d, int64_t row, Range cols);
 
 }  // namespace fp8mm::cpu

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/rows_of_a.hpp"
 #include "backends/cpu/scales.hpp"
 #include "backends/cpu/slices.hpp"
 #include "backends/cpu/thread_pool.hpp"
-#include "core/matrix.hpp"
 
 namespace fp8mm::cpu {
 namespace {
@@ -29,7 +29,8 @@ double staging_nanoseconds(const Matrix& matrix, const Matrix& meta) {
 }
 
 double task_nanoseconds(const Gemm& gemm, const GemmKernel& kernel, int64_t m, int64_t n) {
-  const double rows = round_up(m, kernel.step_m), cols = round_up(n, kernel.tile_n);
+  const double rows = round_up(m, kernel.step_m) * parts_of_a(gemm, kernel),
+               cols = round_up(n, kernel.tile_n);
   const double tiles_m = divide_up(m, kernel.tile_m);
   const double decodes_of_b = kernel.pack_b ? 1 : tiles_m;
   const double per_k = rows * cols / kernel.rates.products + rows / kernel.rates.a_codes +
@@ -47,7 +48,8 @@ double task_nanoseconds(const Gemm& gemm, const GemmKernel& kernel, int64_t m, i
 Plan cut(const Gemm& gemm, const GemmKernel& kernel, int threads) {
   Plan best{};
   double best_time = std::numeric_limits<double>::infinity();
-  const int64_t fewest_m = divide_up(gemm.m, kernel.block_m);
+  const int64_t block_m = most_task_rows(gemm, kernel), fewest_m = divide_up(gemm.m, block_m);
+  const int step_n = kernel.tile_n * (is_gated(gemm.epilogue.activation) ? 2 : 1);
   for (int64_t parts_m = fewest_m; parts_m < fewest_m + threads; ++parts_m) {
     const int64_t task_m =
         std::min(round_up(divide_up(gemm.m, parts_m), kernel.tile_m), round_up(gemm.m, kernel.step_m));
@@ -55,12 +57,12 @@ Plan cut(const Gemm& gemm, const GemmKernel& kernel, int threads) {
     const int64_t fewest_n = divide_up(gemm.n, std::min(kMaxTaskN, kMaxSums / task_m));
     // As many parts as fit in the rounds that the fewest would take.
     const int64_t parts_n = round_up(tasks_m * fewest_n, threads) / tasks_m;
-    const int64_t task_n = round_up(divide_up(gemm.n, parts_n), kernel.tile_n);
+    const int64_t task_n = round_up(divide_up(gemm.n, parts_n), step_n);
     const int64_t tasks = tasks_m * divide_up(gemm.n, task_n);
     const double time = divide_up(tasks, threads) * task_nanoseconds(gemm, kernel, task_m, task_n);
     if (time < best_time) {
       best_time = time;
-      const int64_t tiles_k = std::min(kernel.block_m / task_m, divide_up(gemm.k, kernel.tile_k));
+      const int64_t tiles_k = std::min(block_m / task_m, divide_up(gemm.k, kernel.tile_k));
       best = {static_cast<int>(std::min<int64_t>(threads, tasks)), static_cast<int>(task_m),
               static_cast<int>(task_n), static_cast<int>(std::max<int64_t>(tiles_k, 1) * kernel.tile_k)};
     }
@@ -80,10 +82,14 @@ double one_thread_nanoseconds(const Gemm& gemm, const GemmKernel& kernel) {
 
 }  // namespace
 
+int most_task_rows(const Gemm& gemm, const GemmKernel& kernel) {
+  return static_cast<int>(round_up(kernel.block_m / parts_of_a(gemm, kernel), kernel.tile_m));
+}
+
 Gemm as_batch(Gemm gemm, int64_t batch, int64_t m) {
   gemm.batch = batch;
   gemm.m = m;
-  gemm.routing.sizes = {};
+  gemm.routing = {};
   return gemm;
 }
 
@@ -91,12 +97,14 @@ Plan plan_gemm(const Gemm& gemm, const GemmKernel& kernel, int threads) {
   return cut(gemm, kernel, threads_for(one_thread_nanoseconds(gemm, kernel), threads));
 }
 
+int typical_threads(const Gemm& gemm, int threads) {
+  constexpr double kProductsPerNanosecond = 40, kCodesPerNanosecond = 10;  // A middling kernel's.
+  return threads_for(
+      (gemm.m / kProductsPerNanosecond + 1 / kCodesPerNanosecond) * gemm.n * gemm.k * gemm.batch, threads);
+}
+
 double gemm_nanoseconds(const Gemm& gemm, const GemmKernel& kernel, int threads) {
-  // A middling kernel's speed, standing in for this one's in the number of threads.
-  constexpr double kProductsPerNanosecond = 40, kCodesPerNanosecond = 10;
-  const double typical =
-      (gemm.m / kProductsPerNanosecond + 1 / kCodesPerNanosecond) * gemm.n * gemm.k * gemm.batch;
-  return kNanosecondsPerCall + one_thread_nanoseconds(gemm, kernel) / threads_for(typical, threads);
+  return kNanosecondsPerCall + one_thread_nanoseconds(gemm, kernel) / typical_threads(gemm, threads);
 }
 
 }  // namespace fp8mm::cpu

@@ -2,7 +2,8 @@
 // blocking, strides and ragged edges are the drivers' business.
 //
 // Each file in isa/ has its own compiler flags, and the linker keeps any one copy of an inline function. So
-// those files call no inline function with external linkage (not even std::min) and run no code at load time.
+// those files run no code at load time, and call no inline function with external linkage (not even std::min)
+// unless it is always inlined.
 #pragma once
 
 #include <cstdint>
@@ -15,12 +16,23 @@ namespace fp8mm::cpu {
 inline constexpr int kStep = 64;
 inline constexpr int kCacheLine = 64;
 
-// Contiguous rows of FP8.
+// Contiguous rows of FP8, or in InputRows perhaps of floats.
 struct Codes {
   const uint8_t* data;
-  int64_t stride;
+  int64_t stride;  // In bytes.
   fp8mm_type type;
   uintptr_t next;  // Where the following call's rows probably start. Only for prefetching.
+};
+
+// Gains bring the largest magnitude of each row of a float a up to this power of two.
+inline constexpr int kExponentOfA = 26;
+
+// Rows of a to be packed. Floats, which are never float64, are multiplied by their row's gain. A kernel for
+// bfloat16 packs one part of them: the leading bits of what the earlier parts have left.
+struct InputRows {
+  Codes rows;
+  const float* gains;
+  int part;
 };
 
 // sums[col * sums_stride + row] += the product of a's row and b's col.
@@ -56,7 +68,7 @@ struct GemmKernel {
   int block_m;       // block_m x tile_k packed elements suit the L2 cache of the CPUs that run this kernel.
   int packed_bytes;  // Of one element.
   Rates rates;
-  void (*pack_a)(const Codes& a, int depth, void* packed);  // step_m rows.
+  void (*pack_a)(const InputRows& a, int depth, void* packed);  // step_m rows.
   // tile_n rows, each of which may take tile_k elements and a cache line. Null if b is decoded in registers.
   void (*pack_b)(const Codes& b, int depth, void* packed);
   void (*multiply)(const Tile& tile);
@@ -65,6 +77,7 @@ struct GemmKernel {
   void (*enter)() = nullptr;  // Around a run of calls to multiply, on the same thread.
   void (*leave)() = nullptr;
   bool needs_e4m3_b = false;
+  bool bounds_a = false;  // Gains must also bring large rows down to kExponentOfA.
 };
 
 // An array that the caller will read next, as long as the one in hand. Only for prefetching.
@@ -103,7 +116,12 @@ struct Columns {
 struct RowKernels {
   void (*widen)(const void* source, fp8mm_type type, int count, float* values);
   void (*narrow)(const float* values, int count, fp8mm_type type, void* target);
-  void (*activate)(fp8mm_activation activation, float* values, const float* ups, int count);
+  // Reads `ups` only under a gate. `residuals` may be null, and so may the next function's `weights`.
+  void (*finish)(fp8mm_activation activation, float* values, const float* ups, const float* residuals,
+                 int count);
+  void (*normalize)(float* values, int count, float factor, const float* weights);
+  float (*sum_squares)(const float* values, int count);
+  void (*add_weighted)(float* sums, int count, float weight, const float* values);
   float (*amax)(const float* values, int count);
   void (*encode)(const float* values, int count, float scale, const Format& format, uint8_t* codes,
                  Upcoming upcoming);

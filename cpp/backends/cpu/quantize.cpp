@@ -1,7 +1,9 @@
 // Rows go through the L1 cache as float32, a piece at a time. A computed scale takes two passes over its
 // block, and the second finds its input in the cache. Sparsifying halves each piece as it is read.
-#include "backends/cpu/quantize.hpp"
+#include <cstring>
 
+#include "backends/cpu/passes.hpp"
+#include "backends/cpu/prepared_rows.hpp"
 #include "backends/cpu/row_tasks.hpp"
 #include "backends/cpu/scales.hpp"
 #include "backends/cpu/sparse.hpp"
@@ -12,18 +14,21 @@ namespace {
 // The pieces of a block that stay activated between the passes.
 constexpr int kKeptPieces = 4;
 
+// Each thread works on its own copy.
 class Quantizer {
  public:
-  Quantizer(const Quantize& quantize, const RowKernels& kernels) : problem_(quantize), kernels_(kernels) {
+  Quantizer(const Quantize& quantize, const RowKernels& kernels, const PreparedRows& x)
+      : problem_(quantize), kernels_(kernels), x_(x) {
     const Scale& scale = quantize.scale;
     const bool next_row = scale.block_cols == FP8MM_WHOLE && quantize.cols <= kElementsPerTask;
     const bool next_block = scale.block_rows > 1 && scale.block_cols < kPiece && !quantize.fixed_scale;
     ahead_ = next_row ? quantize.x.row_stride : next_block ? scale.block_cols : kPiece;
   }
 
-  void quantize_block(int64_t down, int64_t across) const {
+  void quantize_block(int64_t down, int64_t across) {
     alignas(kCacheLine) float values[kKeptPieces + 1][kPiece];
     const Range rows = rows_of(down), cols = cols_of(across);
+    if (!problem_.row_map.in_use(rows.first)) return;
     const auto walk = [&](auto visit) {
       int slot = 0;
       for (int64_t row = rows.first; row < rows.end(); ++row) {
@@ -45,16 +50,18 @@ class Quantizer {
 
   void write_scale_together(int64_t down, int64_t across, int threads) const {
     std::atomic<float> amax = 0;
-    for_each_piece(rows_of(down), cols_of(across), threads, [&](int64_t row, Range cols) {
-      alignas(kCacheLine) float values[kPiece];
-      const float found = read_amax(row, cols, values);
-      for (float known = amax; found > known && !amax.compare_exchange_weak(known, found);) {
-      }
-    });
+    for_each_piece(rows_of(down), cols_of(across), threads,
+                   [&, own = *this](int64_t row, Range cols) mutable {
+                     alignas(kCacheLine) float values[kPiece];
+                     const float found = own.read_amax(row, cols, values);
+                     for (float known = amax; found > known && !amax.compare_exchange_weak(known, found);) {
+                     }
+                   });
     run_on_threads(1, [&] { write_scale(down, across, amax); });  // For the floating-point mode.
   }
 
-  void quantize_by_stored_scales(int64_t row, Range cols) const {
+  void quantize_by_stored_scales(int64_t row, Range cols) {
+    if (!problem_.row_map.in_use(row)) return;
     for_each_run(kernels_, problem_.scale, row, cols, [&](Range run, float scale) {
       alignas(kCacheLine) float values[kPiece];
       read(row, run, values);
@@ -73,15 +80,8 @@ class Quantizer {
   // Where a piece's codes go in a row of q.
   Range codes_of(Range cols) const { return problem_.meta.type ? kept_of(cols) : cols; }
 
-  void read(int64_t row, Range cols, float* values) const {
-    const Vector x = row_of(problem_.x, row);
-    read_floats(kernels_, x, cols, values);
-    if (problem_.activation != FP8MM_NO_ACTIVATION) {
-      alignas(kCacheLine) float ups[kPiece];
-      if (problem_.activation == FP8MM_SWIGLU)
-        read_floats(kernels_, x, {problem_.cols + cols.first, cols.count}, ups);
-      kernels_.activate(problem_.activation, values, ups, padded(cols));
-    }
+  void read(int64_t row, Range cols, float* values) {
+    x_.read(problem_.row_map.source(row), cols, values);
     if (!problem_.meta.type) return;
     uint8_t nibbles[kPiece / kMetaCols * kMetaBytes];
     std::fill(values + padded(cols), values + padded_sparse(cols), 0.0f);
@@ -89,7 +89,7 @@ class Quantizer {
     write_meta(nibbles, problem_.meta, row, cols);
   }
 
-  float read_amax(int64_t row, Range cols, float* values) const {
+  float read_amax(int64_t row, Range cols, float* values) {
     read(row, cols, values);
     return kernels_.amax(values, padded(codes_of(cols)));
   }
@@ -105,13 +105,15 @@ class Quantizer {
   }
 
   float write_scale(int64_t down, int64_t across, float amax) const {
-    const Matrix& scales = problem_.scale.values;
-    return static_cast<float*>(scales.data)[down * scales.row_stride + across * scales.col_stride] =
-               scale_for(amax, problem_.amax_limit, problem_.power_of_two, format_of(problem_.q.type));
+    const float scale =
+        scale_for(amax, problem_.amax_limit, problem_.power_of_two, format_of(problem_.q.type));
+    std::memcpy(address(row_of(problem_.scale.values, down), across), &scale, sizeof scale);
+    return scale;
   }
 
   const Quantize& problem_;
   const RowKernels& kernels_;
+  PreparedRows x_;
   int64_t ahead_;  // From an element of x to the one to prefetch.
 };
 
@@ -121,8 +123,12 @@ int64_t count_blocks(int64_t size, int32_t block) {
 
 }  // namespace
 
-void run_quantize(const Quantize& quantize, const RowKernels& kernels, int threads) {
-  const Quantizer quantizer(quantize, kernels);
+void run_pass(const Quantize& quantize, const RowKernels& kernels, int threads) {
+  PreparedRows x(kernels, quantize.x, quantize.cols, quantize.norm, quantize.activation);
+  std::vector<float> factors;
+  if (quantize.scale.block_rows > 1 && !quantize.fixed_scale)
+    x.tabulate_norm(quantize.rows, threads, factors);
+  Quantizer quantizer(quantize, kernels, x);
   if (quantize.meta.type) pad_meta(quantize.meta, quantize.rows, quantize.cols);
   if (!quantize.fixed_scale) {
     const int64_t down = count_blocks(quantize.rows, quantize.scale.block_rows);
@@ -130,14 +136,16 @@ void run_quantize(const Quantize& quantize, const RowKernels& kernels, int threa
     // A block for each thread, unless there are too few to go round.
     if (quantize.scale.block_rows == 1 || down * across >= threads) {
       const int64_t elements = int64_t{quantizer.rows_of(0).count} * quantizer.cols_of(0).count;
-      return for_each_cell(down, across, elements, threads,
-                           [&](int64_t row, int64_t col) { quantizer.quantize_block(row, col); });
+      return for_each_cell(down, across, elements, threads, [quantizer](int64_t row, int64_t col) mutable {
+        quantizer.quantize_block(row, col);
+      });
     }
     for (int64_t i = 0; i < down * across; ++i)
       quantizer.write_scale_together(i / across, i % across, threads);
   }
-  for_each_piece(all_of(quantize.rows), all_of(quantize.cols), threads,
-                 [&](int64_t row, Range cols) { quantizer.quantize_by_stored_scales(row, cols); });
+  for_each_piece(
+      all_of(quantize.rows), all_of(quantize.cols), threads,
+      [quantizer](int64_t row, Range cols) mutable { quantizer.quantize_by_stored_scales(row, cols); });
 }
 
 }  // namespace fp8mm::cpu

@@ -17,17 +17,19 @@ class Segments {
  public:
   // Reads each group size once, so no size, even one that changes meanwhile, leads outside the m rows. Groups
   // are cut to `most_rows`, which keeps one large group from setting the size of all tasks.
-  Segments(const Gemm& gemm, int most_rows);
+  explicit Segments(const Gemm& gemm, int most_rows = FP8MM_WHOLE);
 
-  int64_t count() const { return gemm_.grouped() ? static_cast<int64_t>(groups_.size()) : gemm_.batch; }
-  Segment operator[](int64_t i) const { return gemm_.grouped() ? groups_[i] : Segment{i, all_of(gemm_.m)}; }
+  int64_t count() const { return has_sizes() ? static_cast<int64_t>(groups_.size()) : gemm_.batch; }
+  Segment operator[](int64_t i) const { return has_sizes() ? groups_[i] : Segment{i, all_of(gemm_.m)}; }
 
   // The rows of the longest segment.
   int64_t longest() const { return longest_; }
-  // The rows past the last group.
+  // The rows past the last consecutive group.
   Range rest() const { return rest_; }
 
  private:
+  bool has_sizes() const { return gemm_.routing.sizes.type != 0; }
+
   const Gemm& gemm_;
   std::vector<Segment> groups_;
   int64_t longest_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/epilogue.hpp"
+#include "backends/cpu/scales.hpp"
 #include "backends/cpu/thread_memory.hpp"
 
 namespace fp8mm::cpu {
@@ -24,8 +25,9 @@ void read_a(const Gemm& gemm, const RowKernels& kernels, int64_t row, Range cols
   is_fp8(a.type) ? read_codes(kernels, a, cols, 1, values) : read_floats(kernels, a, cols, values);
 }
 
-// In order. The test is on bits, so the caller's floating-point mode can't make a subnormal count as zero.
+// In order.
 std::vector<int> needed_columns(const Gemm& gemm, const RowKernels& kernels) {
+  const DefaultFloatingPoint mode;
   std::vector<int> needed;
   for (int64_t k = 0; k < gemm.k; k += kPiece) {
     const Range cols = part_of(all_of(gemm.k), k, kPiece);
@@ -62,7 +64,7 @@ class Driver {
 
   Status run() const {
     return run_tasks(tasks(), threads_, layout_.bytes(),
-                     [&](int64_t task, uint8_t* memory) { run(task, memory); });
+                     [this](uint8_t* memory) { return [this, memory](int64_t task) { run(task, memory); }; });
   }
 
  private:
@@ -83,7 +85,9 @@ class Driver {
       for (int row = 0; row < rows.count; ++row) pack_a(rows.first + row, entries, a + row * kPitch);
       for (int i = 0; i < entries.count; i += kColumnsAtOnce) add_columns(first + i, a + i, rows, cols, sums);
     }
-    write_output(gemm_, kernels_, rows, cols, {sums, sums_stride_, 1});
+    alignas(kCacheLine) float a_scales[round_up(kSelectiveRows, kStep)];
+    read_scales(kernels_, gemm_.a_scale, rows, 0, a_scales);
+    write_output(gemm_, kernels_, rows, cols, a_scales, {sums, sums_stride_, 1});
   }
 
   // The row's values in these entries of the list, padded with zeros.

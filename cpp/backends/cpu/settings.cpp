@@ -6,11 +6,10 @@
 
 #include "backends/cpu/instruction_set.hpp"
 #include "backends/cpu/machine.hpp"
+#include "backends/cpu/thread_pool.hpp"
 
 namespace fp8mm::cpu {
 namespace {
-
-constexpr int kMaxThreads = 1024;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);

@@ -19,6 +19,12 @@ struct Slice {
 
 using Stretch = std::span<const Slice>;
 
+// `rows` is how many of the rows one call of the micro-kernel reads.
+inline void aim_prefetch(Codes& codes, int rows, const Slice& slice) {
+  codes.next = reinterpret_cast<uintptr_t>(codes.data) + slice.ahead * bytes_of(codes.type) +
+               (slice.next_rows ? rows * codes.stride : 0);
+}
+
 // The run for the kernel's multiply_runs; 0 if it has none, or if the call's blocks don't suit it.
 int run_within_tiles(const Gemm& gemm, const GemmKernel& kernel);
 

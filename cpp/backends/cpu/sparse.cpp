@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "core/matrix.hpp"
-
 namespace fp8mm::cpu {
 namespace {
 

@@ -3,14 +3,9 @@
 #include <cstring>
 
 #include "backends/cpu/simd/vectors.hpp"
-#include "core/matrix.hpp"
 
 namespace fp8mm::cpu {
 namespace {
-
-uint8_t* address(const Vector& vector, int64_t index) {
-  return static_cast<uint8_t*>(vector.data) + index * vector.stride * bytes_of(vector.type);
-}
 
 template <int kBytes>
 void copy_each(const uint8_t* source, int64_t source_stride, uint8_t* target, int64_t target_stride,
@@ -25,7 +20,10 @@ void copy(const uint8_t* source, int64_t source_stride, uint8_t* target, int64_t
   if (source_stride == 1 && target_stride == 1) {
     std::memcpy(target, source, static_cast<size_t>(count) * bytes);
   } else {
-    const auto copier = bytes == 1 ? copy_each<1> : bytes == 2 ? copy_each<2> : copy_each<4>;
+    const auto copier = bytes == 1   ? copy_each<1>
+                        : bytes == 2 ? copy_each<2>
+                        : bytes == 4 ? copy_each<4>
+                                     : copy_each<8>;
     copier(source, source_stride, target, target_stride, count);
   }
 }
@@ -34,17 +32,15 @@ void copy(const uint8_t* source, int64_t source_stride, uint8_t* target, int64_t
 template <class Read>
 void gather(const Vector& source, Range range, Read read) {
   if (source.stride == 1 && range.count == padded(range)) return read(address(source, range.first));
-  alignas(kCacheLine) uint8_t buffer[kPiece * sizeof(float)];
-  const int bytes = bytes_of(source.type);
-  std::memset(buffer + (padded(range) - kStep) * bytes, 0, kStep * bytes);
-  copy(address(source, range.first), source.stride, buffer, 1, range.count, bytes);
+  alignas(kCacheLine) uint8_t buffer[kPiece * sizeof(double)];
+  copy_padded(source, range, buffer);
   read(buffer);
 }
 
 template <class Write>
 void scatter(const Vector& target, Range range, Write write) {
   if (target.stride == 1 && range.count == padded(range)) return write(address(target, range.first));
-  alignas(kCacheLine) uint8_t buffer[kPiece * sizeof(float)];
+  alignas(kCacheLine) uint8_t buffer[kPiece * sizeof(double)];
   write(buffer);
   copy(buffer, 1, address(target, range.first), target.stride, range.count, bytes_of(target.type));
 }
@@ -69,20 +65,17 @@ void transpose_codes(const uint8_t* source, int64_t col_stride, int rows, int co
 
 }  // namespace
 
-Matrix nth_matrix(Matrix batch, int64_t index) {
-  batch.data = address({batch.data, batch.type, batch.batch_stride}, index);
-  return batch;
-}
-
-Vector row_of(const Matrix& matrix, int64_t row) {
-  return {address({matrix.data, matrix.type, matrix.row_stride}, row), matrix.type, matrix.col_stride};
-}
-
-Vector col_of(const Matrix& matrix, int64_t col) {
-  return {address({matrix.data, matrix.type, matrix.col_stride}, col), matrix.type, matrix.row_stride};
+void copy_padded(const Vector& source, Range range, uint8_t* target) {
+  const int bytes = bytes_of(source.type);
+  copy(address(source, range.first), source.stride, target, 1, range.count, bytes);
+  std::memset(target + range.count * bytes, 0, (padded(range) - range.count) * bytes);
 }
 
 void read_floats(const RowKernels& kernels, const Vector& source, Range range, float* values) {
+  if (source.type == FP8MM_E8M0) {
+    for (int i = 0; i < range.count; ++i) values[i] = decode_e8m0(*address(source, range.first + i));
+    return std::fill(values + range.count, values + padded(range), 0.0f);
+  }
   gather(source, range,
          [&](const uint8_t* from) { kernels.widen(from, source.type, padded(range), values); });
 }
@@ -106,6 +99,7 @@ void write_codes(const RowKernels& kernels, const float* values, float scale, co
 float read_float(const RowKernels& kernels, const Vector& source, int64_t index) {
   if (source.type == FP8MM_FLOAT32) return load<float>(address(source, index));
   if (source.type == FP8MM_BFLOAT16) return from_bits(uint32_t{load<uint16_t>(address(source, index))} << 16);
+  if (source.type == FP8MM_E8M0) return decode_e8m0(*address(source, index));
   float values[kStep];
   read_floats(kernels, source, {index, 1}, values);
   return values[0];

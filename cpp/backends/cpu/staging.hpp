@@ -5,7 +5,7 @@
 
 #include "backends/cpu/micro_kernels.hpp"
 #include "backends/cpu/range.hpp"
-#include "core/passes.hpp"
+#include "core/problem.hpp"
 
 namespace fp8mm::cpu {
 
@@ -22,11 +22,22 @@ inline constexpr int kPiece = 1024;
 // The count that a row kernel is given for this range.
 inline int padded(Range range) { return (range.count + kStep - 1) / kStep * kStep; }
 
-Matrix nth_matrix(Matrix batch, int64_t index);
-Vector row_of(const Matrix& matrix, int64_t row);
-Vector col_of(const Matrix& matrix, int64_t col);
+inline uint8_t* address(const Vector& vector, int64_t index) {
+  return static_cast<uint8_t*>(vector.data) + index * vector.stride * bytes_of(vector.type);
+}
 
-// `values` has room for padded(range) floats.
+inline Vector row_of(const Matrix& matrix, int64_t row) {
+  return {address({matrix.data, matrix.type, matrix.row_stride}, row), matrix.type, matrix.col_stride};
+}
+
+inline Vector col_of(const Matrix& matrix, int64_t col) {
+  return {address({matrix.data, matrix.type, matrix.col_stride}, col), matrix.type, matrix.row_stride};
+}
+
+// Copies the range's elements as they are, and pads them with zeros.
+void copy_padded(const Vector& source, Range range, uint8_t* target);
+
+// `values` has room for padded(range) floats. read_floats also takes e8m0.
 void read_floats(const RowKernels& kernels, const Vector& source, Range range, float* values);
 void write_floats(const RowKernels& kernels, const float* values, const Vector& target, Range range);
 void read_codes(const RowKernels& kernels, const Vector& source, Range range, float scale, float* values);

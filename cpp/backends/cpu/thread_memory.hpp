@@ -6,7 +6,6 @@
 #include "backends/cpu/micro_kernels.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/backend.hpp"
-#include "core/matrix.hpp"
 
 namespace fp8mm::cpu {
 
@@ -24,19 +23,21 @@ class MemoryLayout {
 // Null if there isn't enough.
 uint8_t* thread_memory(size_t bytes);
 
-// Calls run(task, memory) for each task below count.
-template <class Run>
-Status run_tasks(int64_t count, int threads, size_t bytes, Run run) {
+// Each thread that takes part makes a worker with make_worker(memory), and calls that with tasks below count.
+template <class MakeWorker>
+Status run_tasks(int64_t count, int threads, size_t bytes, MakeWorker make_worker) {
   // The caller's thread can do every task, so another one that gets no memory just stays out.
-  if (!thread_memory(bytes)) {
-    return {FP8MM_OUT_OF_MEMORY, "out of memory for " + std::to_string(bytes) + " bytes of packing buffers"};
-  }
   Tasks tasks(count);
-  run_on_threads(threads, [&] {
-    uint8_t* memory = thread_memory(bytes);
-    for (int64_t task; memory && tasks.take(task);) run(task, memory);
-  });
-  return {};
+  if (thread_memory(bytes)) {
+    run_on_threads(threads, [&] {
+      uint8_t* const memory = tasks.any_left() ? thread_memory(bytes) : nullptr;
+      if (!memory) return;
+      auto worker = make_worker(memory);
+      for (int64_t task; tasks.take(task);) worker(task);
+    });
+  }
+  if (!tasks.any_left()) return {};
+  return {FP8MM_OUT_OF_MEMORY, "out of memory for " + std::to_string(bytes) + " bytes of packing buffers"};
 }
 
 }  // namespace fp8mm::cpu

@@ -4,7 +4,6 @@
 #include <signal.h>
 
 #include <algorithm>
-#include <cfenv>
 #include <chrono>
 #include <mutex>
 #include <new>
@@ -86,7 +85,7 @@ class Pool {
   }
 
   [[noreturn]] void serve() {
-    std::fesetenv(FE_DFL_ENV);
+    const DefaultFloatingPoint mode;
     const auto posted = [&] { return open_ != nullptr; };
     for (;;) {
       watch_for(posted);
@@ -140,25 +139,38 @@ Pool* pool() {
   return existing;
 }
 
+constinit thread_local fp8mm_thread_pool callers_pool = {};
+
+void run_on_callers_pool(int threads, Job& job) {
+  callers_pool.run(
+      callers_pool.context, threads,
+      [](void* argument) {
+        const DefaultFloatingPoint mode;
+        const Job& job = *static_cast<Job*>(argument);
+        job.work(job.context);
+      },
+      &job);
+}
+
 }  // namespace
+
+void use_callers_pool(const fp8mm_thread_pool* pool) { callers_pool = pool ? *pool : fp8mm_thread_pool{}; }
+
+int available_threads(int own) {
+  return callers_pool.run ? std::min(callers_pool.threads, kMaxThreads) : own;
+}
 
 int threads_for(double nanoseconds, int available) {
   return static_cast<int>(std::clamp<double>(nanoseconds / kNanosecondsPerThread, 1, std::max(available, 1)));
 }
 
-void use_callers_pool(const fp8mm_thread_pool*) {}
-
 void run_on_threads(int threads, void (*work)(void*), void* context) {
-  std::fenv_t callers_mode;
-  std::fegetenv(&callers_mode);
-  std::fesetenv(FE_DFL_ENV);
-  if (Pool* shared = threads > 1 ? pool() : nullptr) {
-    Job job{work, context, threads - 1};
-    shared->run(job);
-  } else {
-    work(context);
-  }
-  std::fesetenv(&callers_mode);
+  Job job{work, context, threads - 1};
+  if (threads > 1 && callers_pool.run) run_on_callers_pool(threads, job);
+  const DefaultFloatingPoint mode;
+  Pool* const shared = threads > 1 && !callers_pool.run ? pool() : nullptr;
+  // After the caller's pool, this finds work only if none of its threads had the memory for it.
+  shared ? shared->run(job) : work(context);
 }
 
 }  // namespace fp8mm::cpu

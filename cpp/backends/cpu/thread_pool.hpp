@@ -4,12 +4,18 @@
 #include <atomic>
 #include <cstdint>
 
+#include "backends/cpu/floating_point.hpp"
 #include "fp8mm.h"
 
 namespace fp8mm::cpu {
 
-// For the calling thread. Null returns to the library's own.
+inline constexpr int kMaxThreads = 1024;
+
+// From now on this thread's calls run on a copy of `pool`, or on the library's threads if it is null.
 void use_callers_pool(const fp8mm_thread_pool* pool);
+
+// The threads of the caller's pool, or else the library's `own`.
+int available_threads(int own);
 
 // How many threads are worth waking for work that takes one thread this long.
 int threads_for(double nanoseconds, int available);
@@ -28,6 +34,7 @@ class Tasks {
  public:
   explicit Tasks(int64_t count) : count_(count) {}
 
+  bool any_left() const { return next_.load(std::memory_order_relaxed) < count_; }
   bool take(int64_t& task) { return (task = next_.fetch_add(1, std::memory_order_relaxed)) < count_; }
 
  private:

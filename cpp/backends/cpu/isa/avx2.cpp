@@ -12,8 +12,7 @@ namespace {
 struct Avx2 : Vectors<8> {
   typedef int16_t Shorts __attribute__((vector_size(32)));
 
-  static FP8MM_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return fma(a, b, c); }
+  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
   static FP8MM_INLINE __m128i load_128(const void* source) {
     return _mm_loadu_si128(static_cast<const __m128i*>(source));

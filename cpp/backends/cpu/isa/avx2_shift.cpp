@@ -3,15 +3,15 @@
 // those at nearly full speed and Intel's don't, so only AMD's are offered this kernel.
 #include <immintrin.h>
 
-#include "backends/cpu/code_table.hpp"
 #include "backends/cpu/simd/stream.hpp"
 
 namespace fp8mm::cpu {
 namespace {
 
 constexpr int kGroup = 16;  // The codes that are decoded together.
-// With a raised by this, every product is a normal float32 and no sum overflows.
+// With a raised by this, every product of codes is a normal float32 and no sum overflows.
 constexpr float kGainOfA = 0x1p100f;
+static_assert(kGainOfA * (1 << kExponentOfA) < 0x1p127f);
 
 struct Lanes : Vectors<8> {
   static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
@@ -23,9 +23,6 @@ class ShiftDecoder {
  public:
   static constexpr int kVectors = 2;
   static constexpr float kGain = 0x1p120f / kGainOfA;
-
-  // Which code of a group each value comes from.
-  static constexpr int kOrder[kGroup] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
 
   FP8MM_INLINE void operator()(const uint8_t* codes, Lanes::Floats (&values)[kVectors]) {
     const __m256i twice = _mm256_broadcastsi128_si256(load<__m128i>(codes));
@@ -47,15 +44,20 @@ class ShiftDecoder {
   __m128i largest_ = {};  // Of the codes, each shifted left to lose its sign.
 };
 
-void pack_a(const Codes& a, int depth, void* packed) {
-  const float* table = kCodeTables[a.type - FP8MM_E4M3].values;
-  for (int k = 0; k < depth; k += Lanes::kLanes) {
-    const uint8_t* group = a.data + k / kGroup * kGroup;
-    const int* order = ShiftDecoder::kOrder + k % kGroup;
-    Lanes::Floats values;
-    FP8MM_UNROLL
-    for (int lane = 0; lane < Lanes::kLanes; ++lane) values[lane] = table[group[order[lane]]];
-    store(static_cast<float*>(packed) + k, values * kGainOfA);
+// Which code of a group each lane of the decoder's first or second vector comes from.
+template <int kVector>
+struct DecodedOrder {
+  static constexpr int source(int lane, int) { return lane % 4 * 4 + lane / 4 + 2 * kVector; }
+};
+
+void pack_a(const InputRows& a, int depth, void* packed) {
+  kAvx2Stream.pack_a(a, depth, packed);
+  float* const values = static_cast<float*>(packed);
+  for (int k = 0; k < depth; k += kGroup) {
+    const auto first = load<Lanes::Floats>(values + k) * kGainOfA;
+    const auto second = load<Lanes::Floats>(values + k + Lanes::kLanes) * kGainOfA;
+    store(values + k, shuffle<DecodedOrder<0>>(first, second));
+    store(values + k + Lanes::kLanes, shuffle<DecodedOrder<1>>(first, second));
   }
 }
 
@@ -76,8 +78,9 @@ void multiply(const Tile& tile, const Scales&... scales) {
 
 constinit const GemmKernel kAvx2ShiftStream = [] {
   GemmKernel kernel =
-      Base::kernel("avx2_shift_stream", {14.7, 1.2, 10}, pack_a, multiply<>, multiply<RunScales>);
+      Base::kernel("avx2_shift_stream", {14.7, 2.5, 10}, pack_a, multiply<>, multiply<RunScales>);
   kernel.needs_e4m3_b = true;
+  kernel.bounds_a = true;
   return kernel;
 }();
 

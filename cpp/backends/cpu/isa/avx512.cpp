@@ -7,10 +7,6 @@
 namespace fp8mm::cpu {
 namespace {
 
-// The masked forms with every lane set are the plain instructions; GCC 12 warns wrongly about the plain
-// forms.
-constexpr __mmask16 kAll = 0xFFFF;
-
 // Where each code must lie so that, after the look-up and the split into even and odd, the values are in
 // order.
 struct InOrder {
@@ -19,20 +15,9 @@ struct InOrder {
   }
 };
 
-struct Avx512 : Vectors<16> {
-  static FP8MM_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return fma(a, b, c); }
+struct Avx512 : Avx512Lanes {
+  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
-  static FP8MM_INLINE __m256i load_256(const void* source) {
-    return _mm256_loadu_si256(static_cast<const __m256i*>(source));
-  }
-
-  static FP8MM_INLINE Bits load_shorts(const void* source) {
-    return Bits(_mm512_maskz_cvtepu16_epi32(kAll, load_256(source)));
-  }
-  static FP8MM_INLINE Floats load_halves(const void* source) {
-    return _mm512_maskz_cvtph_ps(kAll, load_256(source));
-  }
   static FP8MM_INLINE void store_shorts(void* target, Bits x) {
     store(target, _mm512_maskz_cvtepi32_epi16(kAll, __m512i(x)));
   }

@@ -1,5 +1,5 @@
 // AVX-512 BF16: one instruction adds two exact products to each float32 sum. It flushes subnormals, but no
-// FP8 value, product or sum of products is one in float32.
+// FP8 value, product or sum of products is one in float32, and gains keep a float a far from them.
 #include "backends/cpu/isa/vbmi.hpp"
 #include "backends/cpu/simd/packed.hpp"
 

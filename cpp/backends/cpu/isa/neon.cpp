@@ -12,10 +12,9 @@ namespace {
 struct Neon : Vectors<4> {
   typedef int16_t Shorts __attribute__((vector_size(16)));
 
-  static FP8MM_INLINE Floats fma(Floats a, Floats b, Floats c) {
+  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
     return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
   }
-  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return fma(a, b, c); }
 
   static FP8MM_INLINE Bits load_shorts(const void* source) {
     return Bits(vmovl_u16(load<uint16x4_t>(source)));

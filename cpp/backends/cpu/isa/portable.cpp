@@ -15,10 +15,6 @@ struct Portable : Vectors<4> {
   static constexpr uint32_t kHalfSign = 0x8000, kHalfInfinity = 0x7C00, kHalfNan = 0x7E00,
                             kHalfNormal = 0x400;
 
-  static Floats fma(Floats a, Floats b, Floats c) {
-    for (int lane = 0; lane < kLanes; ++lane) c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
-    return c;
-  }
   static Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
   static Bits load_shorts(const void* source) { return __builtin_convertvector(load<Shorts>(source), Bits); }

@@ -9,10 +9,50 @@
 namespace fp8mm::cpu {
 namespace {
 
+// The masked forms with every lane set are the plain instructions; GCC 12 warns wrongly about the plain
+// forms.
+constexpr __mmask16 kAll = 0xFFFF;
+
+struct Avx512Lanes : Vectors<16> {
+  static FP8MM_INLINE __m256i load_256(const void* source) {
+    return _mm256_loadu_si256(static_cast<const __m256i*>(source));
+  }
+
+  static FP8MM_INLINE Bits load_shorts(const void* source) {
+    return Bits(_mm512_maskz_cvtepu16_epi32(kAll, load_256(source)));
+  }
+  static FP8MM_INLINE Floats load_halves(const void* source) {
+    return _mm512_maskz_cvtph_ps(kAll, load_256(source));
+  }
+};
+
 // Decodes to pairs of bfloat16. It reorders each 64 codes, which does no harm to a sum when a and b both go
 // through it: of every 16 codes, the first 8 go to the first vector and the rest to the second.
-struct Bfloat16Pairs : Vectors<16> {
+struct Bfloat16Pairs : Avx512Lanes {
   static constexpr int kCodesPerLane = 2;
+
+  // The high halves of lanes 0 to 7 of x and of y, and then those of their lanes 8 to 15.
+  struct HighHalves {
+    static constexpr int source(int half, int halves) {
+      return half / 8 % 2 * halves + 2 * (half / 16 * 8 + half % 8) + 1;
+    }
+  };
+
+  // Stores one bfloat16 part of 64 floats, in the decoder's order. Infinity and NaN have only a first part.
+  static FP8MM_INLINE void store_part(Floats (&values)[4], int part, float* lanes) {
+    typedef int16_t Shorts __attribute__((vector_size(sizeof(Floats))));
+    for (int earlier = 0; earlier < part; ++earlier) {
+      FP8MM_UNROLL
+      for (Floats& value : values) {
+        const Floats rest = value - Floats(Bits(value) & 0xFFFF0000);
+        value = rest == rest ? rest : Floats{};
+      }
+    }
+    const __m512i first = __m512i(shuffle<HighHalves>(Shorts(values[0]), Shorts(values[1])));
+    const __m512i second = __m512i(shuffle<HighHalves>(Shorts(values[2]), Shorts(values[3])));
+    store(lanes, shuffle<Alternate<4, 0>>(first, second));
+    store(lanes + kLanes, shuffle<Alternate<4, 1>>(first, second));
+  }
 
   template <fp8mm_type kType>
   class Decoder {

@@ -5,7 +5,7 @@
 // A lane is a float32, or two bfloat16 that are neighbours along k.
 #pragma once
 
-#include "backends/cpu/simd/vectors.hpp"
+#include "backends/cpu/simd/reading.hpp"
 
 namespace fp8mm::cpu {
 namespace {
@@ -19,16 +19,13 @@ struct Packed {
   // From one packed row of b to the next. The extra line spreads the rows over the cache's sets.
   static constexpr int kPitch = kTileK / Isa::kCodesPerLane + kLineLanes;
 
-  static void pack_a(const Codes& a, int depth, void* packed) {
-    with_decoder<Isa>(a.type, [=](auto decoder) {
+  static void pack_a(const InputRows& a, int depth, void* packed) {
+    with_reader_of_a<Isa>(a, [=](auto read_step) {
       float* target = static_cast<float*>(packed);
       for (int k = 0; k < depth; k += kStep) {
         alignas(kCacheLine) float values[kLanes][kLanesPerStep];
 #pragma GCC unroll 1
-        for (int row = 0; row < kLanes; ++row) {
-          prefetch_next(a, row, k);
-          decode_step<Isa>(decoder, a.data + row * a.stride + k, values[row]);
-        }
+        for (int row = 0; row < kLanes; ++row) read_step(row, k, values[row]);
 #pragma GCC unroll 1
         for (int lane = 0; lane < kLanesPerStep; lane += kLanes, target += kLanes * kLanes) {
           Floats square[kLanes];

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "backends/cpu/simd/columns.hpp"
+#include "backends/cpu/simd/layers.hpp"
+#include "backends/cpu/simd/reading.hpp"
 #include "backends/cpu/simd/two_of_four.hpp"
 #include "backends/cpu/simd/vectors.hpp"
 
@@ -28,15 +30,14 @@ struct Rows {
   }
 
   static void widen(const void* source, fp8mm_type type, int count, float* values) {
-    const uint16_t* shorts = static_cast<const uint16_t*>(source);
-    if (type == FP8MM_BFLOAT16) {
-      for (int i = 0; i < count; i += kLanes) store(values + i, Isa::load_shorts(shorts + i) << 16);
-    } else if (type == FP8MM_FLOAT16) {
-      for (int i = 0; i < count; i += kLanes) store(values + i, Isa::load_halves(shorts + i));
-    } else {
-      for (int i = 0; i < count; i += kLanes)
-        store(values + i, load<Floats>(static_cast<const float*>(source) + i));
+    const uint8_t* bytes = static_cast<const uint8_t*>(source);
+    if (type == FP8MM_FLOAT64) {
+      return for_each_element(
+          count, [=](int64_t i) { values[i] = static_cast<float>(load<double>(bytes + 8 * i)); });
     }
+    with_float_reader<Isa>(type, [=](auto read) {
+      for (int i = 0; i < count; i += kLanes) store(values + i, read(bytes, i));
+    });
   }
 
   // Which NaN an operation returns depends on the CPU and on the order of its operands, so all become one.
@@ -46,47 +47,17 @@ struct Rows {
   }
 
   static void narrow(const float* values, int count, fp8mm_type type, void* target) {
-    uint16_t* shorts = static_cast<uint16_t*>(target);
-    if (type == FP8MM_BFLOAT16) {
-      for (int i = 0; i < count; i += kLanes) {
-        Isa::store_shorts(shorts + i, round_off(Bits(load_with_one_nan(values + i)), 16));
-      }
-    } else if (type == FP8MM_FLOAT16) {
-      for (int i = 0; i < count; i += kLanes) Isa::store_halves(shorts + i, load_with_one_nan(values + i));
-    } else {
-      for (int i = 0; i < count; i += kLanes)
-        store(static_cast<float*>(target) + i, load_with_one_nan(values + i));
-    }
-  }
-
-  static FP8MM_INLINE Floats reproducible_exp(Floats x) {
-    constexpr float kLog2E = 1.44269502f, kLn2High = 0.693145752f, kLn2Low = 1.42860677e-6f;
-    constexpr float kRounder = 12582912.0f;
-    constexpr float kTerms[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f};
-    const Floats shifted = Isa::fma(x, all(kLog2E), all(kRounder));
-    const Floats whole = shifted - kRounder;
-    const Floats rest = Isa::fma(whole, all(-kLn2Low), Isa::fma(whole, all(-kLn2High), x));
-    Floats series = all(1.0f / 720);
-    FP8MM_UNROLL
-    for (const float term : kTerms) series = Isa::fma(series, rest, all(term));
-    return Floats(Bits(series) + (Bits(shifted) << kFloatMantissaBits));
-  }
-
-  static FP8MM_INLINE Floats silu(Floats x) {
-    constexpr float kLimit = 87.0f;
-    const Floats raised = -x > -kLimit ? -x : all(-kLimit);
-    const Floats denominator = 1.0f + reproducible_exp(raised < kLimit ? raised : all(kLimit));
-    return x < -kLimit ? x * 0.0f : x / denominator;
-  }
-
-  static void activate(fp8mm_activation activation, float* values, const float* ups, int count) {
-    for (int i = 0; i < count; i += kLanes) {
-      const Floats x = load<Floats>(values + i);
-      if (activation == FP8MM_SWIGLU) {
-        store(values + i, silu(x) * load<Floats>(ups + i));
+    uint8_t* bytes = static_cast<uint8_t*>(target);
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const Floats x = load_with_one_nan(values + i);
+      if (type == FP8MM_BFLOAT16) {
+        Isa::store_shorts(bytes + 2 * i, round_off(Bits(x), 16));
+      } else if (type == FP8MM_FLOAT16) {
+        Isa::store_halves(bytes + 2 * i, x);
+      } else if (type == FP8MM_FLOAT32) {
+        store(bytes + 4 * i, x);
       } else {
-        const Floats positive = x <= 0.0f ? Floats{} : x;
-        store(values + i, activation == FP8MM_RELU2 ? positive * positive : positive);
+        for (int lane = 0; lane < kLanes; ++lane) store(bytes + 8 * (i + lane), double{x[lane]});
       }
     }
   }
@@ -153,13 +124,6 @@ struct Rows {
     for (int i = 0; i < count; i += kLanes) store(values + i, load<Floats>(values + i) * scale);
   }
 
-  static void scale_sums(float* sums, int count, float a_scale, const float* b_scales, const float* biases) {
-    for (int i = 0; i < count; i += kLanes) {
-      store(sums + i,
-            Isa::fma(load<Floats>(sums + i) * a_scale, load<Floats>(b_scales + i), load<Floats>(biases + i)));
-    }
-  }
-
   template <class Value>
   static FP8MM_INLINE void add_scaled_rows(const ScaledTile& given, int row) {
     const ScaledTile tile = given;  // A copy that the stores below can't alias.
@@ -181,11 +145,14 @@ struct Rows {
   static constexpr RowKernels kernels() {
     return {widen,
             narrow,
-            activate,
+            Layers::finish,
+            Layers::normalize,
+            Layers::sum_squares,
+            Layers::add_weighted,
             amax,
             encode,
             decode,
-            scale_sums,
+            Layers::scale_sums,
             add_scaled,
             add_columns<Isa>,
             TwoOfFour<Isa>::compress,

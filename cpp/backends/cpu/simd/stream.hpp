@@ -3,7 +3,7 @@
 // be read.
 #pragma once
 
-#include "backends/cpu/simd/vectors.hpp"
+#include "backends/cpu/simd/reading.hpp"
 
 namespace fp8mm::cpu {
 namespace {
@@ -14,10 +14,9 @@ struct Stream {
   using Floats = typename Isa::Floats;
   static constexpr int kTileM = 4, kTileN = 4, kTileK = 1024;
 
-  static void pack_a(const Codes& a, int depth, void* packed) {
-    with_decoder<Isa>(a.type, [=](auto decoder) {
-      for (int k = 0; k < depth; k += kStep)
-        decode_step<Isa>(decoder, a.data + k, static_cast<float*>(packed) + k);
+  static void pack_a(const InputRows& a, int depth, void* packed) {
+    with_reader_of_a<Isa>(a, [=](auto read_step) {
+      for (int k = 0; k < depth; k += kStep) read_step(0, k, static_cast<float*>(packed) + k);
     });
   }
 

@@ -2,8 +2,7 @@
 // instruction set derives a struct from Vectors<lanes> and adds what the compiler can't express or does
 // badly:
 //
-//   fma                     rounds once
-//   multiply_add            for exact products, so it need not be fused
+//   multiply_add            fused, where that is no slower
 //   load_shorts, store_shorts, load_halves, store_halves     from and to uint16 and float16
 //   saturate_to_bytes       four vectors of int32 to one of int8
 //   Decoder<type>           turns kVectors vectors' worth of codes into their values over kGain
@@ -16,7 +15,6 @@
 
 #include "backends/cpu/micro_kernels.hpp"
 
-#define FP8MM_INLINE inline __attribute__((always_inline))
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define FP8MM_UNROLL _Pragma("GCC unroll 32")
 
