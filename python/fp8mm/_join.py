@@ -1,6 +1,7 @@
 """Joins quantised weights as they are: every value stays the same."""
 
 import copy
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -103,8 +104,9 @@ def _join(parts: list[Quantized], block: Block, *, new_axis: bool) -> Quantized:
         joined.data = xp.view(xp.contiguous(xp.concatenate(data, axis=data_axis)), joined.data.dtype)
         joined.scale = xp.concatenate(scales, axis=0 if new_axis else -2)
         if joined.input_scale is not None:
-            input_scales = [xp.reshape(xp.float32(part.input_scale), (-1,)) for part in parts]
-            joined.input_scale = xp.float32(xp.max(xp.concatenate(input_scales, axis=0)))
+            # vmap gives each of its weights one, and those stay apart.
+            input_scales = [xp.squeeze(xp.float32(part.input_scale)) for part in parts]
+            joined.input_scale = xp.float32(functools.reduce(xp.maximum, input_scales))
     return joined
 
 

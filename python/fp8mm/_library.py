@@ -13,6 +13,8 @@ FOLDER = os.path.join(os.path.dirname(__file__), "lib")
 try:
     from fp8mm import _abi  # type: ignore[attr-defined, unused-ignore]
 except ImportError as error:
+    if error.name == "_cffi_backend":
+        raise ImportError(f"fp8mm needs cffi ({error}). Run `pip install cffi`", name="cffi") from error
     raise ImportError(
         f"{os.path.dirname(__file__)} holds fp8mm's sources without a build. Run `pip install .` in the "
         "checkout, and keep its folder python/ off the module path"
@@ -20,7 +22,10 @@ except ImportError as error:
 
 ffi: Any = _abi.ffi
 # The CPU's worker threads outlive the interpreter's modules, so the code must never be unmapped.
-lib: Any = ffi.dlopen(f"{FOLDER}/libfp8mm.so", os.RTLD_NOW | os.RTLD_NODELETE)
+try:
+    lib: Any = ffi.dlopen(f"{FOLDER}/libfp8mm.so", os.RTLD_NOW | os.RTLD_NODELETE)
+except OSError as error:
+    raise ImportError(f"fp8mm's library doesn't load; install fp8mm again. {error}") from error
 VERSION: str = ffi.string(lib.fp8mm_version()).decode()
 
 # Best first.

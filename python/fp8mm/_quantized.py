@@ -168,9 +168,13 @@ def settled(q: Quantized) -> Quantized:
     vmap puts its axis before a tensor's one scale too, which leaves one for each row or for each matrix.
     """
     shape, given = q.shape, shape_of(q.scale)
-    if q.block != "tensor" or math.prod(given) == 1 or len(given) >= len(shape):
+    if q.block != "tensor" or math.prod(given) == 1 or given == (*shape[:-2], 1, 1):
         return q
-    if given != shape[: len(given)]:
+    while given[-1] == 1:
+        given = given[:-1]
+    if len(given) >= len(shape) or any(
+        size not in (1, ours) for size, ours in zip(given, shape, strict=False)
+    ):
         raise InvalidArgument(
             f"a Quantized of {list(shape)} has a scale of {list(given)}; map its data and its scale alike"
         )
