@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import fp8mm
+from checkpoints.files import codes, floats, scales, write_model
 from fp8mm.cli import main
 
 SMALL = ["--device", "cpu", "--shape", "3x80x96"]
@@ -27,6 +28,19 @@ def test_info_lists_devices_and_why_a_back_end_has_none(capsys):
 def test_info_starts_without_the_other_commands():
     program = "import sys, fp8mm.cli; sys.exit(fp8mm.cli.main(['info']) or 'ml_dtypes' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+
+
+def test_info_summarises_a_checkpoint(tmp_path, capsys):
+    parts = {"weight": codes(4, 8), "weight_scale_inv": scales(2, 2)}
+    tensors = {f"{layer}.fc.{name}": each for layer in range(5) for name, each in parts.items()}
+    tensors |= {"norm": floats(8), "3.fc.weight_g_idx": floats(8), "4.fc.weight_g_idx": floats(8)}
+    write_model(tmp_path, tensors, quantization={"quant_method": "fp8", "weight_block_size": [2, 4]})
+    assert main(["info", str(tmp_path)]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "Layout: fp8 (weight_scale_inv)" in lines
+    assert "3 96 Quantized, e4m3, float32 scales in 2x4 blocks, dynamic activations" in lines
+    assert "3 24 array, float32" in lines and "Can't be read: 2" in lines
+    assert lines[-1].startswith("3.fc.weight and 1 like it: ") and "'3.fc.weight_g_idx'" in lines[-1]
 
 
 def test_a_device_that_cannot_be_used_hides_no_other(capsys, monkeypatch):
@@ -63,6 +77,8 @@ def test_info_says_where_a_c_program_finds_the_library(capsys):
         (["tune", "--suite", "linear"], "'linear'"),
         (["bench", "--suite", "random", *SMALL], "leave out --shape"),
         (["info", "--device", "cpu"], "--check"),
+        (["info", "absent"], "absent is missing"),
+        (["info", ".", "--check"], "takes no flags"),
         (["info", "--check", "--device", "hip:99"], "choose from"),
         (["info", "--check", "--libs"], "one of them"),
         (["info", "--cflags", "--cmake-dir"], "one of them"),
@@ -110,3 +126,17 @@ def test_a_closed_pipe_ends_it_quietly():
     result = subprocess.run([sys.executable, "-m", "fp8mm", "info"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(("redirection", "words"), [(">&-", "is closed"), (">/dev/full", "No space left")])
+def test_an_output_that_cannot_be_written_gets_one_line(redirection, words):
+    command = f"{shlex.quote(sys.executable)} -m fp8mm info {redirection}"
+    result = subprocess.run(command, shell=True, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "standard output" in result.stderr and words in result.stderr
+
+
+def test_an_import_without_cffi_names_it():
+    program = "import sys; sys.modules['_cffi_backend'] = None; import fp8mm"
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "pip install cffi" in result.stderr.splitlines()[-1]

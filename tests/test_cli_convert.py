@@ -15,6 +15,7 @@ import pytest
 
 import fp8mm
 from checkpoints.files import BF16, INDEX, assert_same_array, codes, floats, scales, split_file, write_model
+from fp8mm._checkpoints.stream_writer import StreamWriter
 from fp8mm.cli import main
 
 COMMAND = [sys.executable, "-m", "fp8mm", "convert"]
@@ -82,6 +83,89 @@ def test_linear_layers_are_quantised_and_reported(flag, block, src, tmp_path, ca
     assert json.loads((dst / INDEX).read_text())["metadata"]["total_size"] == sizes
 
 
+def test_every_other_file_is_copied_or_listed(src, tmp_path, capsys):
+    copied = ["1_Pooling/config.json", "2_Dense/model.safetensors", "a/b/c.txt"]
+    left_out = ["onnx/model.onnx", "pytorch_model.bin", ".gitattributes"]
+    for name in copied + left_out:
+        (src / name).parent.mkdir(parents=True, exist_ok=True)
+        (src / name).write_text(name)
+    (src / "3_Normalize").mkdir()
+    (src / "a" / "loop").symlink_to(src)
+    (src / "broken").symlink_to("absent")
+    os.mkfifo(src / "pipe")
+    assert convert(src, src / "fp8") == 0
+    assert [(src / "fp8" / name).read_text() for name in copied] == copied
+    assert (src / "fp8" / "3_Normalize").is_dir() and not (src / "fp8" / "fp8").exists()
+    listed = [line.split()[2] for line in capsys.readouterr().out.splitlines() if line.startswith("Left out")]
+    assert sorted(listed) == sorted([*left_out, "a/loop", "broken", "pipe"])
+
+
+@pytest.mark.parametrize("how", ["rename", "overwrite", "remove"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model-00001-of-00002.safetensors",
+        "model-00002-of-00002.safetensors",
+        INDEX,
+        "config.json",
+        "vocab.txt",
+    ],
+)
+def test_a_source_that_changes_during_the_run(name, how, src, tmp_path, capsys, monkeypatch):
+    (src / "vocab.txt").write_text("a")
+    path, write = src / name, StreamWriter.write
+
+    def write_and_change(*arguments):
+        write(*arguments)
+        monkeypatch.undo()
+        content, modified = path.read_bytes(), path.stat().st_mtime_ns
+        if how == "remove":
+            path.unlink()
+        elif how == "rename":
+            (tmp_path / "new").write_bytes(content)
+            os.utime(tmp_path / "new", ns=(modified, modified))
+            (tmp_path / "new").replace(path)
+        else:
+            path.write_bytes(content)
+            os.utime(path, ns=(modified, modified + 10**9))
+
+    monkeypatch.setattr(StreamWriter, "write", write_and_change)
+    assert convert(src, tmp_path / "dst") != 0
+    assert name in capsys.readouterr().err
+    assert os.listdir(tmp_path) == ["src"]
+
+
+@pytest.mark.parametrize(
+    ("model_type", "names", "k_first"),
+    [("mixtral", ("w1", "w3", "w2"), False), ("llama4", ("gate_proj", "up_proj", "down_proj"), True)],
+)
+def test_stacked_experts_become_separate_layers(model_type, names, k_first, tmp_path):
+    gate, up, down = floats(3, 8, 16), floats(3, 8, 16, seed=1), floats(3, 16, 8, seed=2)
+    stacks = {"h.0.experts.gate_up_proj": np.concatenate([gate, up], 1), "h.0.experts.down_proj": down}
+    stacks = {name: each.swapaxes(1, 2).copy() if k_first else each for name, each in stacks.items()}
+    assert convert(write_model(tmp_path / "src", stacks, model_type=model_type), tmp_path / "dst") == 0
+    loaded = fp8mm.load(tmp_path / "dst")
+    assert len(loaded) == 9
+    for name, stack in zip(names, (gate, up, down), strict=True):
+        for expert, weight in enumerate(stack):
+            w = loaded[f"h.0.experts.{expert}.{name}.weight"]
+            assert_same_array(w.data, fp8mm.reference.quantize(weight).data)
+
+
+def test_a_full_disk_names_dst_and_leaves_nothing(src, tmp_path):
+    program = (
+        "import resource, sys, fp8mm.cli, fp8mm._checkpoints.convert;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)); sys.exit(fp8mm.cli.main())"
+    )
+    command = [sys.executable, "-B", "-c", program, "convert", src, tmp_path / "dst"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (
+        1,
+        f"fp8mm: can't write {tmp_path / 'dst'}: File too large\n",
+    )
+    assert os.listdir(tmp_path) == ["src"]
+
+
 def test_gpt2s_weights_are_transposed(tmp_path, capsys):
     weight = floats(8, 24)
     write_model(tmp_path / "src", {"h.0.attn.c_attn.weight": weight}, model_type="gpt2")
@@ -100,6 +184,7 @@ def test_gpt2s_weights_are_transposed(tmp_path, capsys):
         (["src", "link"], "is the source"),
         (["src", "."], "already exists"),
         (["src", "src/config.json"], "already exists"),
+        (["src", "a\0b"], "DST is"),
         (["src", "no/dst"], "create it first"),
         (["src", "dst", "--block", "0x128"], "'0x128'"),
         (["src", "dst", "--keep", "gate_proj"], "matches no tensor"),

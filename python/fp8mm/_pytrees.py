@@ -1,10 +1,8 @@
 """Makes Quantized and Sparse24 pytrees of JAX, whether that is imported before or after the first is made."""
 
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any, ClassVar, Self
+
+from fp8mm._after_import import after_import
 
 # None stands for a size that is free to change.
 Sizes = tuple[int | None, ...]
@@ -36,38 +34,20 @@ class Tree:
 
 def _arrange() -> None:
     global _arranged
-    if sys.modules.get("jax"):
-        _register()
-    else:
-        sys.meta_path.insert(0, _AfterJax())
+    after_import("jax", _register_with_jax)
+    after_import("flax", _register_with_flax)
     _arranged = True
 
 
-def _register() -> None:
+def _register_with_jax() -> None:
     from fp8mm._frameworks.jax_pytrees import register
 
     for cls in Tree.__subclasses__():
         register(cls)
 
 
-class _AfterJax:
-    """Leaves finding JAX to the other finders, and registers once it has loaded. JAX offers no such hook."""
+def _register_with_flax() -> None:
+    from fp8mm._frameworks.flax_state import register
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != "jax":
-            return None
-        others = (finder for finder in sys.meta_path if not isinstance(finder, _AfterJax))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_register(module: ModuleType) -> None:
-                execute(module)
-                if module.__name__ == "jax":
-                    _register()
-
-            loader.exec_module = execute_and_register
-        return spec
+    for cls in Tree.__subclasses__():
+        register(cls)

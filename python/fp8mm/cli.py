@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import re
 import signal
 import sys
@@ -19,6 +18,7 @@ from typing import NoReturn
 import fp8mm
 from fp8mm import _info, _library
 from fp8mm._blocks import Block
+from fp8mm._cli_output import checked_output
 from fp8mm.bench.errors import UsageError, one_line
 from fp8mm.bench.shapes import SUITES, Shape
 
@@ -27,14 +27,12 @@ _FAILED, _BAD_USAGE, _SIGNALLED = 1, 2, 128
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        args = _parser().parse_args(argv)
-        failures = {"info": _inform, "convert": _convert}.get(args.command, _measure)(args)
-        sys.stdout.flush()
+        with checked_output():
+            args = _parser().parse_args(argv)
+            failures = {"info": _inform, "convert": _convert}.get(args.command, _measure)(args)
     except UsageError as error:
         return _complain([one_line(error)], _BAD_USAGE)
     except BrokenPipeError:
-        # Python flushes again as it exits, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _SIGNALLED + signal.SIGPIPE
     except MemoryError:
         return _complain(["out of memory; try a smaller --shape"], _FAILED)
@@ -94,6 +92,10 @@ def _inform(args: argparse.Namespace) -> list[str]:
     flags = args.cflags or args.libs
     if sum((flags, args.cmake_dir, args.check)) > 1:
         raise UsageError("--check, --cmake-dir, and --cflags or --libs each print alone; give one of them")
+    if args.checkpoint is not None:
+        if flags or args.cmake_dir or args.check or args.device is not None:
+            raise UsageError(f"CHECKPOINT {args.checkpoint} takes no flags; give one or the other")
+        return _summarise(args.checkpoint)
     if args.device is not None and not args.check:
         raise UsageError(f"--device {args.device} limits --check, so give that too")
     if args.check:
@@ -106,6 +108,16 @@ def _inform(args: argparse.Namespace) -> list[str]:
         print(_info.build_flags(args.cflags, args.libs))
     else:
         print(_info.CMAKE_FOLDER if args.cmake_dir else _info.overview())
+    return []
+
+
+def _summarise(checkpoint: Path) -> list[str]:
+    from fp8mm._checkpoints.summary import summary
+
+    try:
+        print(summary(checkpoint))
+    except (fp8mm.InvalidArgument, fp8mm.Unsupported) as error:
+        raise UsageError(error) from None
     return []
 
 
@@ -140,8 +152,9 @@ def _block(text: str) -> Block:
 
 
 def _complain(lines: Sequence[str], status: int) -> int:
-    for line in lines:
-        print(f"fp8mm: {line}", file=sys.stderr)
+    with contextlib.suppress(OSError):
+        for line in lines if sys.stderr else ():
+            print(f"fp8mm: {line}", file=sys.stderr)
     return status
 
 
@@ -172,7 +185,14 @@ def _parser() -> argparse.ArgumentParser:
             add("--json", type=Path, metavar="FILE", help="write every measurement")
         return sub
 
-    sub = command("info", "list the devices, and say why any back end has none")
+    sub = command("info", "list the devices, and say why any back end has none; or summarise a checkpoint")
+    sub.add_argument(
+        "checkpoint",
+        type=Path,
+        nargs="?",
+        metavar="CHECKPOINT",
+        help="a safetensors file, index or model folder",
+    )
     sub.add_argument("--check", action="store_true", help="force every kernel against the reference")
     sub.add_argument("--device", help="the only one to check, such as hip:0 (default: all)")
     sub.add_argument("--cflags", action="store_true", help="print the compiler flags for fp8mm.h")

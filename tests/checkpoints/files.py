@@ -99,3 +99,13 @@ def assert_refused(path, *words, kind=fp8mm.InvalidArgument):
     with pytest.raises(kind) as caught:
         fp8mm.load(path)
     assert all(word in str(caught.value) for word in words), caught.value
+
+
+def assert_unreadable(path, name, *words, kind=fp8mm.InvalidArgument):
+    """`load` succeeds, and looking up this one entry raises."""
+    loaded = fp8mm.load(path)
+    assert name in loaded
+    with pytest.raises(kind) as caught:
+        loaded[name]
+    assert all(word in str(caught.value) for word in words), caught.value
+    return loaded

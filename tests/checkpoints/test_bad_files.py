@@ -1,7 +1,9 @@
-"""A damaged checkpoint gets an error from `load` that names the file and the tensor."""
+"""A damaged checkpoint gets an error that names the file and the tensor. A damaged file gets it at once."""
 
+import errno
 import json
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import fp8mm
 from checkpoints.files import (
     INDEX,
     assert_refused,
+    assert_unreadable,
     codes,
     compressed_tensors,
     floats,
@@ -47,6 +50,37 @@ def test_a_file_truncated_after_loading(file):
     os.truncate(file, 100)
     with pytest.raises(fp8mm.InvalidArgument, match=r"'fc\.weight'.*truncated"):
         loaded["fc.weight"]
+
+
+def test_a_file_overwritten_after_loading_raises_and_one_renamed_over_keeps_its_values(file, tmp_path):
+    loaded = fp8mm.load(file)
+    other = write_model(tmp_path / "other", SCALE | {"fc.weight": codes(200, 328, seed=1)}) / FILE
+    overwritten = fp8mm.load(other)
+    modified = other.stat().st_mtime_ns
+    other.write_bytes(other.read_bytes()[:-1] + b"1")
+    os.utime(other, ns=(modified, modified + 10**9))
+    with pytest.raises(fp8mm.InvalidArgument, match="changed while it was open"):
+        overwritten["fc.weight"]
+    other.replace(file)
+    assert loaded["fc.weight"].data.tobytes() == WEIGHT["fc.weight"].tobytes()
+
+
+def test_a_tensor_of_an_unknown_type_leaves_the_others_usable(file):
+    header, data = split_file(file)
+    header["packed"] = {"dtype": "F4", "shape": [4], "data_offsets": [len(data), len(data) + 2]}
+    file.write_bytes(join_file(header, data + b"12"))
+    assert assert_unreadable(file, "packed", "'F4'", kind=fp8mm.Unsupported)["fc.weight"].block == "row"
+
+
+def test_the_systems_errors_name_the_file_and_keep_their_class(file, monkeypatch):
+    def deny(*arguments):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(type(file), "open", deny)
+    with pytest.raises(PermissionError, match=f"can't read {file}: Permission denied") as caught:
+        fp8mm.load(file)
+    sent = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(sent, fp8mm.Error) and (str(sent), sent.errno) == (str(caught.value), errno.EACCES)
 
 
 @pytest.mark.parametrize("length", [100_000_001, 2**64 - 1])
@@ -96,6 +130,7 @@ def test_paths_that_hold_no_checkpoint(tmp_path):
     assert_refused(tmp_path / "absent", "absent is missing")
     assert_refused(tmp_path, "no .safetensors file")
     assert_refused(None, "path is None")
+    assert_refused("a\0b", r"path is 'a\x00b'")
     os.mkfifo(tmp_path / "a.safetensors")
     assert_refused(tmp_path, "a.safetensors is not a file")
     (tmp_path / "b.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
@@ -105,8 +140,8 @@ def test_paths_that_hold_no_checkpoint(tmp_path):
 
 def test_missing_shards_and_a_missing_index(index):
     first, second = sorted(index.parent.glob("*.safetensors"))
-    assert_refused(first, str(first), "'fc.weight_scale'", "load its folder")
-    assert_refused(second, str(second), "'fc.weight', which is missing")
+    assert_unreadable(first, "fc.weight", str(first), "'fc.weight_scale'", "load its folder")
+    assert_unreadable(second, "fc.weight_scale", str(second), "'fc.weight', which is missing")
     second.write_bytes(first.read_bytes())
     assert_refused(index, str(second), "no tensor 'fc.weight_scale'")
     second.unlink()
@@ -130,10 +165,10 @@ def test_a_shard_name_that_no_file_has(shard, index):
 @pytest.mark.parametrize(
     ("tensors", "quantization", "words"),
     [
-        (WEIGHT, None, ["'fc.weight'", "'fc.weight_scale'", "missing"]),
+        (WEIGHT, {"quant_method": "fp8"}, ["'fc.weight'", "'fc.weight_scale'", "missing"]),
         (WEIGHT | SCALE | {"fc.weight_scale_inv": scales(2, 3)}, None, ["'fc.weight'", "two scales"]),
         (WEIGHT | {"fc.weight_scale": scales(328, 1)}, None, ["'fc.weight_scale'", "[328, 1]", "[200, 1]"]),
-        (WEIGHT | {"fc.weight_scale": scales(1, 200)}, None, ["'fc.weight_scale'", "[1, 200]"]),
+        (WEIGHT | {"fc.weight_scale": scales(2, 100)}, None, ["'fc.weight_scale'", "[2, 100]"]),
         (WEIGHT | {"fc.weight_scale": scales(4, 11)}, None, ["'fc.weight_scale'", "config.json"]),
         (WEIGHT | {"fc.weight_scale_inv": scales(3, 2)}, {"weight_block_size": [128, 128]}, ["[2, 3]"]),
         (WEIGHT | {"fc.weight_scale_inv": scales(1, 1)}, {"weight_block_size": [128, 128]}, ["[2, 3]"]),
@@ -151,7 +186,9 @@ def test_a_shard_name_that_no_file_has(shard, index):
     ],
 )
 def test_parts_that_are_missing_or_do_not_fit(tensors, quantization, words, tmp_path):
-    assert_refused(write_model(tmp_path, tensors, quantization=quantization), str(tmp_path / FILE), *words)
+    write_model(tmp_path, tensors | {"other": floats(3)}, quantization=quantization)
+    loaded = assert_unreadable(tmp_path, "fc.weight", str(tmp_path / FILE), *words)
+    np.testing.assert_array_equal(loaded["other"], floats(3))
 
 
 @pytest.mark.parametrize(
@@ -162,7 +199,7 @@ def test_parts_that_are_missing_or_do_not_fit(tensors, quantization, words, tmp_
     ],
 )
 def test_other_kinds_of_quantising(tensors, named, tmp_path):
-    assert_refused(write_model(tmp_path, tensors), FILE, named, kind=fp8mm.Unsupported)
+    assert_unreadable(write_model(tmp_path, tensors), "fc.weight", FILE, named, kind=fp8mm.Unsupported)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +222,8 @@ def test_bad_values_are_found_when_the_weight_is_read(tensors, words, tmp_path):
         {"weight_block_size": [0, 128]},
         {"activation_scale_ub": -1},
         {"activation_scale_ub": float("nan")},
-        {"scale_fmt": "e5m3"},
+        {"scale_fmt": 8},
+        {"ignore": [1]},
         {"config_groups": 7},
     ],
 )

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import resource
 
 import ml_dtypes
 import numpy as np
@@ -182,6 +183,21 @@ def test_tensors_at_any_offset(padding, tmp_path):
     loaded, x = fp8mm.load(path), floats(2, 7)
     expected = fp8mm.linear(x, fp8mm.Quantized(data, scale), bias)
     np.testing.assert_array_equal(fp8mm.linear(x, loaded["fc.weight"], loaded["b"]), expected)
+
+
+def test_more_shards_than_open_files(tmp_path):
+    write_model(tmp_path, *({f"{i}.weight": codes(2, 4), f"{i}.weight_scale": scales()} for i in range(1630)))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        weights = dict(fp8mm.load(tmp_path))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert [w.data.tobytes() for w in weights.values()] == [codes(2, 4).tobytes()] * 1630
+    del weights
+    gc.collect()
+    with open("/proc/self/maps") as mappings:
+        assert str(tmp_path) not in mappings.read()
 
 
 def test_loading_is_lazy_and_mapped(tmp_path):

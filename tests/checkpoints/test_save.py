@@ -115,6 +115,8 @@ def test_a_new_file_follows_the_umask(path):
         ({"a": [1.0]}, r"tensors\['a'\] is a list"),
         ({"a": np.array(["text"])}, r"tensors\['a'\] has dtype"),
         ({"a": fp8mm.quantize(floats(2, 2)), "a:scale": floats(2)}, "'a:scale'"),
+        ({"a": {"b": floats(2)}, "a.b": floats(2)}, r"tensors\['a'\]\['b'\] and tensors\['a.b'\]"),
+        ({"a": [{"b": "text"}]}, r"tensors\['a'\]\[0\]\['b'\] is a str"),
     ],
 )
 def test_bad_tensors_leave_the_old_file(tensors, words, path):
@@ -125,7 +127,14 @@ def test_bad_tensors_leave_the_old_file(tensors, words, path):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [(".", "regular file"), ("no/w", "create it"), ("w.json", "index")]
+    ("name", "words"),
+    [
+        (".", "regular file"),
+        ("no/w", "create it"),
+        ("w.json", "index"),
+        ("a\0b", "path is"),
+        ("\ud800", "path is"),
+    ],
 )
 def test_bad_paths(name, words, tmp_path):
     with pytest.raises(fp8mm.InvalidArgument, match=words):
@@ -140,6 +149,6 @@ def test_a_write_that_fails_halfway_leaves_the_old_file(path):
         "fp8mm.save(sys.argv[1], {'a': numpy.ones(1 << 20)})"
     )
     result = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
-    assert f"OSError: can't write {path}" in result.stderr
+    assert f"fp8mm.OSError: can't write {path}" in result.stderr
     assert_same_array(fp8mm.load(path)["a"], floats(2))
     assert list(path.parent.iterdir()) == [path]

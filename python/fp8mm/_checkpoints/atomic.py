@@ -7,20 +7,24 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from fp8mm._checkpoints.file_errors import naming
 from fp8mm._errors import InvalidArgument
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a path at which to make a file or a flat folder. If the block succeeds, that becomes `path`."""
+    """Gives a path at which to make a file or a folder. If the block succeeds, that becomes `path`."""
     target = Path(os.path.realpath(path))
     if not os.path.isdir(target.parent):
         raise InvalidArgument(f"{path} is in a folder that doesn't exist; create it first")
     # Beside the target, because a rename can't cross file systems.
-    with tempfile.TemporaryDirectory(prefix=".fp8mm-", suffix=".partial", dir=target.parent) as scratch:
+    with (
+        naming(f"write {path}"),
+        tempfile.TemporaryDirectory(prefix=".fp8mm-", suffix=".partial", dir=target.parent) as scratch,
+    ):
         draft = Path(scratch, "draft")
         yield draft
-        for each in (*(draft.iterdir() if draft.is_dir() else ()), draft):
+        for each in (*(draft.rglob("*") if draft.is_dir() else ()), draft):
             _sync(each)
         if target.exists():
             shutil.copymode(target, draft)

@@ -69,7 +69,15 @@ class Masked:
         return meta
 
 
-def check_parts(values: Tensor, mask: Tensor, shape: Tensor) -> Masked:
+def find_parts(layer: str, tensors: dict[str, Tensor]) -> Masked:
+    """`tensors` are the layer's, by their last names."""
+    found = next(tensors[part] for part in PARTS if part in tensors)
+    if "weight" in tensors:
+        raise found.fault(f"replaces {brief(f'{layer}.weight')}, which is there too")
+    for name in PARTS:
+        if name not in tensors:
+            raise found.fault(f"is part of a 2:4 weight, but {brief(f'{layer}.{name}')} is missing")
+    values, mask, shape = (tensors[part] for part in PARTS)
     if shape.size != 2 or shape.dtype not in ("I32", "I64"):
         raise shape.fault(f"is {shape.dtype} {list(shape.shape)}; it must hold two integers, N and K")
     rows, cols = shape.mapped().reshape(2).tolist()

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import shutil
 import statistics
 import sys
 from collections.abc import Sequence
@@ -16,22 +15,19 @@ from fp8mm._blocks import Block
 from fp8mm._checkpoints import layers
 from fp8mm._checkpoints.atomic import replacing
 from fp8mm._checkpoints.convert_config import quantization_config
-from fp8mm._checkpoints.convert_source import Source, check_destination, open_source
+from fp8mm._checkpoints.convert_notes import notes
+from fp8mm._checkpoints.convert_source import Source, open_source
 from fp8mm._checkpoints.layer_quantizing import quantize_layer, relative_error
 from fp8mm._checkpoints.scales import scale_shape
-from fp8mm._checkpoints.shards import CONFIG, INDEX, SINGLE_FILE
+from fp8mm._checkpoints.shards import CONFIG, INDEX, SINGLE_FILE, as_path
 from fp8mm._checkpoints.stream_writer import Entry, StreamWriter, entry_bytes
 from fp8mm._checkpoints.tensor_file import Tensor
 
-_TRANSPOSED_NOTE = (
-    "This model stores its weights as [K, N]. They are now [N, K], as fp8mm.linear takes them.\n"
-    "compressed-tensors has no support for such layers (Conv1D), so transformers can't open the result."
-)
-
 
 def convert(src: Path, dst: Path, block: Block, keep: Sequence[str]) -> None:
-    source = open_source(src, keep)
-    check_destination(dst, source)
+    src, dst = as_path(src, "SRC"), as_path(dst, "DST")
+    source = open_source(src, dst, keep)
+    plan = source.plan
     total = sum(tensor.end - tensor.start for tensor in source.tensors.values())
     with (
         replacing(dst) as folder,
@@ -40,23 +36,21 @@ def convert(src: Path, dst: Path, block: Block, keep: Sequence[str]) -> None:
         folder.mkdir()
         conversion = _Conversion(source, block, bar)
         written = conversion.write_shards(folder)
-        for path in source.companions:
-            shutil.copyfile(path, folder / path.name)
-        matrices = filter(layers.is_matrix, source.tensors.values())
-        floats = [layers.layer_of(tensor) for tensor in matrices if tensor.name not in source.linear]
-        config = {**source.config, "quantization_config": quantization_config(block, floats)}
-        _write_json(folder / CONFIG, config)
+        source.survey.copy(src, folder)
+        names = [layer.name for layer in plan.quantised]
+        settings = quantization_config(block, names, plan.floats, whole_blocks=plan.is_renamed)
+        _write_json(folder / CONFIG, {**source.config, "quantization_config": settings})
+        source.check_unchanged(dst)
     errors = conversion.errors
     worst = max(errors, key=errors.__getitem__)
-    _say(
-        f"\nQuantised {len(errors)} layers and kept {len(source.tensors) - len(errors)} tensors as they were."
-    )
+    kept = len(source.tensors) - len(plan.layers)
+    _say(f"\nQuantised {len(errors)} layers and kept {kept} tensors as they were.")
     _say(f"Error: mean {statistics.fmean(errors.values()):.2%}, worst {errors[worst]:.2%} ({worst}).")
     _say(f"Wrote {dst}: {written / 1e6:.1f} MB of tensors, from {total / 1e6:.1f} MB.")
-    if any(layers.is_transposed(source.tensors[name], source.config) for name in source.linear):
-        _say(_TRANSPOSED_NOTE)
-    elif isinstance(block, tuple) and any(source.tensors[name].shape[1] % block[1] for name in source.linear):
-        _say(f"Some K is no multiple of {block[1]}, so compressed-tensors can open this but not run it.")
+    for path, reason in source.survey.left_out.items():
+        _say(f"Left out {path} ({reason}).")
+    for note in notes(source, block):
+        _say(f"Note: {note}")
 
 
 @dataclasses.dataclass
@@ -89,29 +83,33 @@ class _Conversion:
         return size
 
     def _entries(self, tensor: Tensor) -> dict[str, Entry]:
-        if tensor.name not in self.source.linear:
+        if tensor.name not in self.source.plan.layers:
             return {tensor.name: (tensor.dtype, tensor.shape)}
-        shape = tensor.shape[::-1] if layers.is_transposed(tensor, self.source.config) else tensor.shape
-        scale = (tensor.dtype, scale_shape(shape, self.block) or (1,))
-        return {tensor.name: ("F8_E4M3", shape), f"{tensor.name}_scale": scale}
+        entries: dict[str, Entry] = {}
+        for layer in self.source.plan.layers[tensor.name]:
+            entries[f"{layer.name}.weight"] = "F8_E4M3", layer.shape
+            entries[f"{layer.name}.weight_scale"] = tensor.dtype, scale_shape(layer.shape, self.block) or (1,)
+        return entries
 
     def _write(self, tensor: Tensor, writer: StreamWriter) -> None:
         array = tensor.read()
-        if tensor.name not in self.source.linear:
+        if tensor.name not in self.source.plan.layers:
             writer.write(tensor.name, array)
             if len(tensor.shape) > 1:
                 _say_layer("kept", tensor.shape, layers.layer_of(tensor))
             return
-        if layers.is_transposed(tensor, self.source.config):
-            array = array.T
-        q = quantize_layer(array, self.block)
-        error = relative_error(array, q)
-        if not math.isfinite(error):
-            raise tensor.fault("holds NaN or infinity; repair the model, or leave this layer out with --keep")
-        writer.write(tensor.name, q.data)
-        writer.write(f"{tensor.name}_scale", q.scale.reshape(q.scale.shape or 1))
-        self.errors[layers.layer_of(tensor)] = error
-        _say_layer(f"{error:.2%}", q.shape, layers.layer_of(tensor))
+        found = self.source.plan.layers[tensor.name]
+        for layer in found:
+            weight = layer.cut_from(array)
+            q = quantize_layer(weight, self.block)
+            self.errors[layer.name] = relative_error(weight, q)
+            if not math.isfinite(self.errors[layer.name]):
+                raise tensor.fault("holds NaN or infinity; repair the model, or leave it out with --keep")
+            writer.write(f"{layer.name}.weight", q.data)
+            writer.write(f"{layer.name}.weight_scale", q.scale.reshape(q.scale.shape or 1))
+        # A stack gets one line, with its worst expert's error.
+        shape = tensor.shape if len(tensor.shape) > 2 else found[0].shape
+        _say_layer(f"{max(self.errors[layer.name] for layer in found):.2%}", shape, layers.layer_of(tensor))
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from fp8mm._checkpoints.file_errors import naming
 from fp8mm._errors import InvalidArgument
 
 # The safetensors format's limit for a header. An index lists the same names, so it serves there too.
@@ -29,9 +30,10 @@ def check_is_file(path: Path) -> None:
 
 def read_object(path: Path) -> dict[str, Any]:
     check_is_file(path)
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise InvalidArgument(f"{path} has {size} bytes, over the limit of 100 MB for JSON")
-    return parse_object(path.read_bytes(), str(path))
+    with naming(f"read {path}"):
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise InvalidArgument(f"{path} has {size} bytes, over the limit of 100 MB for JSON")
+        return parse_object(path.read_bytes(), str(path))
 
 
 def parse_object(text: bytes | str, where: str) -> dict[str, Any]:

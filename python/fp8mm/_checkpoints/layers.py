@@ -1,44 +1,112 @@
-"""Tells a model's linear layers from its other tensors. Files record no module types, so names decide."""
+"""Plans what `fp8mm convert` does with each tensor. Files record no module types, so names decide."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from numpy.typing import NDArray
+
+from fp8mm._checkpoints import architectures, stacks
+from fp8mm._checkpoints.convert_config import is_in_a_block
+from fp8mm._checkpoints.json_text import brief
 from fp8mm._checkpoints.tensor_file import FLOAT_TYPES, Tensor
 
-# Output heads are often tied to the embedding, and then are modules of the model but not in its files.
-HEADS = ("lm_head", "proj_out", "embed_out", "vocab_projector", "output_projection", "predictions.decoder")
-_EMBEDDING = re.compile(r"(\w*_)?(emb|embs|embed|embeds|embeddings?)(_\w*)?|wte|wpe|shared|\w*attention_bias")
+_HEADS = ("lm_head", "proj_out", "embed_out", "vocab_projector", "output_projection", "predictions.decoder")
+_EMBEDDING = re.compile(
+    r"(\w*_)?(emb|embs|embed|embeds|embeddings?)(_\w*)?|wte|wpe|vte|shared|\w*attention_bias|bias_values"
+    r"|\w*[eE]mbedder(_\d+)?|codebook|\w+_tokens?|query_feat|queries_features|reference_points"
+)
 # A small error in a router sends a token to another expert.
-_ROUTER = re.compile(r"(^|\.)(gate|shared_expert_gate|router(\.\w+)?)$")
-_NUMBERED = re.compile(r"(^|\.)\d+\.")
-# These use transformers' Conv1D, whose weight is [K, N].
-_TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
+_ROUTER = re.compile(r"(^|\.)(gate|shared_expert_gate|router)(\.\w+)?$")
 _CONV1D = ("c_attn", "q_attn", "c_proj", "c_fc")
 
 
-def is_matrix(tensor: Tensor) -> bool:
-    return tensor.name.endswith(".weight") and len(tensor.shape) == 2
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    """A matrix to quantise: a tensor of the source, or a part of a stack of experts."""
+
+    name: str
+    # As [N, K].
+    shape: tuple[int, ...]
+    is_transposed: bool = False
+    expert: int | None = None
+    first_row: int = 0
+
+    def cut_from(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        matrix = tensor if self.expert is None else tensor[self.expert]
+        return (matrix.T if self.is_transposed else matrix)[self.first_row : self.first_row + self.shape[0]]
+
+
+class Plan:
+    def __init__(self, tensors: dict[str, Tensor], config: dict[str, Any], keep: Sequence[str]) -> None:
+        self._tensors = tensors
+        self._vocabularies = architectures.values_of(config, "vocab_size")
+        self.model_types: list[str] = architectures.values_of(config, "model_type")
+        self.is_renamed = not architectures.RENAMED.isdisjoint(self.model_types)
+        # By the name of the source's tensor. The others stay as they are.
+        self.layers: dict[str, list[Layer]] = {}
+        # The modules with a matrix that stays, and those of them that only `keep` holds back.
+        bare = (architectures.BARE_MODULES.get(each, ()) for each in self.model_types)
+        self.floats = [f"layers.0.{module}" for modules in bare for module in modules]
+        self.kept: list[str] = []
+        for name, tensor in tensors.items():
+            found = self._layers_in(tensor) if tensor.dtype in FLOAT_TYPES and tensor.size else []
+            if found and not matches(tensor, keep):
+                self.layers[name] = found
+            elif found:
+                self.floats += [layer.name for layer in found]
+                self.kept += [layer.name for layer in found]
+            elif name.endswith(".weight") and len(tensor.shape) == 2:
+                self.floats.append(layer_of(tensor))
+
+    @property
+    def quantised(self) -> list[Layer]:
+        return [layer for found in self.layers.values() for layer in found]
+
+    def _layers_in(self, tensor: Tensor) -> list[Layer]:
+        if len(tensor.shape) == 3:
+            return self._experts_in(tensor)
+        name = layer_of(tensor)
+        if len(tensor.shape) != 2 or name == tensor.name or not self._is_linear(name, tensor.shape[0]):
+            return []
+        if name.endswith(_CONV1D) and not architectures.TRANSPOSED.isdisjoint(self.model_types):
+            return [Layer(name, tensor.shape[::-1], is_transposed=True)]
+        return [Layer(name, tensor.shape)]
+
+    def _is_linear(self, name: str, rows: int) -> bool:
+        # Outside the blocks of a model that is renamed, no pattern is sure to find a layer again.
+        if not is_in_a_block(name) and (self.is_renamed or rows in self._vocabularies):
+            return False
+        is_head = any(f".{name}".endswith(f".{head}") for head in _HEADS)
+        own_name = next((part for part in reversed(name.split(".")) if not part.isdecimal()), "")
+        return not (is_head or _EMBEDDING.fullmatch(own_name) or _ROUTER.search(name))
+
+    def _experts_in(self, stack: Tensor) -> list[Layer]:
+        """transformers and vLLM open FP8 experts as separate layers."""
+        k_first = stacks.is_k_first(stack.name, self._tensors)
+        known = [architectures.EXPERTS[each] for each in self.model_types if each in architectures.EXPERTS]
+        if k_first is None or (self.model_types and not known) or f"{stack.name}_bias" in self._tensors:
+            return []
+        gate, up, down = known[0] if known else architectures.USUAL_EXPERTS
+        parent, dot, last = stack.name.rpartition(".")
+        names = (gate, up) if last == stacks.GATE_UP else (down,)
+        rows, cols = stack.shape[:0:-1] if k_first else stack.shape[1:]
+        rows //= len(names)
+        found = [
+            Layer(f"{parent}{dot}{expert}.{name}", (rows, cols), k_first, expert, index * rows)
+            for expert in range(stack.shape[0])
+            for index, name in enumerate(names)
+        ]
+        for layer in found:
+            if f"{layer.name}.weight" in self._tensors:
+                raise stack.fault(f"holds the expert {brief(layer.name)}, which is there too; remove one")
+        return found
 
 
 def layer_of(tensor: Tensor) -> str:
     return tensor.name.removesuffix(".weight")
-
-
-def is_linear(tensor: Tensor, config: dict[str, Any]) -> bool:
-    if not is_matrix(tensor) or tensor.dtype not in FLOAT_TYPES or not tensor.size:
-        return False
-    layer = layer_of(tensor)
-    if not _NUMBERED.search(layer) and tensor.shape[0] == config.get("vocab_size"):
-        return False
-    is_head = any(f".{layer}".endswith(f".{head}") for head in HEADS)
-    own_name = next((part for part in reversed(layer.split(".")) if not part.isdecimal()), "")
-    return not (is_head or _EMBEDDING.fullmatch(own_name) or _ROUTER.search(layer))
-
-
-def is_transposed(tensor: Tensor, config: dict[str, Any]) -> bool:
-    return config.get("model_type") in _TRANSPOSED_MODELS and layer_of(tensor).endswith(_CONV1D)
 
 
 def matches(tensor: Tensor, patterns: Sequence[str]) -> bool:

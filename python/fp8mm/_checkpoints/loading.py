@@ -1,15 +1,17 @@
 """`load`: a checkpoint as a lazy mapping."""
 
+import importlib
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from fp8mm._checkpoints import published, saved_format
+from fp8mm._after_import import after_import
+from fp8mm._checkpoints import saved_format
 from fp8mm._checkpoints.json_text import brief
-from fp8mm._checkpoints.published import Maker
-from fp8mm._checkpoints.scheme import Scheme, read_scheme
-from fp8mm._checkpoints.shards import CONFIG, as_path, open_shards
+from fp8mm._checkpoints.published import Maker, Published
+from fp8mm._checkpoints.shards import Shards, as_path, open_shards
 from fp8mm._errors import Error, InvalidArgument
 
 
@@ -39,23 +41,41 @@ class Checkpoint(Mapping[str, Any]):
         return f"<checkpoint {str(self._path)!r} of {len(self)} tensors>"
 
 
+def _register(adapter: str) -> None:
+    importlib.import_module(f"fp8mm._frameworks.{adapter}").register_mapping(Checkpoint)
+
+
+after_import("jax", partial(_register, "jax_pytrees"))
+after_import("flax", partial(_register, "flax_state"))
+
+
 def load(path: str | os.PathLike[str]) -> Mapping[str, Any]:
     """Opens a safetensors file, a sharded index or a model folder, reading only headers and config.json.
 
     Gives a mapping from name to Quantized, Sparse24 or array. An FP8 weight comes with its scales, under
     "<layer>.weight". Arrays are read-only numpy views of the files; `.to(like)` moves a weight elsewhere.
+    A damaged file raises here. A weight that can't be read raises when it is looked up.
     """
     location = as_path(path, "path")
-    shards = open_shards(location)
+    return Checkpoint(location, open_checkpoint(location).makers)
+
+
+class Contents(NamedTuple):
+    shards: Shards
+    published: Published
+    makers: dict[str, Maker]
+
+
+def open_checkpoint(path: Path) -> Contents:
+    shards = open_shards(path)
     others = dict(shards.tensors)
     saved: dict[str, Maker] = {}
     for file in filter(saved_format.describes, shards.files):
         saved |= saved_format.read(file)
         for name in file.tensors:
             others.pop(name, None)
-    # A float model's config.json has nothing to say here, so it can't be a reason to fail.
-    scheme = read_scheme(shards.folder / CONFIG) if published.has_weights_to_pair(others) else Scheme()
-    makers = published.pair(others, scheme)
+    published = Published(shards, others)
+    makers = published.makers()
     if twice := saved.keys() & makers.keys():
-        raise InvalidArgument(f"{location}: tensor {brief(min(twice))} is in two shards")
-    return Checkpoint(location, saved | makers)
+        raise InvalidArgument(f"{path}: tensor {brief(min(twice))} is in two shards")
+    return Contents(shards, published, saved | makers)

@@ -1,142 +1,156 @@
-"""Pairs weights with their scales in other libraries' layouts. In all of them, weight = stored * scale."""
+"""Makes weights from other libraries' layouts. Each is checked when it is asked for."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fp8mm._blocks import Block
-from fp8mm._checkpoints import bitmask, scales
+from fp8mm._checkpoints import bitmask, comfyui, layouts, scales, stacks
+from fp8mm._checkpoints.configuration import read_configurations
 from fp8mm._checkpoints.json_text import brief
+from fp8mm._checkpoints.parts import Parts, find_weights
+from fp8mm._checkpoints.plain_casts import PlainCasts, missing_scale
 from fp8mm._checkpoints.scheme import Scheme
+from fp8mm._checkpoints.shards import Shards
 from fp8mm._checkpoints.tensor_file import FP8_TYPES, Tensor
+from fp8mm._checkpoints.unopened import Unopened
 from fp8mm._errors import Unsupported
 from fp8mm._quantized import Quantized
 from fp8mm._sparse import Sparse24
 
 # Builds a value when it is asked for.
 Maker = Callable[[], Any]
-_SCALE_SUFFIXES = ("_scale", "_scale_inv")
 
 
-def has_weights_to_pair(tensors: dict[str, Tensor]) -> bool:
-    return any(tensor.dtype in FP8_TYPES for tensor in tensors.values())
+class Published:
+    def __init__(self, shards: Shards, tensors: dict[str, Tensor]) -> None:
+        self._tensors = tensors
+        self.weights = find_weights(tensors)
+        has_fp8 = any(tensor.dtype in FP8_TYPES for tensor in tensors.values())
+        names = {name for parts in self.weights.values() if parts.is_layer for name in parts.known}
+        files = [each.settings_file for each in layouts.LAYOUTS if each.settings_file and each.scale in names]
+        # A float model's config.json has nothing to say here, so it can't be a reason to fail.
+        self.configurations = read_configurations(shards.folder, files) if has_fp8 else []
+        self._comfyui = comfyui.ComfyUI(shards.files if has_fp8 else [], tensors)
+        # A 2:4 weight takes the place of one of its tensors.
+        self._places = {parts.data.name: parts for parts in self.weights.values()}
+        taken = {tensor.name for parts in self.weights.values() for tensor in parts.known.values()}
+        taken |= {marker.name for marker in self._comfyui.markers if self.weights} | self._places.keys()
+        self._others = {name: tensor for name, tensor in tensors.items() if name not in taken}
+        self._unopened = Unopened(shards)
+        self._plain_casts = PlainCasts(self._unopened, self.weights, self._others)
 
+    def makers(self) -> dict[str, Maker]:
+        makers: dict[str, Maker] = {}
+        for name, tensor in self._tensors.items():
+            if name in self._places:
+                makers[self._places[name].name] = partial(self._weight, self._places[name])
+            elif name in self._others:
+                makers[name] = partial(self._array, tensor)
+        return makers
 
-def pair(tensors: dict[str, Tensor], scheme: Scheme) -> dict[str, Maker]:
-    """Checks names and shapes now. Each weight takes its parts out of `rest`; what remains is plain."""
-    rest = dict(tensors)
-    weights: dict[str, tuple[str, Maker]] = {}
-    for name, tensor in tensors.items():
-        layer, _, part = name.rpartition(".")
-        if part in bitmask.PARTS[:2] and name in rest and _is_masked(layer, tensors):
-            weights[name] = f"{layer}.weight", _masked(layer, tensor, rest, scheme)
-        elif name in rest and _is_fp8_weight(tensor):
-            weights[name] = name, _dense(rest.pop(name), rest, scheme)
-    for tensor in rest.values():
-        _check_not_orphan(tensor, tensors)
-    return dict(
-        weights.get(name, (name, tensor.mapped))
-        for name, tensor in tensors.items()
-        if name in weights or name in rest
-    )
-
-
-def _is_masked(layer: str, tensors: dict[str, Tensor]) -> bool:
-    return bool(layer) and sum(f"{layer}.{part}" in tensors for part in (*bitmask.PARTS, "weight_scale")) > 1
-
-
-def _is_fp8_weight(tensor: Tensor) -> bool:
-    is_part = tensor.name.endswith((*_SCALE_SUFFIXES, "_zero_point"))
-    return tensor.dtype in FP8_TYPES and len(tensor.shape) >= 2 and not is_part
-
-
-def _dense(weight: Tensor, rest: dict[str, Tensor], scheme: Scheme) -> Maker:
-    scale = _take_scale(weight.name, weight, rest)
-    block = scales.find_block(weight, weight.shape, scale, scheme)
-    input_scale = _take_input_scale(weight.name, weight, rest, scheme)
-    return partial(_quantized, weight.mapped, scale, block, input_scale, scheme)
-
-
-def _masked(layer: str, found: Tensor, rest: dict[str, Tensor], scheme: Scheme) -> Maker:
-    name = f"{layer}.weight"
-    if name in rest:
-        raise found.fault(f"replaces {brief(name)}, which is there too")
-    for part in bitmask.PARTS:
-        if f"{layer}.{part}" not in rest:
-            raise found.fault(f"is part of a 2:4 weight, but {brief(f'{layer}.{part}')} is missing")
-    masked = bitmask.check_parts(*(rest.pop(f"{layer}.{part}") for part in bitmask.PARTS))
-    if masked.values.dtype not in FP8_TYPES:
-        return masked.dense
-    scale = _take_scale(name, masked.values, rest)
-    block = scales.find_block(masked.values, masked.shape, scale, scheme)
-    input_scale = _take_input_scale(name, masked.values, rest, scheme)
-    if isinstance(block, tuple):
-        # Sparse24 has row scales only.
-        return partial(_quantized, masked.dense, scale, block, input_scale, scheme)
-    return partial(_sparse, masked, scale, input_scale)
-
-
-def _take_scale(name: str, weight: Tensor, rest: dict[str, Tensor]) -> Tensor:
-    names = [name + suffix for suffix in _SCALE_SUFFIXES]
-    found = [rest.pop(each) for each in names if each in rest]
-    if not found:
-        raise weight.fault(
-            f"is FP8, but its scale, {brief(names[0])} or {brief(names[1])}, is missing; "
-            "if this file is one shard, load its folder"
-        )
-    if len(found) > 1:
-        raise weight.fault(f"has two scales, {brief(names[0])} and {brief(names[1])}; remove one")
-    _drop_zero_point(f"{name}_zero_point", rest)
-    return found[0]
-
-
-def _take_input_scale(name: str, weight: Tensor, rest: dict[str, Tensor], scheme: Scheme) -> Tensor | None:
-    # "layer.weight" has "layer.input_scale"; a stack such as "experts.down" has "experts.down_input_scale".
-    prefix = name.removesuffix("weight") if name.rpartition(".")[2] == "weight" else f"{name}_"
-    scale = rest.pop(f"{prefix}input_scale", None)
-    if scale is not None:
-        scales.check_input_scale(scale)
-        _drop_zero_point(f"{prefix}input_zero_point", rest)
-    elif scheme.static_inputs:
-        raise weight.fault(
-            f"has static activations by config.json, but {brief(f'{prefix}input_scale')} is missing"
-        )
-    return scale
-
-
-def _drop_zero_point(name: str, rest: dict[str, Tensor]) -> None:
-    """Some writers store the zeros of a symmetric scheme."""
-    zero_point = rest.pop(name, None)
-    if zero_point is not None and (zero_point.mapped() != 0).any():
-        raise zero_point.fault("is not zero; fp8mm has symmetric scales only", Unsupported)
-
-
-def _check_not_orphan(tensor: Tensor, tensors: dict[str, Tensor]) -> None:
-    if tensor.name.endswith((".weight_scale", ".weight_scale_inv")):
-        layer = tensor.name.rpartition(".")[0]
-        if not any(f"{layer}.{part}" in tensors for part in ("weight", "weight_packed", "compressed")):
+    def _array(self, tensor: Tensor) -> Any:
+        layer, _, last = tensor.name.rpartition(".")
+        is_scale = last in layouts.SCALES and last != "scale" and bool(layer)
+        if is_scale and not any(f"{layer}.{part}" in self._tensors for part in ("weight", "weight_packed")):
             raise tensor.fault(
                 f"scales {brief(f'{layer}.weight')}, which is missing; "
                 "if this file is one shard, load its folder"
             )
+        return tensor.mapped()
+
+    def _weight(self, parts: Parts) -> Any:
+        _check_neighbours(parts)
+        masked = bitmask.find_parts(parts.layer, parts.known) if parts.is_masked else None
+        if masked and masked.values.dtype not in FP8_TYPES:
+            return _unquantised(masked, parts)
+        schemes = self._schemes(parts)
+        scale = _only(parts, parts.scale_names, "scales")
+        if scale is None:
+            if schemes or masked:
+                raise missing_scale(parts, "and isn't optional here; if this is one shard, load its folder")
+            self._plain_casts.check(parts)
+            return Quantized(parts.data.mapped(), 1.0, block="tensor")
+        self._unopened.check_has_no_part_of(parts)
+        stored = masked.shape if masked else parts.data.shape
+        k_first = stacks.is_k_first(parts.name, self._tensors)
+        fit = scales.find_fit(parts.name, stored, scale, schemes or [_implied(parts, scale)], k_first)
+        activations = _activations(parts, fit.scheme, stored)
+        values = scales.read_scale(scale, fit.stored_scale_shape(stored))
+        # Sparse24 has row scales only, and of the settings for activations only `input_scale`.
+        if masked and isinstance(fit.block, str) and activations.keys() <= {"input_scale"}:
+            rows = np.broadcast_to(values, (stored[0], 1)).astype(np.float32)
+            return Sparse24(*masked.packed(), rows, stored, **activations)
+        data = masked.dense() if masked else parts.data.mapped()
+        if fit.k_first:
+            data, values = data.swapaxes(-1, -2), values.swapaxes(-1, -2).copy() if values.ndim else values
+        return Quantized(data, values, block=fit.block, **activations)
+
+    def _schemes(self, parts: Parts) -> list[Scheme]:
+        """Empty if the checkpoint has no settings."""
+        schemes = [scheme for each in self.configurations for scheme in each.schemes_for_stored(parts.layer)]
+        if own := self._comfyui.scheme_of(parts.layer, parts.known.get(comfyui.LAYER_SETTINGS)):
+            schemes = [own]
+        for scheme in schemes:
+            if scheme.refusal:
+                raise parts.data.fault(f"can't be read: {scheme.refusal}", Unsupported)
+        return schemes
 
 
-def _quantized(data: Maker, scale: Tensor, block: Block, input_scale: Tensor | None, scheme: Scheme) -> Any:
-    array = data()
-    return Quantized(
-        array,
-        scales.read_scale(scale, scales.scale_shape(array.shape, block)),
-        block=block,
-        input_scale=None if input_scale is None else scales.read_input_scale(input_scale),
-        input_amax_limit=scheme.input_amax_limit if input_scale is None else None,
-        input_power_of_two=scheme.input_power_of_two and input_scale is None,
+def _check_neighbours(parts: Parts) -> None:
+    for tensor in parts.unknown:
+        raise parts.data.fault(
+            f"has {brief(tensor.name)} beside it, which fp8mm doesn't understand; it may change the product",
+            Unsupported,
+        )
+    # Some writers store the zeros of a symmetric scheme.
+    for zero_point in parts.having(layouts.ZERO_POINTS):
+        if (zero_point.mapped() != 0).any():
+            raise zero_point.fault("is not zero; fp8mm has symmetric scales only", Unsupported)
+
+
+def _unquantised(masked: bitmask.Masked, parts: Parts) -> Any:
+    for scale in parts.having(parts.scale_names):
+        raise scale.fault(f"scales 2:4 values of type {masked.values.dtype}, not FP8", Unsupported)
+    return masked.dense()
+
+
+def _only(parts: Parts, names: tuple[str, ...], what: str) -> Tensor | None:
+    found = parts.having(names)
+    if len(found) > 1:
+        raise parts.data.fault(
+            f"has two {what}, {brief(found[0].name)} and {brief(found[1].name)}; remove one"
+        )
+    return found[0] if found else None
+
+
+def _implied(parts: Parts, scale: Tensor) -> Scheme:
+    """Without settings, a scale's type says whether the activations' scales are powers of two as well."""
+    is_exponent = scale.dtype in scales.EXPONENT_TYPES
+    name = scale.name.removeprefix(parts.prefix)
+    is_ambiguous = parts.is_layer and any(each.is_ambiguous for each in layouts.LAYOUTS if each.scale == name)
+    if is_ambiguous and not is_exponent and len(scale.shape) != 2:
+        raise scale.fault(f"may be a learned factor or the scale of {brief(parts.name)}", Unsupported)
+    # Only fbgemm_fp8 stores stacks as [G, K, N] with a scale for each row, and it names them so.
+    return Scheme(
+        input_power_of_two=is_exponent, k_first=None if name in ("scale", "weight_scale") else False
     )
 
 
-def _sparse(masked: bitmask.Masked, scale: Tensor, input_scale: Tensor | None) -> Any:
-    rows = (masked.shape[0], 1)
-    row_scales = np.broadcast_to(scales.read_scale(scale, rows), rows).astype(np.float32)
-    fixed = None if input_scale is None else scales.read_input_scale(input_scale)
-    return Sparse24(*masked.packed(), row_scales, masked.shape, input_scale=fixed)
+def _activations(parts: Parts, scheme: Scheme, shape: tuple[int, ...]) -> dict[str, Any]:
+    """The arguments of Quantized that say how x is quantised, where they aren't the defaults."""
+    if scheme.weight_only:
+        raise parts.data.fault("is weight-only, and linear would quantise x", Unsupported)
+    scale = _only(parts, layouts.INPUT_SCALES, "input scales")
+    if scale is not None and scheme.static_inputs is not False:
+        return {"input_scale": scales.read_input_scale(scale, shape)}
+    if scheme.static_inputs:
+        name = brief(f"{parts.prefix}input_scale")
+        raise parts.data.fault(f"has static activations by the model's settings, but {name} is missing")
+    if layouts.INPUT_LIMIT in parts.known and scheme.input_amax_limit is None:
+        limit = scales.read_input_scale(parts.known[layouts.INPUT_LIMIT], ())
+        scheme = dataclasses.replace(scheme, input_amax_limit=float(limit))
+    chosen = {"input_amax_limit": scheme.input_amax_limit, "input_power_of_two": scheme.input_power_of_two}
+    return {key: value for key, value in chosen.items() if value}

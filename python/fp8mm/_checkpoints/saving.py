@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fp8mm import _frameworks
-from fp8mm._checkpoints import saved_format
+from fp8mm._checkpoints import saved_format, trees
 from fp8mm._checkpoints.atomic import replacing
-from fp8mm._checkpoints.json_text import brief
 from fp8mm._checkpoints.shards import as_path
-from fp8mm._checkpoints.tensor_file import DTYPES, METADATA
+from fp8mm._checkpoints.tensor_file import DTYPES
 from fp8mm._errors import InvalidArgument
 from fp8mm._quantized import Quantized, dense_form, settled
 from fp8mm._sparse import Sparse24, sparse_form
@@ -22,6 +21,7 @@ from fp8mm._sparse import Sparse24, sparse_form
 def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
     """Writes a mapping from name to Quantized, Sparse24 or array, of any framework and on any device.
 
+    Nested mappings, lists and other pytrees are saved under dotted names, such as "layers.0.weight".
     `load` gives back the same bytes and attributes, in numpy. The file at `path` is replaced in one step, so
     a failure leaves what was there, and weights that were loaded from it stay valid.
     """
@@ -30,13 +30,11 @@ def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
         raise InvalidArgument(f"path {target} is not a regular file; name a .safetensors file to write")
     if target.suffix.lower() == ".json":
         raise InvalidArgument(f"path {target} would be loaded as an index; name a .safetensors file")
-    if not isinstance(tensors, Mapping):
-        raise InvalidArgument(f"tensors is a {type(tensors).__name__}; pass a mapping from name to tensor")
+    leaves = trees.flatten(tensors)
     arrays: dict[str, NDArray[Any]] = {}
     descriptions: dict[str, dict[str, Any]] = {}
-    for name, value in tensors.items():
-        _check_name(name)
-        parts, argument = {name: value}, f"tensors[{name!r}]"
+    for name, (value, argument) in leaves.items():
+        parts = {name: value}
         if isinstance(value, Quantized | Sparse24):
             # These refuse a weight that was split inside a block, which the file couldn't tell.
             form_of: Any = dense_form if isinstance(value, Quantized) else sparse_form
@@ -45,16 +43,11 @@ def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
                 name, settled(value) if isinstance(value, Quantized) else value
             )
         for stored, array in parts.items():
-            if stored != name and stored in tensors:
+            if stored != name and stored in leaves:
                 raise InvalidArgument(f"tensors has {stored!r}, the name of a part of {name!r}; rename it")
             arrays[stored] = _on_host(array, argument)
     with replacing(target) as draft:
-        _write(draft, arrays, saved_format.metadata(descriptions), target)
-
-
-def _check_name(name: object) -> None:
-    if not isinstance(name, str) or name == METADATA or name.encode(errors="replace").decode() != name:
-        raise InvalidArgument(f"tensors has the key {brief(name)}; a name is any text but {METADATA!r}")
+        _write(draft, arrays, saved_format.metadata(descriptions))
 
 
 def _on_host(array: Any, argument: str) -> NDArray[Any]:
@@ -66,7 +59,7 @@ def _on_host(array: Any, argument: str) -> NDArray[Any]:
     return np.asarray(host, dtype, order="C")
 
 
-def _write(draft: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str], target: Path) -> None:
+def _write(draft: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]) -> None:
     # Imported late, so that loading doesn't wait for it.
     import safetensors.numpy
 
@@ -76,5 +69,5 @@ def _write(draft: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str
     try:
         safetensors.numpy.save_file(arrays, draft, metadata)
     except safetensors.SafetensorError as error:
-        raise OSError(f"can't write {target}: {error}") from None
+        raise OSError(str(error)) from None
     draft.chmod(mode)

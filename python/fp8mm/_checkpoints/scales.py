@@ -1,6 +1,8 @@
 """Checks a stored scale against its weight, and finds the block that it covers."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,76 +10,163 @@ from numpy.typing import NDArray
 
 from fp8mm._blocks import Block, Shape, grid
 from fp8mm._checkpoints.json_text import brief
-from fp8mm._checkpoints.scheme import USUAL_BLOCK, Scheme
-from fp8mm._checkpoints.tensor_file import FLOAT_TYPES, Tensor
-from fp8mm._errors import Unsupported
+from fp8mm._checkpoints.scheme import MX_BLOCK, USUAL_BLOCK, Scheme
+from fp8mm._checkpoints.tensor_file import DTYPES, FLOAT_TYPES, Tensor
+from fp8mm._errors import Error, Unsupported
+
+EXPONENT_TYPES = ("F8_E8M0", "U8")
+_MAX_FUSED_LAYERS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """One way to read a weight's scale."""
+
+    scheme: Scheme
+    block: Block
+    # Whether the weight is stored as [G, K, N].
+    k_first: bool
+
+    def oriented(self, stored: Shape) -> Shape:
+        """From a shape in the file to that in the Quantized, or back."""
+        return (*stored[:-2], *stored[-2:][::-1]) if self.k_first else stored
+
+    def stored_scale_shape(self, stored: Shape) -> Shape:
+        return self.oriented(scale_shape(self.oriented(stored), self.block))
 
 
 def scale_shape(shape: Shape, block: Block) -> Shape:
     """The shape that Quantized wants. A stack of matrices has scales for each."""
     if isinstance(block, tuple):
         return grid(block, shape)
-    *stack, rows, _ = shape
     if block == "row":
-        return (*stack, rows, 1)
-    return (*stack, 1, 1) if stack else ()
+        return (*shape[:-1], 1)
+    return (*shape[:-2], 1, 1) if len(shape) > 2 else ()
 
 
-def find_block(weight: Tensor, shape: Shape, scale: Tensor, scheme: Scheme) -> Block:
-    _check_type(scale)
-    if len(shape) not in (2, 3):
-        raise weight.fault(f"has shape {list(shape)}; scaled weights are [N, K] or [G, N, K]", Unsupported)
-    candidates = scheme.blocks or ("tensor", "row", USUAL_BLOCK)
-    fitting = [block for block in candidates if _fits(scale.shape, shape, block)]
-    if not fitting:
-        wanted = " or ".join(f"{list(scale_shape(shape, block))} ({_name(block)})" for block in candidates)
-        hint = "as config.json says" if scheme.blocks else "and other blocks need the model's config.json"
+def find_fit(name: str, shape: Shape, scale: Tensor, schemes: Sequence[Scheme], k_first: bool | None) -> Fit:
+    """`shape` is the weight's in the file, and `k_first` what its name and neighbours say of its layout."""
+    if scale.dtype != "U8":
+        _check_type(scale)
+    options = [
+        Fit(scheme, block, order)
+        for scheme in schemes
+        for block in scheme.blocks or _usual_blocks(scale)
+        for order in _orders(shape, scheme, k_first)
+        if len(shape) in (2, 3) or (block == "tensor" and scale.size == 1)
+    ]
+    if not options:
         raise scale.fault(
-            f"has shape {list(scale.shape)}, but {brief(weight.name)} is {list(shape)}; "
-            f"its scale must be {wanted}, {hint}"
+            f"scales {brief(name)}, which is {list(shape)}, not [N, K] or [G, N, K]", Unsupported
         )
-    if len({_extent(shape, block) for block in fitting}) > 1 and all(shape):
-        names = " and ".join(map(_name, fitting))
-        raise scale.fault(f"fits both {names}, which config.json gives to different layers", Unsupported)
-    return fitting[0]
-
-
-def check_input_scale(scale: Tensor) -> None:
-    _check_type(scale)
-    if scale.size != 1:
-        raise scale.fault(f"has shape {list(scale.shape)}; a static input scale is one number")
+    fits = [fit for fit in options if _fits(scale.shape, shape, fit)]
+    if not fits:
+        raise _misfit(name, shape, scale, options)
+    if len({fit.k_first for fit in fits}) > 1:
+        # One scale, or square blocks, mean the same values either way, so the weight stays as it is stored.
+        fits = [fit for fit in fits if not fit.k_first or _extent(shape, fit)[::-1] != _flipped(shape, fit)]
+        if any(fit.k_first for fit in fits):
+            raise _open_axis(name, shape, scale)
+    fits = [fit for fit in fits if scale.shape == fit.stored_scale_shape(shape)] or fits
+    fit = fits[0]
+    if len({(_extent(shape, each), _activations(each.scheme)) for each in fits}) > 1 and all(shape):
+        names = " and ".join(dict.fromkeys(block_name(each.block) for each in fits))
+        raise scale.fault(f"fits several schemes ({names}), and no setting picks one by name", Unsupported)
+    if (
+        len(shape) > 1
+        and not fit.k_first
+        and shape[-2] == shape[-1] > 1
+        and fit.block == "row"
+        and scale.shape[-2:] == (1, shape[-1])
+    ):
+        raise _open_axis(name, shape, scale)
+    if scale.dtype == "U8" and not fit.scheme.exponent_bytes and fit.block != MX_BLOCK:
+        _check_type(scale)
+    return fit
 
 
 def read_scale(scale: Tensor, shape: Shape) -> NDArray[Any]:
-    values = scale.mapped() if scale.dtype in FLOAT_TYPES else scale.mapped().astype(np.float32)
+    values = scale.mapped()
+    if scale.dtype == "U8":
+        values = values.view(DTYPES["F8_E8M0"])
+    if scale.dtype not in FLOAT_TYPES:
+        values = values.astype(np.float32)
     return values.reshape(() if values.size < math.prod(shape) else shape)
 
 
-def read_input_scale(scale: Tensor) -> NDArray[Any]:
-    value = read_scale(scale, ())
-    if not 0 < float(value) < math.inf:
+def read_input_scale(scale: Tensor, shape: Shape) -> NDArray[Any]:
+    """A stack may have one for each expert. The largest then serves all, as it does in `stack`."""
+    _check_type(scale)
+    if _squeezed(scale.shape) not in ((), _squeezed(shape[:-2])) or not scale.size:
+        raise scale.fault(
+            f"has shape {list(scale.shape)}; a static input scale is one number, or one for each expert"
+        )
+    values = read_scale(scale, (scale.size,))
+    for value in values[~((values > 0) & np.isfinite(values))][:1]:
         raise scale.fault(f"is {float(value)}; activations are divided by it, so it must be positive")
-    return value
+    return np.asarray(values.max(), values.dtype)
 
 
 def _check_type(scale: Tensor) -> None:
     if scale.dtype not in (*FLOAT_TYPES, "F64", "F8_E8M0"):
-        raise scale.fault(f"has dtype {scale.dtype}; a scale must be a float", Unsupported)
+        raise scale.fault(f"has dtype {scale.dtype}; a scale is a float, or MXFP8's exponent", Unsupported)
 
 
-def _fits(stored: Shape, shape: Shape, block: Block) -> bool:
-    stack = shape[:-2]
-    if block == "tensor":
-        return stored in ((), (1,), (1, 1), stack, (*stack, 1), (*stack, 1, 1))
-    return stored == scale_shape(shape, block) or (block == "row" and stored == shape[:-1])
+def _usual_blocks(scale: Tensor) -> tuple[Block, ...]:
+    return ("tensor", "row", USUAL_BLOCK, *((MX_BLOCK, (32, 32)) if scale.dtype in EXPONENT_TYPES else ()))
 
 
-def _extent(shape: Shape, block: Block) -> tuple[int, int]:
-    rows, cols = shape[-2:]
-    if isinstance(block, tuple):
-        return min(block[0], rows), min(block[1], cols)
-    return (1 if block == "row" else rows), cols
+def _orders(shape: Shape, scheme: Scheme, k_first: bool | None) -> tuple[bool, ...]:
+    if len(shape) != 3:
+        return (False,)
+    known = scheme.k_first if k_first is None else k_first
+    return (False, True) if known is None else (known,)
 
 
-def _name(block: Block) -> str:
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _fits(stored: Shape, shape: Shape, fit: Fit) -> bool:
+    if fit.block == "tensor" and not _squeezed(stored):
+        return True
+    return _squeezed(stored) == _squeezed(fit.stored_scale_shape(shape))
+
+
+def _extent(shape: Shape, fit: Fit) -> tuple[int, int]:
+    """The rows and columns of the Quantized that one scale covers."""
+    rows, cols = (1, 1, *fit.oriented(shape))[-2:]
+    if isinstance(fit.block, tuple):
+        return min(fit.block[0], rows), min(fit.block[1], cols)
+    return (1 if fit.block == "row" else rows), cols
+
+
+def _flipped(shape: Shape, fit: Fit) -> tuple[int, int]:
+    return _extent(shape, dataclasses.replace(fit, k_first=not fit.k_first))
+
+
+def _activations(scheme: Scheme) -> tuple[object, ...]:
+    return scheme.static_inputs, scheme.weight_only, scheme.input_amax_limit, scheme.input_power_of_two
+
+
+def _open_axis(name: str, shape: Shape, scale: Tensor) -> Error:
+    return scale.fault(
+        f"has shape {list(scale.shape)}, which could follow either axis of {brief(name)}, {list(shape)}; "
+        "load it with the config.json of its writer, or build the Quantized yourself",
+        Unsupported,
+    )
+
+
+def _misfit(name: str, shape: Shape, scale: Tensor, options: list[Fit]) -> Error:
+    problem = f"has shape {list(scale.shape)}, but {brief(name)} is {list(shape)}"
+    is_by_tensor = any(fit.block == "tensor" for fit in options)
+    if is_by_tensor and len(scale.shape) == 1 and len(shape) == 2 and 1 < scale.size <= _MAX_FUSED_LAYERS:
+        return scale.fault(f"{problem}: it fuses layers whose sizes the file doesn't record", Unsupported)
+    wanted = (f"{list(fit.stored_scale_shape(shape))} ({block_name(fit.block)})" for fit in options)
+    is_set = any(fit.scheme.blocks for fit in options)
+    hint = "as the model's settings say" if is_set else "and other blocks need the model's config.json"
+    return scale.fault(f"{problem}; its scale must be {' or '.join(dict.fromkeys(wanted))}, {hint}")
+
+
+def block_name(block: Block) -> str:
     return f"per {block}" if isinstance(block, str) else f"{block[0]}x{block[1]} blocks"

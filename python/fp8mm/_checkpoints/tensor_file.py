@@ -4,17 +4,20 @@ The safetensors package can't do this job. Its numpy loader fails on FP8 and cop
 file, and for a truncated file its error names no tensor.
 """
 
+import contextlib
 import dataclasses
 import math
-import mmap
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from fp8mm._checkpoints.file_errors import naming
 from fp8mm._checkpoints.json_text import MAX_BYTES, brief, check_is_file, is_sizes, parse_object
+from fp8mm._checkpoints.mapping import map_file
 from fp8mm._errors import Error, InvalidArgument, Unsupported
 
 FP8_TYPES: dict[str, Any] = {
@@ -37,6 +40,28 @@ DTYPES: dict[str, np.dtype[Any]] = {
 METADATA = "__metadata__"
 LENGTH_BYTES = 8
 _MAX_DIMENSIONS = 32
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Version(NamedTuple):
+    """What tells a file from one that replaced it, and from itself after a write."""
+
+    identity: tuple[int, int]
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, file: Path | int) -> "Version":
+        status = os.stat(file)
+        return cls((status.st_dev, status.st_ino), status.st_size, status.st_mtime_ns)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Opened:
+    # Absolute, since the current folder may change.
+    path: Path
+    version: Version
+    memory: NDArray[np.uint8]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -48,21 +73,24 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]
     start: int
-    memory: mmap.mmap
+    end: int
+    file: _Opened
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def end(self) -> int:
-        return self.start + self.size * DTYPES[self.dtype].itemsize
+    def where(self) -> str:
+        return f"{self.path}: tensor {brief(self.name)}"
 
     def mapped(self) -> NDArray[Any]:
-        """A read-only view of the file, which keeps the mapping alive."""
-        if self.end > self.memory.size():
-            raise self._shrunk()
-        array = np.frombuffer(self.memory, DTYPES[self.dtype], self.size, self.start).reshape(self.shape)
+        """A read-only view, which keeps the mapping alive. A file that was renamed over keeps its values."""
+        with contextlib.suppress(OSError):
+            version = Version.of(self.file.path)
+            if version.identity == self.file.version.identity:
+                self._check_unchanged(version)
+        array = self._typed(self.file.memory[self.start : self.end])
         if self.start % array.itemsize:
             # The kernels need aligned elements, which the format doesn't promise.
             array = array.copy()
@@ -71,16 +99,27 @@ class Tensor:
 
     def read(self) -> NDArray[Any]:
         """A copy that, unlike mapped pages, stops being resident when it is dropped."""
-        data = np.fromfile(self.path, np.uint8, self.end - self.start, offset=self.start)
-        if len(data) < self.end - self.start:
-            raise self._shrunk()
-        return data.view(DTYPES[self.dtype]).reshape(self.shape)
+        check_is_file(self.path)
+        with naming(f"read {self.path}"), self.file.path.open("rb") as file:
+            data = np.fromfile(file, np.uint8, self.end - self.start, offset=self.start)
+            self._check_unchanged(Version.of(file.fileno()))
+        return self._typed(data)
 
     def fault(self, problem: str, kind: type[Error] = InvalidArgument) -> Error:
-        return kind(f"{self.path}: tensor {brief(self.name)} {problem}")
+        return kind(f"{self.where} {problem}")
 
-    def _shrunk(self) -> Error:
-        return self.fault("is gone: the file was truncated while it was open")
+    def check_type(self) -> None:
+        if self.dtype not in DTYPES:
+            raise self.fault(f"has dtype {brief(self.dtype)}; fp8mm reads {', '.join(DTYPES)}", Unsupported)
+
+    def _typed(self, data: NDArray[np.uint8]) -> NDArray[Any]:
+        self.check_type()
+        return data.view(DTYPES[self.dtype]).reshape(self.shape)
+
+    def _check_unchanged(self, version: Version) -> None:
+        if version != self.file.version:
+            how = "truncated" if version.size < self.file.version.size else "changed"
+            raise self.fault(f"is gone: the file was {how} while it was open; start again")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,58 +127,60 @@ class TensorFile:
     path: Path
     tensors: dict[str, Tensor]
     metadata: dict[str, Any]
+    version: Version
 
 
 def open_file(path: Path) -> TensorFile:
-    """Reads the header alone, and checks all of it."""
+    """Reads the header alone, and checks all of it. The file stays mapped, but not open."""
     check_is_file(path)
-    with path.open("rb") as file:
-        if len(file.read(LENGTH_BYTES)) < LENGTH_BYTES:
-            raise InvalidArgument(f"{path} is truncated: it ends before its header; fetch it again")
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    data_start = LENGTH_BYTES + _header_length(path, memory)
-    header = parse_object(memory[LENGTH_BYTES:data_start], f"the header of {path}")
+    with naming(f"read {path}"), path.open("rb") as file:
+        version = Version.of(file.fileno())
+        length = _header_length(path, file.read(len(_LFS_POINTER)), version.size)
+        file.seek(LENGTH_BYTES)
+        header = parse_object(file.read(length), f"the header of {path}")
+        opened = _Opened(path.absolute(), version, map_file(file.fileno(), version.size))
     metadata = header.pop(METADATA, None) or {}
     if not isinstance(metadata, dict):
         raise InvalidArgument(f"{path}: {METADATA} is {brief(metadata)}, not a JSON object")
-    tensors = [_tensor(path, name, entry, data_start, memory) for name, entry in header.items()]
-    _check_coverage(path, tensors, data_start, len(memory))
-    return TensorFile(path, {tensor.name: tensor for tensor in tensors}, metadata)
+    data_start = LENGTH_BYTES + length
+    tensors = [_tensor(path, name, entry, data_start, opened) for name, entry in header.items()]
+    _check_coverage(path, tensors, data_start, version.size)
+    return TensorFile(path, {tensor.name: tensor for tensor in tensors}, metadata, version)
 
 
-def _header_length(path: Path, memory: mmap.mmap) -> int:
-    length = int.from_bytes(memory[:LENGTH_BYTES], "little")
-    if memory[:23] == b"version https://git-lfs":
+def _header_length(path: Path, start: bytes, size: int) -> int:
+    if len(start) < LENGTH_BYTES:
+        raise InvalidArgument(f"{path} is truncated: it ends before its header; fetch it again")
+    if start == _LFS_POINTER:
         raise InvalidArgument(f"{path} is a Git LFS pointer; run `git lfs pull` to fetch the weights")
+    length = int.from_bytes(start[:LENGTH_BYTES], "little")
     if length > MAX_BYTES:
         raise InvalidArgument(
             f"{path} claims a header of {length} bytes, over the limit of 100 MB; "
             "it is damaged, or not a safetensors file"
         )
-    if LENGTH_BYTES + length > len(memory):
+    if LENGTH_BYTES + length > size:
         raise InvalidArgument(
-            f"{path} is truncated: it has {len(memory)} bytes, and its header needs {length}; fetch it again"
+            f"{path} is truncated: it has {size} bytes, and its header needs {length}; fetch it again"
         )
     return length
 
 
-def _tensor(path: Path, name: str, entry: Any, data_start: int, memory: mmap.mmap) -> Tensor:
+def _tensor(path: Path, name: str, entry: Any, data_start: int, file: _Opened) -> Tensor:
     where = f"{path}: tensor {name[:200]!r}"
     if not isinstance(entry, dict) or not isinstance(entry.get("dtype"), str):
         raise InvalidArgument(f"{where} is described as {brief(entry)}, which gives no dtype")
     dtype, shape, offsets = entry["dtype"], entry.get("shape", ""), entry.get("data_offsets", "")
-    if dtype not in DTYPES:
-        raise Unsupported(f"{where} has dtype {brief(dtype)}; fp8mm reads {', '.join(DTYPES)}")
     # numpy limits the other dimensions of an empty array too.
     if not is_sizes(shape) or len(shape) > _MAX_DIMENSIONS or math.prod(filter(None, shape)) >= 2**60:
         raise InvalidArgument(f"{where} has shape {brief(shape)}, which no array can have")
     if not is_sizes(offsets) or len(offsets) != 2:
         raise InvalidArgument(f"{where} has data_offsets {brief(offsets)}, not two offsets in the file")
-    tensor = Tensor(path, name, dtype, tuple(shape), data_start + offsets[0], memory)
-    if tensor.end != data_start + offsets[1]:
-        raise tensor.fault(
-            f"has data_offsets {offsets}, but {dtype} {shape} takes {tensor.end - tensor.start} bytes"
-        )
+    tensor = Tensor(path, name, dtype, tuple(shape), data_start + offsets[0], data_start + offsets[1], file)
+    # A tensor of another type, such as F4, raises only when it is read.
+    length = tensor.size * DTYPES[dtype].itemsize if dtype in DTYPES else abs(tensor.end - tensor.start)
+    if tensor.end - tensor.start != length:
+        raise tensor.fault(f"has data_offsets {offsets}, but {dtype[:20]} {shape} takes {length} bytes")
     return tensor
 
 

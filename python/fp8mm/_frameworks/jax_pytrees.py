@@ -1,6 +1,7 @@
 """Pytrees. JAX rebuilds them around placeholders, so nothing here refuses a leaf."""
 
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 from jax import tree_util
@@ -34,3 +35,16 @@ def register(cls: type[Any]) -> None:
         if cls not in _registered:
             tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
             _registered.add(cls)
+
+
+def register_mapping(cls: type[Mapping[str, Any]]) -> None:
+    """For a read-only mapping, which comes back from JAX as a dict."""
+
+    def flatten_with_keys(mapping: Any) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
+        names = tuple(sorted(mapping))
+        return [(tree_util.DictKey(name), mapping[name]) for name in names], names
+
+    def unflatten(names: tuple[str, ...], values: Any) -> Any:
+        return dict(zip(names, values, strict=True))
+
+    tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten)

@@ -1,0 +1,130 @@
+"""Finds a model's quantisation configuration, and gives the scheme of each layer in it."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from fp8mm._checkpoints import methods
+from fp8mm._checkpoints.json_text import brief, read_object
+from fp8mm._checkpoints.scheme import Group, Scheme
+from fp8mm._checkpoints.settings import Settings
+from fp8mm._checkpoints.shards import CONFIG
+from fp8mm._errors import InvalidArgument, Unsupported
+
+# The second is the name in early compressed-tensors checkpoints.
+_SECTIONS = ("quantization_config", "compression_config")
+# Where transformers looks for a composite model's language model.
+_TEXT_PARTS = ("decoder", "generator", "text_config")
+_FLOAT_LISTS = ("modules_to_not_convert", "ignored_layers", "exclude_modules", "exclude")
+
+
+class Configuration:
+    """A parsed `quantization_config`. Malformed values raise InvalidArgument, which names `where`."""
+
+    def __init__(self, content: Mapping[str, Any], where: str = "quantization_config") -> None:
+        settings = Settings(dict(content), where)
+        self.where, self.method = where, methods.method_of(settings)
+        self._ignored = _Targets(settings.names("ignore"), where)
+        self._floats = [name for key in _FLOAT_LISTS for name in settings.names(key)]
+        self._groups = [(group, _Targets(group.targets, where)) for group in methods.read_groups(settings)]
+
+    def scheme_of(self, layer: str, classes: Iterable[str] = ("Linear",)) -> Scheme | None:
+        """For a module of a model, with the names of its classes. None if it stays in floats.
+
+        Raises Unsupported if it is quantised in a way that fp8mm doesn't understand.
+        """
+        kinds = set(classes)
+        if self._ignored.has(layer) or kinds & self._ignored.names or self._is_listed_as_float(layer):
+            return None
+        groups = self._naming(layer) or [group for group, targets in self._groups if kinds & targets.names]
+        if not groups:
+            return None
+        scheme = groups[-1].scheme
+        if scheme is None:
+            raise Unsupported(f"{self.where} quantises {brief(layer)} to another type than FP8")
+        if scheme.refusal:
+            raise Unsupported(f"can't run {brief(layer)}: {scheme.refusal}")
+        return scheme
+
+    def schemes_for_stored(self, layer: str) -> list[Scheme]:
+        """Those that an FP8 tensor may have. Files record no classes, and their names may be older ones."""
+        by_class = [group for group, targets in self._groups if targets.has_class and group.scheme]
+        groups = self._naming(layer) or by_class or [group for group, _ in self._groups]
+        schemes = [group.scheme for group in groups if group.scheme]
+        return schemes or [Scheme(refusal=f"{self.where} gives it no scheme with FP8 weights")]
+
+    def _naming(self, layer: str) -> list[Group]:
+        exact = [group for group, targets in self._groups if layer in targets.names]
+        return exact or [group for group, targets in self._groups if targets.has(layer)]
+
+    def _is_listed_as_float(self, layer: str) -> bool:
+        """An entry is a run of a name's parts, a shell pattern, or a regular expression for its start."""
+        for entry in self._floats:
+            if f".{entry}." in f".{layer}." or fnmatchcase(layer, entry):
+                return True
+            if any(mark in entry for mark in ("\\", ".*", "^", "$")) and _Targets(
+                [rf"re:(?:{entry})(\.|$)"], self.where
+            ).has(layer):
+                return True
+        return False
+
+
+def scheme_of(config: Mapping[str, Any], layer: str, classes: Iterable[str] = ("Linear",)) -> Scheme | None:
+    """`Configuration.scheme_of` for a `quantization_config`. For many layers, make one Configuration."""
+    return Configuration(config).scheme_of(layer, classes)
+
+
+class _Targets:
+    def __init__(self, targets: Iterable[str], where: str) -> None:
+        self.names: set[str] = set()
+        self._patterns: list[re.Pattern[str]] = []
+        for target in targets:
+            if not target.startswith("re:"):
+                self.names.add(target)
+                continue
+            try:
+                self._patterns.append(re.compile(target.removeprefix("re:")))
+            except (re.error, OverflowError, RecursionError) as error:
+                raise InvalidArgument(f"{where}: {brief(target)} is no valid pattern: {error}") from None
+        self.has_class = any(name.isidentifier() and name[0].isupper() for name in self.names)
+
+    def has(self, layer: str) -> bool:
+        return layer in self.names or any(pattern.match(layer) for pattern in self._patterns)
+
+
+def read_configurations(folder: Path, other_files: Iterable[str]) -> list[Configuration]:
+    """Those of config.json, or else of the first of `other_files` with a "quantization"."""
+    for name in (CONFIG, *other_files):
+        path = folder / name
+        if os.path.lexists(path):
+            content = read_object(path)
+            if name == CONFIG:
+                sections = find_sections(content, str(path))
+            else:
+                sections = [Settings(content, str(path)).part("quantization").content]
+            if any(sections):
+                return [Configuration(section, str(path)) for section in sections]
+    return []
+
+
+def find_sections(config: dict[str, Any], where: str) -> list[dict[str, Any]]:
+    """A model's own quantisation configuration; or else its language model's; or else those of its parts."""
+    level = [("", config)]
+    while level:
+        found = [(key, section) for key, holder in level for section in _sections_of(holder, where)]
+        if found:
+            return [section for key, section in found if key in _TEXT_PARTS] or [each for _, each in found]
+        level = [(key, part) for _, holder in level for key, part in holder.items() if isinstance(part, dict)]
+    return []
+
+
+def _sections_of(holder: dict[str, Any], where: str) -> Iterator[dict[str, Any]]:
+    settings = Settings(holder, where)
+    section = next(filter(None, (settings.part(key).content for key in _SECTIONS)), None)
+    if section:
+        # Early compressed-tensors wrapped its settings once more.
+        inner = Settings(section, where).part(_SECTIONS[0]).content
+        yield {key: value for key, value in section.items() if key != _SECTIONS[0]} | inner

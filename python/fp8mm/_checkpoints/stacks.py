@@ -1,0 +1,17 @@
+"""Models store stacks of experts as [G, N, K] or as [G, K, N]. A layer's two stacks together show which."""
+
+from collections.abc import Mapping
+
+from fp8mm._checkpoints.tensor_file import Tensor
+
+GATE_UP, DOWN = "gate_up_proj", "down_proj"
+
+
+def is_k_first(name: str, tensors: Mapping[str, Tensor]) -> bool | None:
+    """None unless `name` is one of such a pair."""
+    parent, dot, last = name.rpartition(".")
+    gate_up, down = (tensors.get(parent + dot + each) for each in (GATE_UP, DOWN))
+    if last not in (GATE_UP, DOWN) or gate_up is None or down is None or len(down.shape) != 3:
+        return None
+    experts, rows, cols = down.shape
+    return {(experts, cols, 2 * rows): True, (experts, 2 * cols, rows): False}.get(gate_up.shape)  # type: ignore[arg-type]

@@ -1,0 +1,62 @@
+"""What `fp8mm convert` writes reopens in transformers as the same model, or convert says that it won't.
+
+FP8MM_SWEEP=all runs every architecture instead of a seeded sample.
+"""
+
+import os
+
+import pytest
+
+from checkpoints import sweep
+from support import tiny_models
+
+pytest.importorskip("compressed_tensors")
+
+EVERY = os.environ.get("FP8MM_SWEEP") == "all"
+
+
+@pytest.mark.parametrize("tied", [True, False], ids=["tied", "untied"])
+@pytest.mark.parametrize("model_type", tiny_models.architectures() if EVERY else tiny_models.sample(10))
+def test_it_reopens_or_convert_says_so(model_type, tied, tmp_path):
+    try:
+        model = tiny_models.build(model_type, tied=tied)
+    except tiny_models.Unbuildable as error:
+        pytest.skip(str(error))
+    result, message = sweep.outcome(model, tmp_path)
+    assert result != "wrong", message
+
+
+@pytest.mark.parametrize(
+    ("model_type", "flags", "stacked", "expected"),
+    [
+        ("roberta", [], False, "opens"),  # Its head is tied.
+        ("phimoe", [], False, "opens"),  # Its router is renamed.
+        ("nomic_bert", [], False, "opens"),  # Every layer is renamed, and some are split.
+        ("llama4_text", [], False, "opens"),
+        ("llama4_text", ["--block", "32x32"], False, "opens"),
+        ("mixtral", ["--block", "tensor"], True, "opens"),
+        ("qwen3_moe", ["--keep", "*.0.*"], True, "opens"),
+        ("gemma3", ["--keep", "vision_tower.*"], False, "opens"),
+        ("mixtral", ["--block", "32x32"], False, "flagged"),
+        ("mixtral", ["--keep", "*.experts.1.*"], False, "flagged"),
+        ("llama", ["--block", "128x128"], False, "flagged"),
+        ("gpt2", [], False, "flagged"),
+    ],
+)
+def test_a_hard_case(model_type, flags, stacked, expected, tmp_path):
+    result, message = sweep.outcome(tiny_models.build(model_type), tmp_path, *flags, stacked=stacked)
+    assert result == expected, message
+    assert result == "flagged" or not message
+
+
+def test_experts_without_an_fp8_form_stay_floats_with_a_note(tmp_path):
+    result, message = sweep.outcome(tiny_models.build("gpt_oss"), tmp_path)
+    assert result == "opens" and "4 stacks of experts" in message
+
+
+def test_the_sweep_sees_a_layer_that_the_configuration_misses(tmp_path):
+    model = tiny_models.build("llama")
+    assert sweep.outcome(model, tmp_path)[0] == "opens"
+    config = tmp_path / "fp8" / "config.json"
+    config.write_text(config.read_text().replace("up_proj", "other"))
+    assert "up_proj" in sweep.fault_on_reopening(model, tmp_path / "fp8")
