@@ -4,6 +4,12 @@
 #include "core/numerics.hpp"
 #include "core/passes.hpp"
 
+#if defined(__CUDACC__) || defined(__HIP__)
+#define FP8MM_DEVICE __attribute__((device))
+#else
+#define FP8MM_DEVICE
+#endif
+
 namespace fp8mm::gpu {
 
 template <class T>
@@ -16,10 +22,25 @@ FP8MM_HOST_DEVICE inline Matrix matrix_at(Matrix batch, int64_t index) {
   return batch;
 }
 
+inline constexpr int kVectorBytes = 16;  // The most that one thread moves with one instruction.
+
+// Whether each row of each matrix is contiguous, and starts at a multiple of `alignment` bytes.
+inline bool has_aligned_rows(const Matrix& matrix, int alignment = kVectorBytes) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(matrix.data) |
+                         (matrix.row_stride | matrix.batch_stride) * bytes_of(matrix.type);
+  return matrix.col_stride == 1 && bits % alignment == 0;
+}
+
 // Loading a float is apart from converting it, so that several loads can be in flight whatever the type.
 FP8MM_HOST_DEVICE inline uint32_t load_bits(const void* data, fp8mm_type type, int64_t index) {
   return type == FP8MM_FLOAT32 ? static_cast<const uint32_t*>(data)[index]
                                : static_cast<const uint16_t*>(data)[index];
+}
+
+// The same for a scale, which may also be e8m0, or absent and then 1.
+FP8MM_HOST_DEVICE inline uint32_t load_scale_bits(const Matrix& values, int64_t index) {
+  if (values.type == FP8MM_E8M0) return static_cast<const uint8_t*>(values.data)[index];
+  return values.type ? load_bits(values.data, values.type, index) : to_bits(1.0f);
 }
 
 // 2:4 metadata only ever chooses a place within its own four, so a corrupt nibble can't cause an access out

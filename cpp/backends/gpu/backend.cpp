@@ -3,14 +3,15 @@
 #include <iterator>
 
 #include "backends/gpu/general/general.hpp"
+#include "backends/gpu/passes/passes.hpp"
 #include "backends/gpu/quantize/quantize.hpp"
-#include "backends/gpu/repack.hpp"
 
 namespace fp8mm::gpu {
 
 GpuBackend::GpuBackend(std::initializer_list<KernelList (*)()> families) {
   for (const auto make_kernels : families) std::ranges::move(make_kernels(), std::back_inserter(kernels_));
   kernels_.push_back(general::make_kernel());
+  kernels_.push_back(general::make_weight_only_kernel());
   kernels_.push_back(general::make_selective_kernel());
   for (const auto& kernel : kernels_) table_.push_back(kernel.get());
 }
@@ -18,8 +19,9 @@ GpuBackend::GpuBackend(std::initializer_list<KernelList (*)()> families) {
 Status GpuBackend::preload(const Device& device) const {
   const DeviceScope scope(device.index);
   Status status = scope.status();
-  for (const auto load_part : {load_quantizers, load_sparsifiers, load_block_quantizers,
-                               load_transposing_quantizers, load_dequantizer, load_repack}) {
+  for (const auto load_part :
+       {load_quantizers, load_sparsifiers, load_block_quantizers, load_transposing_quantizers,
+        load_dequantizer, load_normed_quantizers, load_transform, load_repack, load_route, load_combine}) {
     if (status.ok()) status = load_part();
   }
   for (const auto& kernel : kernels_) {
@@ -31,10 +33,7 @@ Status GpuBackend::preload(const Device& device) const {
 Status GpuBackend::run(const Pass& pass, const Device& device, void* stream) const {
   const DeviceScope scope(device.index);
   if (!scope.status().ok()) return scope.status();
-  if (const auto* job = std::get_if<Quantize>(&pass)) return quantize(*job, device, stream);
-  if (const auto* job = std::get_if<Dequantize>(&pass)) return dequantize(*job, device, stream);
-  if (const auto* job = std::get_if<Repack>(&pass)) return repack(*job, device, stream);
-  return {FP8MM_UNSUPPORTED, "the GPU back end lacks this pass"};
+  return std::visit([&](const auto& job) { return enqueue(job, device, stream); }, pass);
 }
 
 }  // namespace fp8mm::gpu

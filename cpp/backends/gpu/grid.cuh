@@ -8,15 +8,30 @@
 
 namespace fp8mm::gpu {
 
+inline constexpr int kGridThreads = 256;
+
 // `pieces` is the work in one row. There is always a block, also for an empty matrix.
 inline Launch over_matrix(const void* function, int64_t rows, int64_t pieces, const Device& device) {
-  constexpr int64_t kThreads = 256, kBlocksPerUnit = 32;
-  const int64_t width = std::bit_ceil<uint64_t>(std::clamp<int64_t>(pieces, 1, kThreads)),
-                height = kThreads / width;
+  constexpr int64_t kBlocksPerUnit = 32;
+  const int64_t width = std::bit_ceil<uint64_t>(std::clamp<int64_t>(pieces, 1, kGridThreads)),
+                height = kGridThreads / width;
   const int64_t blocks = device.units * kBlocksPerUnit;
   const int64_t across = std::clamp<int64_t>(divide_up(pieces, width), 1, blocks);
   const int64_t down = std::clamp<int64_t>(divide_up(rows, height), 1, blocks / across);
   return {function, dim3(across, down), dim3(width, height)};
+}
+
+// A cluster of `blocks` blocks for each row. A grid's x has room for only so many, so y counts such runs, and
+// the last may reach past the rows.
+inline Launch over_rows(const void* function, int64_t rows, unsigned threads, unsigned blocks = 1) {
+  const int64_t runs = divide_up(rows, kMaxBlocks);
+  return {function, dim3(divide_up(rows, runs) * blocks, runs), threads,
+          blocks > 1 ? dim3(blocks) : kNoCluster};
+}
+
+// Rows that have several blocks are few enough for one run.
+__device__ inline int64_t row_of_block(unsigned place = blockIdx.x) {
+  return int64_t{blockIdx.y} * gridDim.x + place;
 }
 
 // The indices that one thread visits, for a range-based loop.

@@ -1,14 +1,14 @@
 // How a problem's tiles spread over a device, for grids and cost models. Plain C++, for any GPU's compiler.
 #pragma once
 
-#include "backends/gpu/cutting.hpp"
+#include "backends/gpu/tiling.hpp"
 #include "core/backend.hpp"
 
 namespace fp8mm::gpu {
 
-// With groups it is a bound, as count_bands() is.
+// With groups it is a bound, as count_row_tiles() is.
 constexpr int64_t count_tiles(const Gemm& gemm, int height, int width) {
-  return count_bands(gemm, height) * divide_up(gemm.n, width);
+  return count_row_tiles(gemm, height) * divide_up(gemm.n, width);
 }
 
 // The tiles of the busiest unit, among those that max_sms leaves.

@@ -19,4 +19,29 @@ __device__ T running_sum(T value) {
   return value;
 }
 
+// All of that as one type, for the code that SYCL shares. Its Item has the same members.
+struct Thread {
+  static constexpr int kLanes = kWarpThreads;
+
+  __device__ static int lane() { return lane_index(); }
+  __device__ static int warp() { return warp_index(); }
+  __device__ static int index() { return threadIdx.x; }
+  __device__ static uint32_t block_threads() { return blockDim.x; }
+  __device__ static uint32_t block() { return blockIdx.x; }
+  __device__ static void sync_block() { __syncthreads(); }
+  __device__ static void count(int32_t& shared) { atomicAdd(&shared, 1); }
+
+  __device__ static LaneMask ballot(bool condition) { return gpu::ballot(condition); }
+  __device__ static int count_lanes(LaneMask lanes) { return gpu::count_lanes(lanes); }
+  __device__ static int lowest_lane(LaneMask lanes) { return gpu::lowest_lane(lanes); }
+  __device__ static uint32_t shuffle(uint32_t value, int lane) { return gpu::shuffle(value, lane); }
+  // Every lane names the same one.
+  __device__ static uint32_t broadcast(uint32_t value, int lane) { return gpu::broadcast(value, lane); }
+
+  template <class T>
+  __device__ static T running_sum(T value) {
+    return gpu::running_sum(value);
+  }
+};
+
 }  // namespace fp8mm::gpu

@@ -1,7 +1,7 @@
 // From finished sums to elements of d.
 #pragma once
 
-#include "backends/gpu/cutting.hpp"
+#include "backends/gpu/tiling.hpp"
 #include "backends/sycl/elements.hpp"
 
 namespace fp8mm::intel {

@@ -5,7 +5,7 @@
 #include <cute/tensor.hpp>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 
-#include "backends/cuda/factors.cuh"
+#include "backends/cuda/tile_scales.cuh"
 
 namespace fp8mm::cuda::blackwell {
 
@@ -22,15 +22,15 @@ __device__ Element to_element(float value, fp8mm_type type) {
 // The names in it are those that CUTLASS calls.
 template <int Rows, int Cols, class Element>
 struct Finish {
-  using SharedStorage = Factors<Rows, Cols>;
+  using SharedStorage = TileScales<Rows, Cols>;
   using Arguments = Gemm;
   using Params = Gemm;
 
   static Params to_underlying_arguments(const auto&, const Arguments& gemm, void*) { return gemm; }
   static size_t get_workspace_size(const auto&, const Arguments&) { return 0; }
 
-  __device__ Finish(const Params& gemm, const SharedStorage& factors)
-      : gemm(gemm), factors(const_cast<SharedStorage&>(factors)) {}
+  __device__ Finish(const Params& gemm, const SharedStorage& scales)
+      : gemm(gemm), scales(const_cast<SharedStorage&>(scales)) {}
 
   __device__ bool is_producer_load_needed() const { return false; }
   __device__ bool is_C_load_needed() const { return false; }
@@ -42,14 +42,14 @@ struct Finish {
   template <int Threads, class Places>
   struct Callbacks : cutlass::epilogue::fusion::EmptyConsumerStoreCallbacks {
     const Gemm& gemm;
-    SharedStorage& factors;
+    SharedStorage& scales;
     int64_t first_m, first_n;
     int thread;
     Places places;
 
-    // The last store of the tile before has a barrier, so no thread still reads its factors.
+    // The last store of the tile before has a barrier, so no thread still reads its scales.
     __device__ void begin() {
-      factors.template load<Threads>(gemm, {first_m, gemm.m, 0, 0, false}, first_n, thread);
+      scales.template load<Threads>(gemm, {first_m, gemm.m, 0, 0, false}, first_n, thread);
     }
     __device__ bool begin_sync_needed() const { return true; }
 
@@ -60,8 +60,8 @@ struct Finish {
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
         const auto place = here(fragment * Count + i);
-        results[i] = to_element<Element>(factors.apply(sums[i], cute::get<0>(place), cute::get<1>(place)),
-                                         gemm.d.type);
+        results[i] =
+            to_element<Element>(scales.apply(sums[i], cute::get<0>(place), cute::get<1>(place)), gemm.d.type);
       }
       return results;
     }
@@ -75,7 +75,7 @@ struct Finish {
     constexpr int kThreads = decltype(cute::size(args.tiled_copy))::value;
     return Callbacks<kThreads, decltype(places)>{{},
                                                  gemm,
-                                                 factors,
+                                                 scales,
                                                  int64_t{cute::get<0>(args.tile_coord_mnkl)} * Rows,
                                                  int64_t{cute::get<1>(args.tile_coord_mnkl)} * Cols,
                                                  args.thread_idx,
@@ -83,7 +83,7 @@ struct Finish {
   }
 
   const Gemm& gemm;
-  SharedStorage& factors;
+  SharedStorage& scales;
 };
 
 }  // namespace fp8mm::cuda::blackwell

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
-#include "backends/cuda/selective/factors.cuh"
 #include "backends/cuda/selective/inbox.cuh"
+#include "backends/cuda/selective/scales.cuh"
 #include "backends/cuda/selective/sums.cuh"
 
 namespace fp8mm::cuda::selective {
@@ -31,7 +31,7 @@ struct alignas(128) Shared {
   Needed needed;
   Inbox<Rows * kRowFours + kMaxCluster> inbox;
   Tables tables;
-  Factors factors;
+  Scales scales;
 };
 
 template <bool E4m3, int Rows, class Bits>
@@ -58,9 +58,9 @@ __device__ void multiply_tile(const Gemm& gemm, const Tile& tile, Shared<Rows>& 
   // After the first round, the sums leave fewer registers for loads.
   constexpr int kFirstLoads = Rows == kMmaCols || sizeof(Bits) == 1 ? 16 : 32,
                 kLaterLoads = sizeof(Bits) == 1 ? 2 : 4;
-  const FactorBits factor_bits(gemm, tile);
+  const ScaleBits scale_bits(gemm, tile);
   int count = Scanner<Bits, kFirstLoads>(gemm, tile, 0).list(shared.needed);
-  factor_bits.store(gemm, shared.factors);
+  scale_bits.store(gemm, shared.scales);
   Sums<Rows, Bits> sums;
   for (uint32_t first_col = 0;;) {
     const Gatherer<Rows, Bits> gatherer(gemm, tile, first_col, shared.needed, count);
@@ -101,7 +101,7 @@ __device__ void add_up_and_store(const Gemm& gemm, const Tile& tile, uint32_t tu
   shared.inbox.receive(turn);
 
   const float* parts = &shared.inbox.fours[0].x;
-  const Factors& factors = shared.factors;
+  const Scales& scales = shared.scales;
 #pragma unroll 1
   for (int i = threadIdx.x; i < 4 * own; i += kThreads) {
     float sum = 0.0f;
@@ -111,8 +111,9 @@ __device__ void add_up_and_store(const Gemm& gemm, const Tile& tile, uint32_t tu
     }
     const uint32_t index = 4 * tile.rank * share + i, row = index / kTileN, col = index % kTileN;
     if (tile.first_n + col < gemm.n) {
-      store_float(gemm.d, tile.first_row + row, tile.first_n + col,
-                  fmaf(sum * factors.a_scale[row], factors.b_scale[col], factors.bias[col]));
+      const int m = tile.first_row + row, n = tile.first_n + col;
+      const float value = scale_sum(sum, scales.a_scale[row], scales.b_scale[col], scales.bias[col]);
+      store_float(gemm.d, m, n, finish(FP8MM_NO_ACTIVATION, value, 0.0f, load_residual(gemm, 0, m, n)));
     }
   }
 }

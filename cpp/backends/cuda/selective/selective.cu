@@ -21,6 +21,7 @@ class Selective final : public GpuKernel {
                    .tile_n = kTileN,
                    .tile_k = kBundleCols,
                    .schedules = schedule_names(),
+                   .takes = kResidual,
                    .needs = kSelective}) {}
 
   bool runs_on(const Device& device) const override {

@@ -7,28 +7,28 @@
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
-#include "backends/cuda/factors.cuh"
+
 #include "backends/cuda/sm80/ring.cuh"
 #include "backends/cuda/sm80/stores.cuh"
-#include "backends/gpu/bands.cuh"
+#include "backends/cuda/tile_scales.cuh"
 
 namespace fp8mm::cuda::sm80 {
 
 template <class Config>
 class Block {
  public:
-  __device__ Block(const Gemm& gemm, uint8_t* shared, const Band& band, uint32_t first_n)
+  __device__ Block(const Gemm& gemm, uint8_t* shared, const TileRows& rows, uint32_t first_n)
       : gemm_(gemm),
         ring_(shared),
-        factors_(*reinterpret_cast<TileFactors*>(shared + kRingBytes)),
-        band_(band),
+        scales_(*reinterpret_cast<Scales*>(shared + kRingBytes)),
+        rows_(rows),
         first_n_(first_n) {}
 
   __device__ void multiply() {
-    const uint32_t stages = band_.past_groups ? 0 : divide_up(gemm_.k, kK);
+    const uint32_t stages = rows_.past_groups ? 0 : divide_up(gemm_.k, kK);
     const uint32_t begin = stages * blockIdx.y / gridDim.y, end = stages * (blockIdx.y + 1) / gridDim.y;
-    const Copier<kM, kK, kThreads> a(matrix_at(gemm_.a, band_.a_matrix), band_.first_row, band_.end_row);
-    const Copier<kN, kK, kThreads, kWarpN> b(matrix_at(gemm_.b, band_.b_matrix), first_n_, gemm_.n);
+    const Copier<kM, kK, kThreads> a(matrix_at(gemm_.a, rows_.a_matrix), rows_.first, rows_.end);
+    const Copier<kN, kK, kThreads, kWarpN> b(matrix_at(gemm_.b, rows_.b_matrix), first_n_, gemm_.n);
     b.prefetch(begin * kK, min(min(begin + kStages, end) * kK, static_cast<uint32_t>(gemm_.k)));
     wait_for_previous_kernel();
 
@@ -41,7 +41,7 @@ class Block {
     };
 #pragma unroll 1
     for (int slot = 0; slot < kStages - 1; ++slot) start(begin + slot, slot);
-    factors_.template load<kThreads>(gemm_, band_, first_n_, threadIdx.x);
+    scales_.template load<kThreads>(gemm_, rows_, first_n_, threadIdx.x);
 
     int slot = 0, free_slot = kStages - 1;
 #pragma unroll 1
@@ -75,9 +75,9 @@ class Block {
                        kRingBytes = kTile.ring_bytes();
   static constexpr int kDown = kWarpN / kMmaRows, kAcross = kWarpM / kMmaCols;
   using Multiplier = Products<kTile.generation, kTile.a_format>;
-  using TileFactors = Factors<kM, kN>;
+  using Scales = TileScales<kM, kN>;
   using Sums = float[kDown][kMmaSums];  // For 8 rows of a.
-  static_assert(kK % (kWarpsK * kStep) == 0 && kRingBytes + sizeof(TileFactors) == kTile.shared_bytes());
+  static_assert(kK % (kWarpsK * kStep) == 0 && kRingBytes + sizeof(Scales) == kTile.shared_bytes());
 
   __device__ static int part() { return warp_index() % kWarpsK; }
   __device__ static int warp_n() { return warp_index() / kWarpsK % (kN / kWarpN) * kWarpN; }
@@ -121,47 +121,48 @@ class Block {
 
   __device__ void store_rows(int j, const Sums& sums) const {
     constexpr int kRun = 2 * kDown;
-    const Matrix d = matrix_at(gemm_.d, band_.a_matrix + blockIdx.y);
+    const Matrix d = matrix_at(gemm_.d, rows_.a_matrix + blockIdx.y);
     const int col = warp_n() + lane_index() / 4 * kRun;
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
       const int row = warp_m() + j * kMmaCols + lane_index() % 4 * 2 + odd;
-      if (band_.first_row + row >= band_.end_row) continue;
+      if (rows_.first + row >= rows_.end) continue;
       Results<kRun> results;
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
-        results.at[i] = factors_.apply(sums[i / 2][i % 2 * 2 + odd] * Multiplier::kUnit, row, col + i);
-      store_results(d, band_.first_row + row, first_n_ + col, gemm_.n, results);
+        results.at[i] = scales_.apply(sums[i / 2][i % 2 * 2 + odd] * Multiplier::kUnit, row, col + i);
+      store_results(d, rows_.first + row, first_n_ + col, gemm_.n, results);
     }
   }
 
   const Gemm& gemm_;
   uint8_t* const ring_;
-  TileFactors& factors_;
-  const Band band_;
+  Scales& scales_;
+  const TileRows rows_;
   const uint32_t first_n_;
   Sums sums_[kAcross] = {};
 };
 
-// Tiles go down a few bands before they move across, so that those in flight share their operands in the
-// cache.
-inline constexpr uint32_t kBandsTogether = 16;
+// Tiles go down a few rows of tiles before they move across, so that those in flight share their operands in
+// the cache.
+inline constexpr uint32_t kRowTilesTogether = 16;
 
 template <class Config>
 __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.resident_blocks())
     gemm(const __grid_constant__ Gemm gemm) {
   extern __shared__ __align__(128) uint8_t shared[];
   constexpr int kM = Config::kTile.m, kN = Config::kTile.n;
-  const uint32_t bands = count_bands(gemm, kM), columns = divide_up(gemm.n, kN);
+  const uint32_t row_tiles = count_row_tiles(gemm, kM), columns = divide_up(gemm.n, kN);
   let_next_kernel_start();
   if (gemm.grouped()) wait_for_previous_kernel();  // For the sizes. Otherwise a Block waits.
 
-  for (uint32_t tile = blockIdx.x; tile < bands * columns; tile += gridDim.x) {
-    const uint32_t first_band = tile / (kBandsTogether * columns) * kBandsTogether;
-    const uint32_t height = min(kBandsTogether, bands - first_band), rest = tile - first_band * columns;
-    const Band band = find_band(gemm, first_band + rest % height, kM);
-    if (band.first_row >= band.end_row) continue;
-    Block<Config> block(gemm, shared, band, rest / height * kN);
+  for (uint32_t tile = blockIdx.x; tile < row_tiles * columns; tile += gridDim.x) {
+    const uint32_t first_tile = tile / (kRowTilesTogether * columns) * kRowTilesTogether;
+    const uint32_t height = min(kRowTilesTogether, row_tiles - first_tile),
+                   rest = tile - first_tile * columns;
+    const TileRows rows = find_tile_rows(Thread(), gemm, first_tile + rest % height, kM);
+    if (rows.empty()) continue;
+    Block<Config> block(gemm, shared, rows, rest / height * kN);
     block.multiply();
     block.store();
     __syncthreads();

@@ -106,9 +106,9 @@ __device__ void store_tile(const Gemm& gemm, const Tile& tile, const Shared& sha
   float sum = 0.0f;
 #pragma unroll
   for (const auto& partial : shared.partials) sum += partial[row][col];
-  const float a_scale = gemm.a_scale.values.type ? load_float(gemm.a_scale.values, m, 0) : 1.0f;
-  const float bias = gemm.epilogue.bias.type ? load_float(gemm.epilogue.bias, 0, n) : 0.0f;
-  store_float(gemm.d, m, n, fmaf(sum * a_scale, load_float(gemm.b_scale.values, n, 0), bias));
+  const float a_scale = load_scale(gemm.a_scale.values, m, 0),
+              b_scale = load_scale(gemm.b_scale.values, n, 0);
+  store_float(gemm.d, m, n, scale_sum(sum, a_scale, b_scale, load_bias(gemm, 0, n)));
 }
 
 __global__ void __launch_bounds__(kThreads) multiply_needed(const __grid_constant__ Gemm gemm) {

@@ -1,8 +1,9 @@
 // Brings slices of a and b to shared memory as float16, which holds every FP8 value exactly. They are decoded
-// through a table, so that the format is a run-time argument.
+// through a table, so that the format is a run-time argument. A float a becomes float32.
 #pragma once
 
 #include "backends/gpu/bytes.cuh"
+#include "backends/gpu/packet.cuh"
 
 namespace fp8mm::gpu::general {
 
@@ -11,6 +12,7 @@ inline constexpr int kThreads = 2 * kTile;
 inline constexpr int kPitch = kTile + 8;  // Spreads a column over the banks.
 
 using Slice = Half[kTile][kPitch];
+using FloatSlice = float[kTile][kTile];
 
 // A thread's part of one operand's slice. Neighbouring threads take neighbouring rows, which suits
 // column-major operands, and each takes a whole sector of its row, which suits row-major ones.
@@ -62,6 +64,40 @@ class SlicePart {
   }
 
   Run runs_[kRuns];
+};
+
+// The same for a float a. Neighbouring threads take neighbouring packets.
+class FloatSlicePart {
+ public:
+  __device__ void load(const Matrix& matrix, const Matrix& /*meta*/, int64_t first_row, int64_t end_row,
+                       int64_t first_col, int64_t end_col) {
+    type_ = matrix.type;
+#pragma unroll
+    for (int i = 0; i < kPackets; ++i) {
+      packets_[i] = {};
+      if (first_row + row(i) < end_row)
+        packets_[i] = RawPacket<AnyFloat>::load<false>(matrix, first_row + row(i), first_col + col(),
+                                                       end_col - first_col - col());
+    }
+  }
+
+  __device__ void store(const Half* /*table*/, FloatSlice& slice) const {
+#pragma unroll
+    for (int i = 0; i < kPackets; ++i) {
+      const Packet packet = packets_[i].widened(type_);
+#pragma unroll
+      for (int j = 0; j < kPacket; ++j) slice[row(i)][col() + j] = packet.at[j];
+    }
+  }
+
+ private:
+  static constexpr int kAcross = kTile / kPacket, kPackets = kTile * kAcross / kThreads;
+
+  __device__ static int row(int i) { return (i * kThreads + threadIdx.x) / kAcross; }
+  __device__ static int col() { return threadIdx.x % kAcross * kPacket; }
+
+  RawPacket<AnyFloat> packets_[kPackets];
+  fp8mm_type type_;
 };
 
 }  // namespace fp8mm::gpu::general

@@ -1,59 +1,49 @@
 // Quantising with block scales. Blocks of one row and a power of two of columns, from one packet to a warp of
 // them, lie in neighbouring lanes of a warp and are read once. Any other block goes to a thread block, which
 // reads it a second time from the cache.
-#include <bit>
-
+#include "backends/gpu/input_kinds.cuh"
 #include "backends/gpu/quantize/block_scale.cuh"
-#include "backends/gpu/quantize/input_kinds.cuh"
-#include "backends/gpu/quantize/packet.cuh"
 #include "backends/gpu/quantize/quantize.hpp"
 
 namespace fp8mm::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kWarpCols = kWarpThreads * kPacket;
-constexpr int warp_rows(bool gated) { return gated ? 2 : 4; }
+constexpr int warp_rows(Input kind) { return kind == Input::kGated ? 2 : 4; }
 
-constexpr int64_t count_blocks(int64_t size, int32_t block) {
-  return block == FP8MM_WHOLE ? 1 : divide_up(size, block);
-}
-
-template <class T, bool Gated>
+template <class T, Input Kind>
 __global__ void __launch_bounds__(kThreads) quantize_in_lanes(const __grid_constant__ Quantize job) {
-  constexpr int kRows = warp_rows(Gated);
+  constexpr int kRows = warp_rows(Kind);
+  constexpr int64_t kSkipped = -1;
   const uint32_t warp = blockIdx.x * (kThreads / kWarpThreads) + warp_index();
   const uint32_t across = divide_up(job.cols, kWarpCols);
   const int64_t first_row = int64_t{warp / across} * kRows;
   const uint32_t col = warp % across * kWarpCols + lane_index() * kPacket;
-  const int lanes = job.scale.block_cols / kPacket;
-  const bool inside = col < job.cols, writes_scale = inside && (lane_index() & (lanes - 1)) == 0;
-  const uint32_t block = col >> (__ffs(job.scale.block_cols) - 1);
-  const Format format = format_of(job.q.type);
   let_next_kernel_start();
   wait_for_previous_kernel();
 
-  InputPacket<T, Gated> inputs[kRows];
+  int64_t sources[kRows];
 #pragma unroll
-  for (int i = 0; i < kRows; ++i)
-    inputs[i].template load<true>(job, first_row + i, col, inside && first_row + i < job.rows ? kPacket : 0);
+  for (int i = 0; i < kRows; ++i) sources[i] = first_row + i < job.rows ? first_row + i : kSkipped;
+  if (job.row_map.sources.type || job.row_map.counts.type) {
+    const int64_t row = first_row + lane_index() % kRows;
+    const int64_t source = row < job.rows && job.row_map.in_use(row) ? job.row_map.source(row) : kSkipped;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) sources[i] = shuffle(source, i);
+  }
+  InputPacket<T, Kind> inputs[kRows];
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    const int64_t row = first_row + i;
-    if (row >= job.rows) break;
-    const Packet packet = inputs[i].activated(job.activation);
-    uint32_t amax = packet.largest();
-    if (amax >= kFloatInfinity) amax = packet.largest_finite();
+    const bool inside = col < job.cols && sources[i] >= 0;
+    inputs[i] = InputPacket<T, Kind>::template load<true>(job, sources[i], col, inside ? kPacket : 0);
+  }
 #pragma unroll
-    for (int distance = 1; distance < kWarpThreads; distance *= 2)
-      amax = max(amax, shuffle_xor(amax, distance & (lanes - 1)));
-    const float scale = scale_for(from_bits(amax), job.amax_limit, job.power_of_two, format);
-    if (writes_scale) *element<float>(job.scale.values, row, block) = scale;
-    if (inside) store_codes<true>(job, Encoder(job, divisor_for(amax, scale)).encode(packet), row, col);
+  for (int i = 0; i < kRows; ++i) {
+    if (sources[i] >= 0) quantize_across_lanes(job, inputs[i].prepared(job), first_row + i, col);
   }
 }
 
-template <class T, bool Gated>
+template <Input Kind>
 __global__ void __launch_bounds__(kMaxThreads) quantize_any_blocks(const __grid_constant__ Quantize job) {
   const int64_t across = count_blocks(job.cols, job.scale.block_cols);
   const int64_t blocks = across * count_blocks(job.rows, job.scale.block_rows);
@@ -76,19 +66,20 @@ __global__ void __launch_bounds__(kMaxThreads) quantize_any_blocks(const __grid_
         line += place / length, place %= length;
         if (line >= lines) break;
         const int row = first_row + (downwards ? place : line), offset = (downwards ? line : place) * kPacket;
-        InputPacket<T, Gated> input;
-        input.template load<false>(job, row, first_col + offset, cols - offset);
-        body(input.activated(job.activation), row, first_col + offset, cols - offset);
+        if (!job.row_map.in_use(row)) continue;
+        const auto input = InputPacket<AnyFloat, Kind>::template load<false>(
+            job, job.row_map.source(row), first_col + offset, cols - offset);
+        body(input.template prepared<Kind == Input::kPlain>(job), row, first_col + offset, cols - offset);
       }
     };
     float scale;
     if (job.fixed_scale) {
-      scale = load_float(job.scale.values, block_row, block_col);
+      scale = load_scale(job.scale.values, block_row, block_col);
     } else {
       uint32_t amax = 0;
       for_each_packet(
           [&](const Packet& packet, int, int, int) { amax = max(amax, packet.largest_finite()); });
-      scale = block_scale(job, amax);
+      scale = find_scale(job, block_max(amax));
       if (threadIdx.x == 0) *element<float>(job.scale.values, block_row, block_col) = scale;
       __syncthreads();
     }
@@ -99,9 +90,10 @@ __global__ void __launch_bounds__(kMaxThreads) quantize_any_blocks(const __grid_
   }
 }
 
-std::array<const void*, 2> block_quantizers(fp8mm_type type, bool gated) {
-  return with_input_kind(type, gated, []<class T, bool Gated>(T, std::bool_constant<Gated>) {
-    return std::array{as_function(quantize_in_lanes<T, Gated>), as_function(quantize_any_blocks<T, Gated>)};
+std::array<const void*, 2> block_quantizers(fp8mm_type type, Input kind) {
+  return with_input_kind(type, kind, []<class T, Input Kind>(T, Known<Kind>) {
+    constexpr Input kKind = without_norm(Kind);
+    return std::array{as_function(quantize_in_lanes<T, kKind>), as_function(quantize_any_blocks<kKind>)};
   });
 }
 
@@ -116,12 +108,10 @@ Status quantize_blocks(const Quantize& job, const Device& device, void* stream) 
   const int32_t height = job.scale.block_rows, width = job.scale.block_cols;
   const int64_t blocks = count_blocks(job.rows, height) * count_blocks(job.cols, width);
   if (blocks == 0 || (job.fixed_scale && job.rows * job.cols == 0)) return {};
-  const bool gated = job.activation == FP8MM_SWIGLU;
-  const auto [in_lanes, any_blocks] = block_quantizers(job.x.type, gated);
+  const auto [in_lanes, any_blocks] = block_quantizers(job.x.type, input_of(job));
 
-  const int64_t warps = divide_up(job.rows, warp_rows(gated)) * divide_up(job.cols, kWarpCols);
-  if (!job.fixed_scale && height == 1 && width >= kPacket && width <= kWarpCols &&
-      std::has_single_bit<uint32_t>(width) && has_whole_packets(job) && warps <= kMaxBlocks) {
+  const int64_t warps = divide_up(job.rows, warp_rows(input_of(job))) * divide_up(job.cols, kWarpCols);
+  if (has_blocks_across_lanes(job) && warps <= kMaxBlocks) {
     return launch({in_lanes, grid_size(divide_up(warps, kThreads / kWarpThreads), 0), kThreads}, &job, device,
                   stream);
   }

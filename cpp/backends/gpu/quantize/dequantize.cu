@@ -19,7 +19,7 @@ __global__ void dequantize_elements(const Dequantize job) {
 
 }  // namespace
 
-Status dequantize(const Dequantize& job, const Device& device, void* stream) {
+Status enqueue(const Dequantize& job, const Device& device, void* stream) {
   return launch(over_matrix(as_function(dequantize_elements), job.rows, job.cols, device), &job, device,
                 stream);
 }

@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "backends/gpu/quantize/packet.cuh"
+#include "backends/gpu/quantize/encoder.cuh"
 #include "backends/gpu/warp.cuh"
 #include "vendor/cluster.cuh"
 
@@ -133,9 +133,7 @@ class Patches {
 
   // For what the hardware can't convert.
   __device__ Packet read_slowly(int r, uint32_t col) const {
-    InputPacket<T, false> input;
-    input.template load<false>(job_, row_ + r, col);
-    return input.activated(FP8MM_NO_ACTIVATION);
+    return RawPacket<T>::template load<false>(job_.x, row_ + r, col, job_.cols - col).widened(job_.x.type);
   }
 
   __device__ void encode_slowly(const float* divisors) const {

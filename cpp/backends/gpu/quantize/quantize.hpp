@@ -5,12 +5,16 @@
 
 namespace fp8mm::gpu {
 
-Status quantize(const Quantize& quantize, const Device& device, void* stream);
+Status enqueue(const Quantize& job, const Device& device, void* stream);
 Status load_quantizers();
 
-// quantize() hands these three kinds of job on.
+// Four kinds of Quantize have files of their own.
 Status sparsify(const Quantize& job, const Device& device, void* stream);
 Status load_sparsifiers();
+
+// A norm, with any scales but those to find for rows.
+Status quantize_normed(const Quantize& job, const Device& device, void* stream);
+Status load_normed_quantizers();
 
 // Scales that cover neither rows nor the tensor.
 bool has_block_scales(const Quantize& job);
@@ -22,7 +26,7 @@ bool suits_transposing(const Quantize& job);
 Status quantize_transposed(const Quantize& job, const Device& device, void* stream);
 Status load_transposing_quantizers();
 
-Status dequantize(const Dequantize& dequantize, const Device& device, void* stream);
+Status enqueue(const Dequantize& job, const Device& device, void* stream);
 Status load_dequantizer();
 
 }  // namespace fp8mm::gpu

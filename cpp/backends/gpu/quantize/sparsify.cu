@@ -1,5 +1,6 @@
 // Sparsifying. A block takes one row, and quantises what 2:4 keeps of it.
-#include "backends/gpu/quantize/input_kinds.cuh"
+#include "backends/gpu/grid.cuh"
+#include "backends/gpu/input_kinds.cuh"
 #include "backends/gpu/quantize/quantize.hpp"
 #include "backends/gpu/quantize/row.cuh"
 
@@ -7,7 +8,6 @@ namespace fp8mm::gpu {
 namespace {
 
 constexpr int kSpan = 2 * kPacket;  // The columns that leave one packet of values.
-constexpr int held_spans(bool gated, bool whole) { return whole && !gated ? 2 : 1; }
 
 struct Kept : Packet {
   uint32_t nibbles;
@@ -37,14 +37,19 @@ __device__ uint32_t select_two(const float* four, float* two) {
   return (high_half ? 2 : takes_0 ? 0 : 1) | (low_half ? 1 << 2 : takes_3 ? 3 << 2 : 2 << 2);
 }
 
-template <class T, bool Gated, bool Whole>
+template <class T, Input Kind, bool Whole>
 struct SparseRow {
   static constexpr int kCols = kSpan;
+  static constexpr Input kKind = Kind;
   const Quantize& job;
   int64_t index;
 
   struct Span {
-    InputPacket<T, Gated> halves[2];
+    InputPacket<T, Kind> halves[2];
+
+    __device__ float add_squares(const Quantize& job, float sum) const {
+      return halves[1].add_squares(job, halves[0].add_squares(job, sum));
+    }
   };
 
   __device__ uint32_t end() const { return round_up(job.cols, kMetaCols); }
@@ -52,12 +57,15 @@ struct SparseRow {
   __device__ Span load(int64_t col) const {
     Span span;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) span.halves[i].template load<Whole>(job, index, col + i * kPacket);
+    for (int i = 0; i < 2; ++i, col += kPacket)
+      span.halves[i] = InputPacket<T, Kind>::template load<Whole>(job, index, col, job.cols - col);
     return span;
   }
 
-  __device__ Kept digest(const Span& span) const {
-    const Packet y[] = {span.halves[0].activated(job.activation), span.halves[1].activated(job.activation)};
+  template <bool Rolled>
+  __device__ Kept digest(const Span& span, float inverse_rms) const {
+    const Packet y[] = {span.halves[0].template prepared<Rolled>(job, inverse_rms),
+                        span.halves[1].template prepared<Rolled>(job, inverse_rms)};
     Kept kept = {};
 #pragma unroll
     for (int i = 0; i < kSpan / 4; ++i)
@@ -79,41 +87,38 @@ struct SparseRow {
   }
 };
 
-template <class T, bool Gated, bool Whole>
-__global__ void __launch_bounds__(kMaxThreads) sparsify_rows(const __grid_constant__ Quantize job) {
-  const SparseRow<T, Gated, Whole> row{job, blockIdx.x};
+template <class T, Input Kind, bool Whole>
+__global__ void __launch_bounds__(most_threads(Kind), 1) sparsify_rows(const __grid_constant__ Quantize job) {
+  const SparseRow<T, Kind, Whole> row{job, row_of_block()};
   let_next_kernel_start();
   wait_for_previous_kernel();
-  if (row.index < job.rows) return quantize_row<held_spans(Gated, Whole)>(job, row);
+  if (row.index < job.rows) return quantize_row<Whole ? most_held(Kind, sizeof(T)) / 2 : 1>(job, row);
+  if (row.index >= round_up(job.rows, FP8MM_SPARSE_PADDING)) return;
 #pragma unroll 1
   for (uint32_t col = threadIdx.x * kSpan; col < row.end(); col += blockDim.x * kSpan)
     row.keep({{}, kPaddingNibble * 0x1111}, col);
 }
 
 // For any layout, and for whole packets.
-std::array<const void*, 2> sparsifiers(fp8mm_type type, bool gated) {
-  return with_input_kind(type, gated, []<class T, bool Gated>(T, std::bool_constant<Gated>) {
-    return std::array{as_function(sparsify_rows<T, Gated, false>),
-                      as_function(sparsify_rows<T, Gated, true>)};
+std::array<const void*, 2> sparsifiers(fp8mm_type type, Input kind) {
+  return with_input_kind(type, kind, []<class T, Input Kind>(T, Known<Kind>) {
+    return std::array{as_function(sparsify_rows<AnyFloat, Kind, false>),
+                      as_function(sparsify_rows<T, Kind, true>)};
   });
-}
-
-bool has_aligned_pairs(const Matrix& meta) {
-  return meta.col_stride == 1 &&
-         (reinterpret_cast<uintptr_t>(meta.data) | meta.row_stride | meta.batch_stride) % 2 == 0;
 }
 
 }  // namespace
 
 Status sparsify(const Quantize& job, const Device& device, void* stream) {
   if (job.rows == 0) return {};
-  const bool gated = job.activation == FP8MM_SWIGLU;
-  const bool whole = has_whole_packets(job) && has_aligned_pairs(job.meta);
-  const int64_t spans = round_up(job.cols, kMetaCols) / kSpan;
-  const unsigned threads = std::clamp<int64_t>(round_up(spans / held_spans(gated, whole), kWarpThreads),
-                                               kWarpThreads, kMaxThreads);
-  const unsigned padded_rows = round_up(job.rows, FP8MM_SPARSE_PADDING);
-  return launch({sparsifiers(job.x.type, gated)[whole], padded_rows, threads}, &job, device, stream);
+  const Input kind = input_of(job);
+  const bool whole = has_whole_packets(job) && has_aligned_rows(job.meta, sizeof(uint16_t));
+  const int held_cols = whole ? most_held(kind, bytes_of(job.x.type)) * kPacket : kSpan;
+  const int64_t enough = round_up(round_up(job.cols, kMetaCols) / held_cols, kWarpThreads);
+  const unsigned threads = job.norm.present ? norm_threads(job.cols)
+                                            : std::clamp<int64_t>(enough, kWarpThreads, most_threads(kind));
+  const int64_t padded_rows = round_up(job.rows, FP8MM_SPARSE_PADDING);
+  return launch(over_rows(sparsifiers(job.x.type, kind)[whole], padded_rows, threads), &job, device, stream);
 }
 
 Status load_sparsifiers() { return load_for_all_inputs(sparsifiers); }

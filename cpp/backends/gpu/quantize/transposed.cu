@@ -2,7 +2,8 @@
 // bytes of every column, and its blocks share the columns. They hold the strip in shared memory while they
 // find the scales, so x is read once; only what doesn't fit is read again: on Hopper, columns past about
 // 14336.
-#include "backends/gpu/quantize/input_kinds.cuh"
+#include "backends/gpu/input_kinds.cuh"
+#include "backends/gpu/quantize/block_scale.cuh"
 #include "backends/gpu/quantize/patches.cuh"
 #include "backends/gpu/quantize/quantize.hpp"
 
@@ -49,7 +50,7 @@ __global__ void __launch_bounds__(kThreads, 3) quantize_strips(const __grid_cons
     for (unsigned rank = 0; rank < kMaxCluster; ++rank) {
       if (rank < cluster.blocks()) most = max(most, cluster.read(&header->amax[threadIdx.x], rank));
     }
-    const float scale = scale_for(from_bits(most), job.amax_limit, job.power_of_two, format_of(job.q.type));
+    const float scale = find_scale(job, most);
     header->divisors[threadIdx.x] = divisor_for(most, scale);
     if (cluster.rank() == 0 && row < job.rows) *element<float>(job.scale.values, row, 0) = scale;
   }
@@ -79,7 +80,9 @@ bool suits_transposing(const Quantize& job) {
   const uintptr_t bits =
       reinterpret_cast<uintptr_t>(job.x.data) | job.x.col_stride * bytes | job.rows * bytes;
   return !job.fixed_scale && job.scale.by_row() && job.activation == FP8MM_NO_ACTIVATION &&
-         job.x.row_stride == 1 && bits % kPieceBytes == 0;
+         !job.norm.present && !job.row_map.sources.type &&
+         divide_up(job.rows * bytes, kStripBytes) <= kMaxBlocks && job.x.row_stride == 1 &&
+         bits % kPieceBytes == 0;
 }
 
 Status quantize_transposed(const Quantize& job, const Device& device, void* stream) {
@@ -103,8 +106,8 @@ Status quantize_transposed(const Quantize& job, const Device& device, void* stre
 }
 
 Status load_transposing_quantizers() {
-  return load_for_all_inputs(
-      [](fp8mm_type type, bool whole) { return std::array{strip_quantizer(type, whole)}; });
+  return load_for_float_types(
+      [](fp8mm_type type) { return std::array{strip_quantizer(type, false), strip_quantizer(type, true)}; });
 }
 
 }  // namespace fp8mm::gpu

@@ -1,6 +1,6 @@
 #include "backends/sycl/xmx/support.hpp"
 
-#include "backends/gpu/cutting.hpp"
+#include "backends/gpu/tiling.hpp"
 #include "backends/sycl/xmx/region.hpp"
 
 namespace fp8mm::intel::xmx {

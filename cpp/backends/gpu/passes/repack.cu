@@ -1,10 +1,11 @@
-// A block moves square tiles. Each thread reads runs of 16 bytes in the direction in which the source is
-// denser, and writes runs along rows. If those directions differ, the tile turns in shared memory on the way.
-#include "backends/gpu/repack.hpp"
+// The Repack pass. A block moves square tiles. Each thread reads runs of 16 bytes in the direction in which
+// the source is denser, and writes runs along rows. If those directions differ, the tile turns in shared
+// memory on the way.
 
 #include <cstdlib>
 
 #include "backends/gpu/bytes.cuh"
+#include "backends/gpu/passes/passes.hpp"
 
 namespace fp8mm::gpu {
 namespace {
@@ -26,8 +27,8 @@ __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
   wait_for_previous_kernel();
 
   for (int64_t tile = blockIdx.x; tile < job.batch * tiles_down * tiles_across; tile += gridDim.x) {
-    const int64_t band = tile / tiles_across, matrix = band / tiles_down;
-    const int64_t first_row = band % tiles_down * kTile, first_col = tile % tiles_across * kTile;
+    const int64_t row_tile = tile / tiles_across, matrix = row_tile / tiles_down;
+    const int64_t first_row = row_tile % tiles_down * kTile, first_col = tile % tiles_across * kTile;
     const Matrix source = matrix_at(job.source, matrix);
     const Matrix transpose{source.data, source.type, source.col_stride, source.row_stride};
     uint8_t* target = static_cast<uint8_t*>(job.target.data) + matrix * job.rows * stride;
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
 
 }  // namespace
 
-Status repack(const Repack& job, const Device& device, void* stream) {
+Status enqueue(const Repack& job, const Device& device, void* stream) {
   const unsigned blocks =
       grid_size(job.batch * divide_up(job.rows, kTile) * divide_up(job.cols, kTile), job.max_sms);
   return launch({as_function(repack_tiles), blocks, kThreads}, &job, device, stream);
