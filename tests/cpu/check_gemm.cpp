@@ -55,6 +55,8 @@ std::vector<Product> plain_products(const Kernel::Description& kernel) {
     }
   }
   products.insert(products.end(), 4 * kLayouts, {35, 210, 83});
+  // A short k makes strips of several tiles, and the last is ragged.
+  for (const int m : {1, 2, 3, 4}) products.insert(products.end(), 2 * kLayouts, {m, 134, 192});
   products.insert(products.end(), 2 * kActivations, {3, 1200, 64});
   return products;
 }
@@ -68,8 +70,12 @@ void add_other_kinds(std::vector<Product>& products, int tile_k) {
                                           {{2, 1}, kRow},
                                           {{5, FP8MM_WHOLE}, {9, FP8MM_WHOLE}}};
   for (const auto& [a_block, b_block] : kBlocks) {
-    for (Product product :
-         {Product{1, 260, 300}, {37, 21, 130}, {40, 3, 2 * tile_k + 130}, {530, 2, 70}, {2, 3, 0}}) {
+    for (Product product : {Product{1, 260, 300},
+                            {2, 134, 128},
+                            {37, 21, 130},
+                            {40, 3, 2 * tile_k + 130},
+                            {530, 2, 70},
+                            {2, 3, 0}}) {
       product.a_block = a_block, product.b_block = b_block;
       products.push_back(product);
     }

@@ -102,8 +102,10 @@ class SelectiveKernel : public Kernel {
 
 #if defined(FP8MM_CPU_X86)
 // Intel's bfloat16 dot product does half as many products in a cycle as its float32 multiply-add.
-GemmKernel priced_for_vendor(GemmKernel kernel) {
-  if (!is_amd()) kernel.rates.products = kAvx512Packed.rates.products / 2;
+GemmKernel priced_for_vendor(GemmKernel kernel, const GemmKernel& in_float32) {
+  if (is_amd()) return kernel;
+  kernel.rates = in_float32.rates;
+  kernel.rates.products /= 2;
   return kernel;
 }
 #endif
@@ -156,8 +158,9 @@ class CpuBackend : public Backend {
       add<CpuKernel>(kAvx2Packed, "avx2"),
       add<SelectiveKernel>("avx2"),
       add<CpuKernel>(kAvx512Stream, "avx512"),
+      add<CpuKernel>(priced_for_vendor(kAvx512Bf16Stream, kAvx512Stream), "avx512", has_avx512_bf16()),
       add<CpuKernel>(kAvx512Packed, "avx512"),
-      add<CpuKernel>(priced_for_vendor(kAvx512Bf16Packed), "avx512", has_avx512_bf16()),
+      add<CpuKernel>(priced_for_vendor(kAvx512Bf16Packed, kAvx512Packed), "avx512", has_avx512_bf16()),
       add<SelectiveKernel>("avx512"),
       add<CpuKernel>(kAmxPacked, "amx"),
 #elif defined(FP8MM_CPU_ARM)

@@ -22,6 +22,14 @@ namespace {
 // b.
 constexpr int kStagedRows = 192;
 
+// Where all of k is one slice and b is read in place, a tile is so little work that starting a strip for each
+// would show. Such strips have this many rows.
+constexpr int kShortRows = 64;
+
+bool is_short(const Gemm& gemm, const GemmKernel& kernel) {
+  return !kernel.pack_b && !gemm.b_meta.type && gemm.k <= slice_depth(gemm, kernel) && gemm.k % kStep == 0;
+}
+
 // What all the tasks of a call share: their sizes, and where their buffers are in a thread's memory.
 struct Blocking {
   Blocking(const Gemm& gemm, const Segments& segments, const GemmKernel& kernel, int threads)
@@ -32,7 +40,8 @@ struct Blocking {
         task_cols(plan.task_n / halves),
         tasks_m(divide_up(segments.longest(), plan.task_m)),
         tasks_n(divide_up(gemm.d_cols(), task_cols)) {
-    strip = gemm.b.col_stride == 1 ? kernel.tile_n : static_cast<int>(round_up(kStagedRows, kernel.tile_n));
+    const int wanted = gemm.b.col_stride != 1 ? kStagedRows : is_short(gemm, kernel) ? kShortRows : 1;
+    strip = static_cast<int>(round_up(wanted, kernel.tile_n));
     sums_stride = round_up(plan.task_m, kSumsSquare);
     // An odd number of cache lines spreads the columns over the cache's sets.
     if (sums_stride * sizeof(float) % (2 * kCacheLine) == 0) sums_stride += kCacheLine / sizeof(float);

@@ -32,7 +32,7 @@ double task_nanoseconds(const Gemm& gemm, const GemmKernel& kernel, int64_t m, i
   const double rows = round_up(m, kernel.step_m) * parts_of_a(gemm, kernel),
                cols = round_up(n, kernel.tile_n);
   const double tiles_m = divide_up(m, kernel.tile_m);
-  const double decodes_of_b = kernel.pack_b ? 1 : tiles_m;
+  const double decodes_of_b = kernel.pack_b ? 1 : tiles_m * parts_of_a(gemm, kernel);
   const double per_k = rows * cols / kernel.rates.products + rows / kernel.rates.a_codes +
                        cols * decodes_of_b / kernel.rates.b_codes +
                        m * staging_nanoseconds(gemm.a, gemm.a_meta) +

@@ -135,7 +135,8 @@ struct RowKernels {
 };
 
 extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;
-extern const GemmKernel kPortableStream, kAvx2Stream, kAvx2ShiftStream, kAvx512Stream, kNeonStream;
+extern const GemmKernel kPortableStream, kAvx2Stream, kAvx2ShiftStream, kAvx512Stream, kAvx512Bf16Stream,
+    kNeonStream;
 extern const GemmKernel kPortablePacked, kAvx2Packed, kAvx512Packed, kAvx512Bf16Packed, kAmxPacked,
     kNeonPacked;
 

@@ -15,9 +15,25 @@ struct InOrder {
   }
 };
 
-struct Avx512 : Avx512Lanes {
-  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+template <fp8mm_type kType, bool kInOrder>
+struct FloatDecoder : Vectors<16> {
+  static constexpr int kVectors = 4;
+  static constexpr float kGain = 1;
+  Bfloat16Pairs::Decoder<kType> pairs_decoder;
 
+  FP8MM_INLINE void operator()(const uint8_t* codes, Floats (&values)[kVectors]) const {
+    const auto bytes = load<Bytes>(codes);
+    Floats pairs[2];
+    pairs_decoder.look_up(__m512i(kInOrder ? shuffle<InOrder>(bytes, bytes) : bytes), pairs);
+    FP8MM_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      values[2 * v] = Floats(Bits(pairs[v]) << 16);
+      values[2 * v + 1] = Floats(Bits(pairs[v]) & 0xFFFF0000);
+    }
+  }
+};
+
+struct Avx512 : Avx512Lanes {
   static FP8MM_INLINE void store_shorts(void* target, Bits x) {
     store(target, _mm512_maskz_cvtepi32_epi16(kAll, __m512i(x)));
   }
@@ -31,29 +47,32 @@ struct Avx512 : Avx512Lanes {
   }
 
   template <fp8mm_type kType>
-  struct Decoder {
-    static constexpr int kVectors = 4;
-    static constexpr float kGain = 1;
-    Bfloat16Pairs::Decoder<kType> pairs_decoder;
-
-    FP8MM_INLINE void operator()(const uint8_t* codes, Floats (&values)[kVectors]) const {
-      const auto bytes = load<Bytes>(codes);
-      Floats pairs[2];
-      pairs_decoder.look_up(__m512i(shuffle<InOrder>(bytes, bytes)), pairs);
-      FP8MM_UNROLL
-      for (int v = 0; v < 2; ++v) {
-        values[2 * v] = Floats(Bits(pairs[v]) << 16);
-        values[2 * v + 1] = Floats(Bits(pairs[v]) & 0xFFFF0000);
-      }
-    }
-  };
+  using Decoder = FloatDecoder<kType, true>;
 };
+
+// The stream kernel decodes b without the shuffle that keeps its order, and reorders a to match, which is far
+// smaller.
+struct Unordered : Avx512Lanes {
+  template <fp8mm_type kType>
+  using Decoder = FloatDecoder<kType, false>;
+};
+
+void pack_unordered(const InputRows& a, int depth, void* packed) {
+  Stream<Avx512, 16>::pack_a(a, depth, packed);
+  for (float *values = static_cast<float*>(packed), *end = values + depth; values < end; values += kStep) {
+    float ordered[kStep];
+    __builtin_memcpy(ordered, values, sizeof ordered);
+#pragma GCC unroll 64
+    for (int code = 0; code < kStep; ++code) values[InOrder::source(code, kStep)] = ordered[code];
+  }
+}
 
 }  // namespace
 
 constinit const RowKernels kAvx512Rows = Rows<Avx512>::kernels();
 // These rates were measured on Emerald Rapids.
-constinit const GemmKernel kAvx512Stream = Stream<Avx512, 16>::kernel("avx512_stream", {58, 17, 18});
+constinit const GemmKernel kAvx512Stream =
+    Stream<Unordered, 16>::kernel("avx512_stream", {58, 10, 18}, pack_unordered);
 constinit const GemmKernel kAvx512Packed =
     Packed<Avx512, 2, 12, 256>::kernel("avx512_packed", 512, {70, 6, 16});
 

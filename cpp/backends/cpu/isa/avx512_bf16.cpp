@@ -2,6 +2,7 @@
 // FP8 value, product or sum of products is one in float32, and gains keep a float a far from them.
 #include "backends/cpu/isa/vbmi.hpp"
 #include "backends/cpu/simd/packed.hpp"
+#include "backends/cpu/simd/stream.hpp"
 
 namespace fp8mm::cpu {
 namespace {
@@ -14,7 +15,9 @@ struct Avx512Bf16 : Bfloat16Pairs {
 
 }  // namespace
 
-// The rate is AMD's, from its documented throughput of twice that of float32, and not measured.
+// These rates are estimates for AMD's CPUs, where this instruction does twice as many products as float32's.
+constinit const GemmKernel kAvx512Bf16Stream =
+    Stream<Avx512Bf16, 16, Avx512Lanes>::kernel("avx512_bf16_stream", {116, 17, 26});
 constinit const GemmKernel kAvx512Bf16Packed =
     Packed<Avx512Bf16, 2, 12, 512>::kernel("avx512_bf16_packed", 512, {130, 10, 18});
 

@@ -14,6 +14,8 @@ namespace {
 constexpr __mmask16 kAll = 0xFFFF;
 
 struct Avx512Lanes : Vectors<16> {
+  static FP8MM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
   static FP8MM_INLINE __m256i load_256(const void* source) {
     return _mm256_loadu_si256(static_cast<const __m256i*>(source));
   }

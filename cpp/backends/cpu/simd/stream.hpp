@@ -8,28 +8,30 @@
 namespace fp8mm::cpu {
 namespace {
 
-// kSums is how many vector registers can be spared for sums.
-template <class Isa, int kSums>
+// kSums is how many vector registers can be spared for sums. `Single` multiplies lanes of float32.
+template <class Isa, int kSums, class Single = Isa>
 struct Stream {
   using Floats = typename Isa::Floats;
-  static constexpr int kTileM = 4, kTileN = 4, kTileK = 1024;
+  static constexpr int kCodesPerLane = Isa::kCodesPerLane;
+  static constexpr int kTileM = 4, kTileN = 4, kTileK = 1024 * kCodesPerLane;
 
   static void pack_a(const InputRows& a, int depth, void* packed) {
     with_reader_of_a<Isa>(a, [=](auto read_step) {
-      for (int k = 0; k < depth; k += kStep) read_step(0, k, static_cast<float*>(packed) + k);
+      for (int k = 0; k < depth; k += kStep) read_step(0, k, static_cast<float*>(packed) + k / kCodesPerLane);
     });
   }
 
   template <int kRows, int kCols, class Decoder>
-  static FP8MM_INLINE void add_products(const Tile& tile, int first_col, int from, int to, Decoder& decoder,
-                                        Floats (&sums)[kRows][kCols]) {
+  static FP8MM_INLINE void add_products(const Tile& tile, int first_col, size_t from, size_t to,
+                                        Decoder& decoder, Floats (&sums)[kRows][kCols]) {
     const float* a = static_cast<const float*>(tile.a);
     const uint8_t* b = tile.b.data + first_col * tile.b.stride;
-    for (int step = from; step < to; step += kStep) {
+    const size_t pitch = tile.depth / kCodesPerLane;
+    for (size_t step = from; step < to; step += kStep) {
       FP8MM_UNROLL
       for (int col = 0; col < kCols; ++col) prefetch_next(tile.b, first_col + col, step);
 #pragma GCC unroll 1
-      for (int k = step; k < step + kStep; k += Decoder::kVectors * Isa::kLanes) {
+      for (size_t k = step; k < step + kStep; k += Decoder::kVectors * Isa::kLanes * kCodesPerLane) {
         FP8MM_UNROLL
         for (int col = 0; col < kCols; ++col) {
           Floats weights[Decoder::kVectors];
@@ -37,7 +39,7 @@ struct Stream {
           FP8MM_UNROLL
           for (int i = 0; i < Decoder::kVectors * kRows; ++i) {
             const int v = i / kRows, row = i % kRows;
-            const Floats values = load<Floats>(a + row * tile.depth + k + v * Isa::kLanes);
+            const Floats values = load<Floats>(a + row * pitch + k / kCodesPerLane + v * Isa::kLanes);
             sums[row][col] = Isa::multiply_add(values, weights[v], sums[row][col]);
           }
         }
@@ -48,11 +50,13 @@ struct Stream {
   template <int kRows, int kCols>
   static FP8MM_INLINE void add_to_tile(const Tile& tile, int first_col, const Floats (&sums)[kRows][kCols],
                                        float gain) {
+    Floats each[kRows * kCols], totals[kRows * kCols];
+    FP8MM_UNROLL
+    for (int i = 0; i < kRows * kCols; ++i) each[i] = sums[i % kRows][i / kRows];
+    sum_each(each, totals);
     FP8MM_UNROLL
     for (int i = 0; i < kRows * kCols; ++i) {
-      const int col = i / kRows, row = i % kRows;
-      tile.sums[(first_col + col) * tile.sums_stride + row] +=
-          fold(sums[row][col], [](Floats x, Floats y) { return x + y; }) * gain;
+      tile.sums[(first_col + i / kRows) * tile.sums_stride + i % kRows] += nth_sum(totals, i) * gain;
     }
   }
 
@@ -77,8 +81,8 @@ struct Stream {
       FP8MM_UNROLL
       for (int i = 0; i < kRows * kCols; ++i) {
         const int col = i / kRows, row = i % kRows;
-        totals[row][col] = Isa::multiply_add(sums[row][col] * Decoder::kGain * a[row], splat<Floats>(b[col]),
-                                             totals[row][col]);
+        totals[row][col] = Single::multiply_add(sums[row][col] * Decoder::kGain * a[row],
+                                                splat<Floats>(b[col]), totals[row][col]);
       }
     }
     add_to_tile(tile, first_col, totals, 1);
@@ -111,7 +115,7 @@ struct Stream {
             .tile_k = kTileK,
             .step_m = 1,
             .block_m = 32,
-            .packed_bytes = sizeof(float),
+            .packed_bytes = sizeof(float) / kCodesPerLane,
             .rates = rates,
             .pack_a = packer,
             .pack_b = nullptr,

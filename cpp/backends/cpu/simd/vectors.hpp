@@ -132,6 +132,30 @@ FP8MM_INLINE auto fold(Vector x, Combine combine) {
   }
 }
 
+// Adds up the lanes of each vector, two vectors to an instruction. The order of each sum doesn't depend on
+// kCount. nth_sum finds the results.
+template <class Vector, int kCount, int kGroup = kLanesOf<Vector> / 2>
+FP8MM_INLINE void sum_each(const Vector (&x)[kCount], Vector* sums) {
+  Vector merged[(kCount + 1) / 2];
+  FP8MM_UNROLL
+  for (int i = 0; i < kCount; i += 2) {
+    const Vector next = x[i + 1 < kCount ? i + 1 : i];
+    merged[i / 2] = shuffle<Alternate<kGroup, 0>>(x[i], next) + shuffle<Alternate<kGroup, 1>>(x[i], next);
+    if constexpr (kGroup == 1) sums[i / 2] = merged[i / 2];
+  }
+  if constexpr (kGroup > 1) sum_each<Vector, (kCount + 1) / 2, kGroup / 2>(merged, sums);
+}
+
+// Vector i's result among those of sum_each.
+template <class Vector>
+FP8MM_INLINE float nth_sum(const Vector* sums, int i) {
+  constexpr int kLanes = kLanesOf<Vector>;
+  int lane = 0;
+  FP8MM_UNROLL
+  for (int bit = 1; bit < kLanes; bit *= 2) lane = 2 * lane + (i / bit & 1);
+  return sums[i / kLanes][lane];
+}
+
 // Calls body(decoder) with the instruction set's decoder for the format.
 template <class Isa, class Body>
 FP8MM_INLINE void with_decoder(fp8mm_type type, Body body) {
@@ -166,7 +190,7 @@ FP8MM_INLINE void decode_step(const Decoder& decoder, const uint8_t* codes, floa
 FP8MM_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
-FP8MM_INLINE void prefetch_next(const Codes& codes, int row, int k) {
+FP8MM_INLINE void prefetch_next(const Codes& codes, int row, int64_t k) {
   prefetch(codes.next + row * codes.stride + k);
 }
 
