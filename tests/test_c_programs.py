@@ -7,7 +7,9 @@ import pytest
 from c.toolchain import CXX, HEADER, REPOSITORY, SOURCES, STRICT, compile_and_run, run
 
 
-@pytest.mark.parametrize("name", ["product", "kinds", "bad_arguments", "struct_sizes", "threads_and_fork"])
+@pytest.mark.parametrize(
+    "name", ["product", "kinds", "bad_arguments", "struct_sizes", "threads_and_fork", "thread_pool"]
+)
 def test_program(name, tmp_path):
     assert compile_and_run(SOURCES / f"{name}.c", tmp_path) == ""
 

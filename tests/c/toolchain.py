@@ -34,7 +34,7 @@ def run(*command, **options):
 
 def compile_and_run(source, folder):
     program = folder / source.stem
-    link = [f"-L{LIBRARY.parent}", f"-Wl,-rpath,{LIBRARY.parent}", "-lfp8mm", "-pthread"]
+    link = [f"-L{LIBRARY.parent}", f"-Wl,-rpath,{LIBRARY.parent}", "-lfp8mm", "-lm", "-pthread"]
     run(*CC, "-std=c99", *STRICT, source, "-o", program, *link)
     return run(program)
 
