@@ -1,7 +1,8 @@
 """Runs a test that takes `device` on each device, and one that also takes `kernel` on each of its kernels.
 
-With `kernel`, `kind` is each kind of problem that the kernel takes: `single` those without a batch or
-groups, and `several` the others.
+With `kernel`, `any_kind` is each kind of problem that the kernel takes, and `dense` all but selective.
+`kind` leaves out the further kinds unless the device is a GPU or the kernel is made for them. Of those,
+`single` are without a batch or groups, and `several` the others.
 """
 
 import functools
@@ -10,15 +11,33 @@ import pytest
 
 import fp8mm
 from fp8mm._check.intake import kinds_taken
-from fp8mm._check.problems import BATCHED_KINDS, GROUPED_KINDS, KINDS, SINGLE_KINDS, make_problem
+from fp8mm._check.problems import KINDS, make_problem, single_kind
 from fp8mm._encodings import device_format
 from fp8mm._library import kernel_table
-from fp8mm._runtime import RUNTIMES
+from fp8mm._runtime import RUNTIMES, open_runtime
 from support.memory import DpnpRuntime
 
 RUNTIMES["sycl"] = DpnpRuntime
 
-KIND_SETS = {"kind": KINDS, "single": SINGLE_KINDS, "several": BATCHED_KINDS + GROUPED_KINDS}
+KIND_SETS = ("any_kind", "dense", "kind", "single", "several")
+
+
+def is_fast(device):
+    return open_runtime(device).is_gpu
+
+
+@pytest.fixture
+def thorough(device):
+    """Whether the device has time for the larger cases."""
+    return is_fast(device)
+
+
+def kinds_for(name, device, kernel):
+    taken = list(kinds_taken(device, kernel))
+    if name in ("any_kind", "dense"):
+        return [kind for kind in taken if name == "any_kind" or kind != "selective"]
+    taken = [kind for kind in taken if kind in KINDS or kind == taken[0] or is_fast(device)]
+    return [kind for kind in taken if name == "kind" or (single_kind(kind) == kind) == (name == "single")]
 
 
 @pytest.fixture
@@ -47,8 +66,6 @@ def pytest_generate_tests(metafunc):
     names = [name for name in ("device", "kernel", *KIND_SETS) if name in wanted]
     cases = [(name, kernel) for name in chosen_devices(metafunc.config) for kernel in kernel_table(name)]
     if len(names) > 2:
-        cases = [
-            (*case, kind) for case in cases for kind in kinds_taken(*case) if kind in KIND_SETS[names[2]]
-        ]
+        cases = [(*case, kind) for case in cases for kind in kinds_for(names[2], *case)]
     ids = ["-".join([device, kernel.name, *kind]) for device, kernel, *kind in cases]
     metafunc.parametrize(names, cases, ids=ids)

@@ -1,7 +1,6 @@
 """Every variant in the kernel table, forced, on each kind of problem that it takes, sized from its tile."""
 
 import itertools
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from fp8mm._check.gemm import Gemm, Query
 from fp8mm._check.intake import (
     LONG,
     assert_every_variant_takes_something,
+    few_variants,
     kinds_taken,
     long_k,
     padded_operands,
@@ -27,7 +27,7 @@ from fp8mm._check.placement import (
     SCATTERED,
     Layout,
 )
-from fp8mm._check.problems import BATCHED_KINDS, GROUPED_KINDS, KINDS, all_code_pairs, make_problem, unscaled
+from fp8mm._check.problems import KINDS, all_code_pairs, make_problem, unscaled
 from fp8mm._check.variants import Forcing, assert_gives_a_reason
 from fp8mm._runtime import round_up
 from support.variations import all_arrays_in, with_specials, with_zero_batch_strides
@@ -35,12 +35,6 @@ from support.variations import all_arrays_in, with_specials, with_zero_batch_str
 # Nine shapes in which any two dimensions meet in all nine combinations of tile - 1, tile and tile + 1.
 EDGES = [(i - 1, j - 1, (i + j) % 3 - 1) for i in range(3) for j in range(3)]
 BY_ROW = {"blocks": ("row", "row"), "bias_dtype": "float32"}
-
-
-def few_variants(device, kernel, kind):
-    """One of the schedules that differ only in their numbers: the last, which has the largest."""
-    variants = kinds_taken(device, kernel)[kind].variants
-    return list({re.sub(r"\d+", "", name): name for name in variants}.values())
 
 
 def test_every_variant_takes_some_kind_and_says_why_not_the_others(device, kernel):
@@ -79,9 +73,9 @@ def test_many_tiles(device, kernel, kind):
     tile_m, tile_n, k = kernel.tile_m, kernel.tile_n, long_k(kernel)
     sizes = [0, 2 * tile_m + 1, 1, 0, tile_m, -3, max(tile_m - 1, 1), 2 * tile_m]
     cases = [((4 * tile_m + 3, round_up(6 * tile_n + 1, 8)), {"out_dtype": "bfloat16"}, 8)]
-    if kind in BATCHED_KINDS:
+    if kind.startswith("batched"):
         cases = [((tile_m + 1, 2 * tile_n + 8), {"batch": 3}, 8)]
-    elif kind in GROUPED_KINDS:
+    elif kind.startswith("grouped"):
         cases = [((5 * tile_m + 2, tile_n + 8), {"group_sizes": sizes}, 8)]
     elif forcing.main:
         cases.append(((3 * tile_m + 1, 2 * tile_n + 5), {"out_dtype": "float32"}, 2))
@@ -115,7 +109,9 @@ def test_random_values(device, kernel, single):
 def test_nan_and_infinity_stay_in_their_row_or_column(device, kernel, single):
     forcing = Forcing(device, kernel, single)
     m, n = max(kernel.tile_m - 1, 12), round_up(kernel.tile_n + 12, 8)
-    for formats in {pair[0]: pair for pair in forcing.formats if pair[0] in FORMATS}.values():
+    for formats in {
+        pair[0]: pair for pair in forcing.formats if pair[0] in FORMATS or "weight_only" in single
+    }.values():
         problem = with_specials(forcing.problem(m, n, long_k(kernel), formats=formats, **BY_ROW))
         assert np.isfinite(problem.expected[[0, 2]][:, [0, 2]]).all()
         forcing.check(problem)
@@ -125,9 +121,10 @@ def test_nan_and_infinity_stay_in_their_row_or_column(device, kernel, single):
 def test_every_pair_of_codes_or_a_refusal(device, kernel):
     kind, taken = next(iter(kinds_taken(device, kernel).items()))
     forcing = Forcing(device, kernel, kind, [kernel.name])
-    for formats in itertools.product(FORMATS, repeat=2):
+    left = FLOATS if "weight_only" in kind else FORMATS
+    for formats in itertools.product(left, FORMATS):
         forcing.check(all_code_pairs(formats, kind, taken.short_k))
-    forcing.assert_each_ran(sum(pair[0] in FORMATS for pair in forcing.formats))
+    forcing.assert_each_ran(sum(pair[0] in left for pair in forcing.formats))
 
 
 @pytest.mark.parametrize("guard", ["start", "end"])
@@ -169,7 +166,7 @@ def test_batches_in_any_layout_or_a_refusal(device, kernel, several):
     ):
         forcing.check(problem, **all_arrays_in(problem, layout))
     forcing.check(problem, a_scale=COLUMN_MAJOR, b_scale=SCATTERED, bias=REVERSED, group_sizes=SCATTERED)
-    for names in (("b", "b_scale", "bias"), ("a", "a_scale"))[: 1 + (several in BATCHED_KINDS)]:
+    for names in (("b", "b_scale", "bias"), ("a", "a_scale"))[: 1 + several.startswith("batched")]:
         forcing.check(with_zero_batch_strides(problem, *names))
     forcing.assert_each_ran(1)
 
@@ -196,8 +193,8 @@ def test_small_products_survive_a_large_one(device, kernel, single):
 
 
 @pytest.mark.edge
-def test_each_kind_of_schedule(device, kernel, kind):
-    forcing = Forcing(device, kernel, kind, few_variants(device, kernel, kind))
+def test_each_kind_of_schedule(device, kernel, any_kind):
+    forcing = Forcing(device, kernel, any_kind, few_variants(device, kernel, any_kind))
     m, n, k = kernel.tile_m + 1, round_up(kernel.tile_n + 1, 8), long_k(kernel)
     forcing.check(forcing.problem(m, n, k), {"max_sms": 8, "constant_weights": True})
     if forcing.main:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fp8mm._check.dtypes import FLOATS, FORMATS, NAMES, cast
-from fp8mm._check.gemm import ARRAYS, CheckedGemm
+from fp8mm._check.gemm import CheckedGemm
 from fp8mm._check.placement import ALIGNED, PADDED, Layout
 from fp8mm._check.problems import KINDS, make_problem
 from fp8mm._check.quantizing import ACTIVATIONS, check_dequantize, check_quantize, check_sparsify, make_rows
@@ -100,7 +100,7 @@ def test_gemm_on_aligned_operands(device, problem, layouts, options):
 @given(
     problem=problems((150, 150, 400), st.tuples(formats, formats), KINDS[1:])
     | problems((70, 150, 400), st.tuples(formats, formats), KINDS[1:2] + KINDS[5:], blocks | block_shapes),
-    layouts=layouts(*ARRAYS),
+    layouts=layouts("a", "b", "a_scale", "b_scale", "bias", "d", "group_sizes", "a_meta", "b_meta"),
     options=gemm_options,
 )
 def test_other_kinds_in_any_layout(device, problem, layouts, options):

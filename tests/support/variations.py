@@ -1,21 +1,24 @@
 """Harder forms of a problem: special values, shared matrices, and one layout for every array."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fp8mm._check.gemm import ARRAYS
+import fp8mm
+from fp8mm._check.gemm import CheckedGemm
 from fp8mm._check.placement import Layout
 from fp8mm._check.problem import Problem
 
 
 def with_specials(problem: Problem) -> Problem:
     """NaN and infinity in a few rows of a single a and b, at both ends of k, and in a scale and the bias."""
-    arrays = {name: getattr(problem, name).copy() for name in ("a", "b", "a_scale", "b_scale", "bias")}
+    names = ("a", "b", "a_scale", "b_scale", "bias")
+    arrays = {name: x.copy() for name in names if (x := getattr(problem, name)) is not None}
     k = problem.shape[2]
     for name in "ab":
-        operand, scale = arrays[name], arrays[f"{name}_scale"]
+        operand, scale = arrays[name], arrays.get(f"{name}_scale")
         if problem.selective:
             # Whether a row's zero meets the NaN of a column that only other rows need is left open.
             operand[:, [0, k // 2, -1]] = 1
@@ -27,6 +30,8 @@ def with_specials(problem: Problem) -> Problem:
                 operand[row, col // 4 * 4 :][:4] = 0 if name == problem.sparse else np.nan
             if problem.sparse in (None, name):
                 operand[row, col] = value
+        if scale is None:
+            continue
         if scale.ndim == 1:
             scale[6:8] = np.nan, np.inf if name == "a" else -np.inf
         elif name == "a":
@@ -45,7 +50,20 @@ def with_zero_batch_strides(problem: Problem, *names: str) -> Problem:
 
 def all_arrays_in(problem: Problem, layout: Layout) -> dict[str, Layout]:
     """The same layout for every array, as far as the call allows: a selective b has neighbouring rows."""
-    layouts = dict.fromkeys(ARRAYS, layout)
+    layouts = dict.fromkeys(("d", *problem.arrays), layout)
     if problem.selective:
         layouts["b"] = replace(layout, column_major=True, step=1, flip_rows=False)
     return layouts
+
+
+def check_with_least_scratch(device: str, problem: Problem) -> None:
+    """With less than it asks for, a call is right, or else it states a number of bytes that will do."""
+    gemm = CheckedGemm(device, problem)
+    enough = gemm.scratch_bytes()
+    for size in (0, enough // 2, max(enough - 1, 0)):
+        try:
+            gemm.check(scratch=size)
+        except (fp8mm.InvalidArgument, fp8mm.Unsupported) as error:
+            stated = [int(number) for number in re.findall(r"(\d+) bytes", str(error)) if int(number) > size]
+            assert stated and min(stated) <= enough, error
+            gemm.check(scratch=min(stated))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from fp8mm._blocks import Block
-from fp8mm._library import ffi, lib, parse_device
+from fp8mm._library import check, ffi, lib, parse_device, text
 from fp8mm._runtime import open_runtime
 
 Fields = dict[str, Any]
@@ -48,6 +48,10 @@ def covering(block: Block) -> Fields:
     return {"block_rows": rows, "block_cols": cols}
 
 
+def norm(given: Any, weight: Fields | None) -> Fields:
+    return {} if given is None else {"kind": lib.FP8MM_RMS_NORM, "eps": given.eps, "weight": weight or {}}
+
+
 def scale_shape(rows: int, cols: int, block: Block) -> tuple[int, int]:
     if isinstance(block, str):
         return rows if block == "row" else 1, 1
@@ -63,3 +67,20 @@ def query(struct: str, device: str, **fields: Any) -> Any:
 def arguments(struct: str, device: str, **fields: Any) -> Any:
     """For a call that is made, in order with the copies to and from its arrays."""
     return query(struct, device, stream=ffi.cast("void*", open_runtime(device).stream), **fields)
+
+
+def struct_of(operation: str) -> str:
+    """`operation` is "gemm", "linear", "feed_forward" or "moe", here and below."""
+    return f"fp8mm_{'feed_forward' if operation == 'moe' else operation}_args"
+
+
+def scratch_bytes(operation: str, arguments: Any) -> int:
+    size = ffi.new("size_t*")
+    check(getattr(lib, f"fp8mm_{operation}_scratch_bytes")(arguments, size))
+    return int(size[0])
+
+
+def chosen_kernel(operation: str, arguments: Any) -> str:
+    explanation = ffi.new("const char**")
+    check(getattr(lib, f"fp8mm_{operation}_explain")(arguments, explanation))
+    return text(explanation[0]).splitlines()[0]

@@ -1,4 +1,5 @@
-"""How far a sum may be from the truth, as a share of the sum of its products' magnitudes.
+"""How far a sum may be from the truth, as a share of the sum of its products' magnitudes, and
+how far the other steps of a layer may be.
 
 docs/numerics.md derives these.
 """
@@ -12,6 +13,13 @@ TENSOR_CORE_STEP = 2.0**-13
 TENSOR_CORE_GROUP = 32
 PROMOTION_INTERVAL = 128
 ZERO_MEAN_STEPS = 16
+CURVE_ERROR = 2.0**-20  # Of an activation with an exponential, as a share of its input's magnitude.
+FUSED_QUOTIENT_ERROR = 2.0**-22  # A product's epilogue may quantise with a reciprocal.
+
+
+def norm_error(cols: int) -> float:
+    """As a share of each value."""
+    return (8 + cols / 4) * FLOAT32_STEP
 
 
 def has_narrow_sums(device: str) -> bool:

@@ -4,6 +4,7 @@ Each takes `layouts`, a Layout for any of its arrays by name; the others are con
 """
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fp8mm._check.dtypes import Array
 from fp8mm._check.placement import Input, Layout, Layouts, Output
 from fp8mm._library import check, lib
 from fp8mm._runtime import round_up
+from fp8mm.reference._activations import GATED
 
 
 def _scale_matrix(scale: Array, block: Block | None) -> tuple[Array, Block]:
@@ -23,7 +25,11 @@ def _scale_matrix(scale: Array, block: Block | None) -> tuple[Array, Block]:
 
 
 def _columns(x: Array, activation: str | None) -> int:
-    return int(x.shape[1]) // (2 if activation == "swiglu" else 1)
+    return int(x.shape[1]) // (2 if activation in GATED else 1)
+
+
+def _norm_weight(device: str, norm: Any, layout: Layout) -> Input | None:
+    return None if norm is None or norm.weight is None else Input(device, norm.weight[None], layout)
 
 
 def quantize(
@@ -37,10 +43,11 @@ def quantize(
     amax_limit: float | None = None,
     power_of_two: bool = False,
     activation: str | None = None,
+    norm: Any = None,
 ) -> tuple[Array, Array]:
     """Returns the codes and the scale, shaped as the reference's."""
     layouts = defaultdict(Layout, layouts or {})
-    rows, cols = len(x), _columns(x, activation)
+    rows, cols, weight = len(x), _columns(x, activation), _norm_weight(device, norm, layouts["norm"])
     source, q = Input(device, x, layouts["x"]), Output(device, (rows, cols), format, layouts["q"])
     scales: Input | Output
     if scale is not None:
@@ -58,6 +65,7 @@ def quantize(
         scale=abi.scale(scales, block),
         flags=abi.flags(fixed_scale=scale is not None, power_of_two=power_of_two),
         activation=abi.activation(activation),
+        norm=abi.norm(norm, weight and abi.matrix(weight)),
         amax_limit=amax_limit or 0,
     )
     check(lib.fp8mm_quantize(arguments))
@@ -74,10 +82,11 @@ def sparsify(
     layouts: Layouts | None = None,
     format: str = "e4m3",
     activation: str | None = None,
+    norm: Any = None,
 ) -> tuple[Array, Array, Array]:
     """Returns the values, the metadata and the scales."""
     layouts = defaultdict(Layout, layouts or {})
-    rows, cols = len(x), _columns(x, activation)
+    rows, cols, weight = len(x), _columns(x, activation), _norm_weight(device, norm, layouts["norm"])
     width = round_up(cols, 128)
     source = Input(device, x, layouts["x"])
     values = Output(device, (rows, width // 2), format, layouts["values"])
@@ -93,6 +102,7 @@ def sparsify(
         meta=abi.matrix(meta),
         scale=abi.scale(scales, "row"),
         activation=abi.activation(activation),
+        norm=abi.norm(norm, weight and abi.matrix(weight)),
     )
     check(lib.fp8mm_sparsify(arguments))
     return values.fetch(), meta.fetch(), scales.fetch()

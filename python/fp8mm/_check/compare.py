@@ -1,5 +1,7 @@
 """Element-by-element comparisons that say where they fail."""
 
+from typing import Any
+
 import numpy as np
 
 from fp8mm._check.dtypes import Array, bits
@@ -40,3 +42,10 @@ def assert_same_values(actual: Array, expected: Array, what: str, signed_zeros: 
 def assert_within(actual: Array, expected: Array, tolerance: Array | float, what: str) -> None:
     require(actual.shape == expected.shape, what)
     assert_none(~(np.abs(actual.astype(np.float64) - expected) <= tolerance), actual, expected, what)
+
+
+def assert_between(actual: Array, allowed: Any, what: str) -> None:
+    """`allowed` is an Interval."""
+    require(actual.shape == allowed.low.shape, what)
+    wrong = ~allowed.holds(actual)
+    assert_none(wrong, actual, np.stack(allowed, axis=-1) if wrong.any() else actual, what)

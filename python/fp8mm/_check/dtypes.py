@@ -6,20 +6,21 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fp8mm import _options
 from fp8mm.reference import _types
 
 Array = NDArray[Any]
 
-FORMATS, FLOATS = tuple(_options.FORMATS), tuple(_options.FLOATS)
+# Every device has these.
+FORMATS, FLOATS = tuple(_types.FORMATS), ("bfloat16", "float16", "float32")
 
 DTYPES: dict[str, np.dtype[Any]] = {
     **_types.FORMATS,
-    **{name: _types.FLOATS[name] for name in FLOATS},
-    **{name: np.dtype(name) for name in ("uint8", "int32")},
+    **_types.FLOATS,
+    **{name: np.dtype(name) for name in ("uint8", "int32", "int64")},
+    "e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
-NAN_CODES = {"e4m3": 0x7F, "e5m2": 0x7F, "e4m3fnuz": 0x80, "e5m2fnuz": 0x80}
+NAN_CODES = {"e4m3": 0x7F, "e5m2": 0x7F, "e4m3fnuz": 0x80, "e5m2fnuz": 0x80, "e8m0": 0xFF}
 
 
 @np.errstate(all="ignore")

@@ -1,68 +1,63 @@
-"""The C ABI's GEMM on a problem, on any device.
+"""The C ABI's call for a problem or a layer, on any device.
 
 The options of a call are `kernel`, `max_sms` and the flags, named as in Python.
 """
 
-import functools
 from collections import defaultdict
 from types import SimpleNamespace
 from typing import Any
 
 import fp8mm
 from fp8mm._check import abi, bounds
-from fp8mm._check.compare import assert_same_values, assert_within
 from fp8mm._check.dtypes import DTYPES, NAMES, Array
 from fp8mm._check.placement import COLUMN_MAJOR, CONTIGUOUS, Input, Layout, Output
 from fp8mm._check.problem import Problem
-from fp8mm._library import check, ffi, lib, text
-
-ARRAYS = ("a", "b", "a_scale", "b_scale", "bias", "d", "group_sizes", "a_meta", "b_meta")
+from fp8mm._library import check, ffi, lib
 
 
 class Query:
-    """A call that is only asked about, which needs no memory. `layouts` has a Layout for any of ARRAYS."""
+    """A call that is only asked about, which needs no memory. `layouts` go by the arrays' names."""
 
     _arguments = staticmethod(abi.query)
 
     def __init__(self, device: str, problem: Problem, **layouts: Layout) -> None:
         self.device, self.problem = device, problem
-        self.layouts = defaultdict(Layout, {"b": COLUMN_MAJOR if problem.selective else CONTIGUOUS} | layouts)
-        self.inputs = {name: self._input(name, values) for name, values in problem.arrays.items()}
-        self.d = self._output((*problem.a.shape[:-1], problem.shape[1]))
-        self.fields: abi.Fields = dict(
-            zip("mnk", problem.shape, strict=True), batch=problem.batch, d=abi.matrix(self.d)
-        )
-        for name, placed in self.inputs.items():
-            is_scale = name.endswith("_scale")
-            self.fields[name] = (
-                abi.scale(placed, problem.scale(name[0])[1]) if is_scale else abi.matrix(placed)
-            )
+        by_column = problem.selective or problem.by_column
+        self.layouts = defaultdict(Layout, {"b": COLUMN_MAJOR if by_column else CONTIGUOUS} | layouts)
+        self.d = self._output()
+        self.inputs = {
+            name: self._input(name, values)
+            for name, values in problem.arrays.items()
+            if name not in problem.in_place
+        }
+        placed = self.inputs | dict.fromkeys(("d", *problem.in_place), self.d)
+        self.fields = problem.fields({name: abi.matrix(array) for name, array in placed.items()})
 
     def _input(self, name: str, values: Array) -> Any:
         return self._imagine(name, values.shape, NAMES[values.dtype])
 
-    def _output(self, shape: tuple[int, ...]) -> Any:
-        return self._imagine("d", shape, self.problem.out_dtype)
+    def _output(self) -> Any:
+        return self._imagine("d", self.problem.out_shape, self.problem.out_dtype)
 
     def _imagine(self, name: str, shape: tuple[int, ...], dtype: str) -> abi.Strided:
         strides = self.layouts[name].strides(shape, DTYPES[dtype].itemsize)
-        return SimpleNamespace(address=1 + ARRAYS.index(name) << 40, dtype=dtype, strides=strides)
+        address = 1 + ["d", *self.problem.arrays].index(name) << 40
+        return SimpleNamespace(address=address, dtype=dtype, strides=strides)
 
     def _with(self, kernel: str | None = None, max_sms: int = 0, **flags: bool) -> Any:
         self._kernel = ffi.new("char[]", kernel.encode()) if kernel else ffi.NULL
-        bits = abi.flags(selective=self.problem.selective, **flags)
-        options = {"kernel": self._kernel, "max_sms": max_sms, "flags": bits}
-        return self._arguments("fp8mm_gemm_args", self.device, **self.fields, **options)
+        options = {
+            "kernel": self._kernel,
+            "max_sms": max_sms,
+            "flags": abi.flags(**self.problem.flags, **flags),
+        }
+        return self._arguments(abi.struct_of(self.problem.operation), self.device, **self.fields, **options)
 
     def scratch_bytes(self, **options: Any) -> int:
-        size = ffi.new("size_t*")
-        check(lib.fp8mm_gemm_scratch_bytes(self._with(**options), size))
-        return int(size[0])
+        return abi.scratch_bytes(self.problem.operation, self._with(**options))
 
     def chosen_kernel(self, **options: Any) -> str:
-        explanation = ffi.new("const char**")
-        check(lib.fp8mm_gemm_explain(self._with(**options), explanation))
-        return text(explanation[0]).splitlines()[0]
+        return abi.chosen_kernel(self.problem.operation, self._with(**options))
 
     def refusal(self, **options: Any) -> str | None:
         """Why the forced kernel can't take the call, or None."""
@@ -83,12 +78,17 @@ class Gemm(Query):
     def _input(self, name: str, values: Array) -> Input:
         return Input(self.device, values, self.layouts[name])
 
-    def _output(self, shape: tuple[int, ...]) -> Output:
-        return Output(self.device, shape, self.problem.out_dtype, self.layouts["d"])
+    def _output(self) -> Output:
+        d = Output(self.device, self.problem.out_shape, self.problem.out_dtype, self.layouts["d"])
+        for name in self.problem.in_place:
+            d.hold(self.problem.arrays[name])
+        return d
 
-    def run(self, scratch: str | None = "enough", **options: Any) -> Array:
-        """Returns d. `scratch` is "enough", "short" of that by half, or None. It is misaligned and dirty."""
-        size = self.scratch_bytes(**options) // {"enough": 1, "short": 2}[scratch] if scratch else 0
+    def run(self, scratch: str | int | None = "enough", **options: Any) -> Array:
+        """Returns d. The misaligned, dirty `scratch` is "enough", "short" by half, bytes or None."""
+        size = scratch or 0
+        if isinstance(size, str):
+            size = self.scratch_bytes(**options) // {"enough": 1, "short": 2}[size]
         arguments = self._with(**options)
         if size:
             memory = Output(self.device, (1, size), "e4m3", Layout(offset=1))
@@ -97,7 +97,7 @@ class Gemm(Query):
             self.d.clear()
         self._written = True
         try:
-            check(lib.fp8mm_gemm(arguments))
+            check(getattr(lib, f"fp8mm_{self.problem.operation}")(arguments))
         except (fp8mm.InvalidArgument, fp8mm.Unsupported):
             self.d.assert_untouched()
             raise
@@ -107,20 +107,13 @@ class Gemm(Query):
 
 
 class CheckedGemm(Gemm):
-    def __init__(self, device: str, problem: Problem, **layouts: Layout) -> None:
-        super().__init__(device, problem, **layouts)
-        self._tolerance = functools.cache(
-            functools.partial(problem.tolerance, bounds.has_narrow_sums(device))
-        )
-
     def check(self, **options: Any) -> Array:
         """Runs the call, compares every element and returns d."""
-        d, problem = self.run(**options), self.problem
+        d, invariant = self.run(**options), options.get("batch_invariant", False)
         layouts = {name: layout for name, layout in self.layouts.items() if layout != CONTIGUOUS}
-        what = f"{problem}, {options}, {layouts}"
-        if problem.accuracy in ("exact", "epilogue"):
-            assert_same_values(d, problem.expected, what)
-        else:
-            fast = options.get("fast_accum", False) and not options.get("batch_invariant", False)
-            assert_within(d, problem.expected, self._tolerance(fast), what)
+        fast, what = (
+            options.get("fast_accum", False) and not invariant,
+            f"{self.problem}, {options}, {layouts}",
+        )
+        self.problem.verify(d, bounds.has_narrow_sums(self.device), fast, invariant, what)
         return d

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from dataclasses import dataclass
 
 from fp8mm._check import abi
@@ -9,7 +10,7 @@ from fp8mm._check.dtypes import FLOATS, FORMATS
 from fp8mm._check.gemm import Query
 from fp8mm._check.placement import PADDED, PADDED_COLUMNS, Layout
 from fp8mm._check.problem import Problem
-from fp8mm._check.problems import KINDS, make_problem
+from fp8mm._check.problems import FURTHER_KINDS, KINDS, make_problem
 from fp8mm._library import KernelInfo
 from fp8mm._runtime import round_up
 
@@ -39,10 +40,11 @@ def long_k(kernel: KernelInfo) -> int:
 
 
 def padded_operands(problem: Problem) -> dict[str, Layout]:
-    return {"a": PADDED, "b": PADDED_COLUMNS if problem.selective else PADDED, "d": PADDED}
+    by_column = problem.selective or problem.by_column
+    return {"a": PADDED, "b": PADDED_COLUMNS if by_column else PADDED, "d": PADDED}
 
 
-@functools.lru_cache(maxsize=4 * len(KINDS))
+@functools.lru_cache(maxsize=4 * len(KINDS + FURTHER_KINDS))
 def _sample(device: str, kind: str, m: int, n: int, k: int) -> Query:
     problem = make_problem(m, n, k, kind=kind)
     return Query(device, problem, **padded_operands(problem))
@@ -57,11 +59,14 @@ def intake(device: str, kernel: KernelInfo, kind: str) -> Intake | None:
     def takes(formats: Formats, variant: str = kernel.name, n: int = n, k: int = k) -> bool:
         # A smaller problem in the same arrays has the same strides.
         query.fields.update(n=n, k=k)
-        for name, format in zip("ab", formats, strict=True):
-            query.fields[name]["type"] = abi.constant(format)
+        fields = query.fields
+        operands = (fields["a"], fields["b"]) if "a" in fields else (fields["x"], fields["w"]["values"])
+        for operand, format in zip(operands, formats, strict=True):
+            operand["type"] = abi.constant(format)
         return not query.refusal(kernel=variant, fast_accum=kernel.needs_fast_accum)
 
-    pairs = itertools.product((*FORMATS, *FLOATS) if kind == "selective" else FORMATS, FORMATS)
+    left = FLOATS if "weight_only" in kind else (*FORMATS, *FLOATS) if kind == "selective" else FORMATS
+    pairs = itertools.product(left, FORMATS)
     formats = [pair for pair in pairs if takes(pair)]
     if not formats:
         return None
@@ -73,7 +78,13 @@ def intake(device: str, kernel: KernelInfo, kind: str) -> Intake | None:
 
 
 def kinds_taken(device: str, kernel: KernelInfo) -> dict[str, Intake]:
-    return {kind: taken for kind in KINDS if (taken := intake(device, kernel, kind))}
+    return {kind: taken for kind in KINDS + FURTHER_KINDS if (taken := intake(device, kernel, kind))}
+
+
+def few_variants(device: str, kernel: KernelInfo, kind: str) -> list[str]:
+    """One of the schedules that differ only in their numbers: the last, which has the largest."""
+    variants = kinds_taken(device, kernel)[kind].variants
+    return list({re.sub(r"\d+", "", name): name for name in variants}.values())
 
 
 def assert_every_variant_takes_something(device: str, kernel: KernelInfo) -> None:

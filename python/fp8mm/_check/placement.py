@@ -114,6 +114,11 @@ class Output(Placed):
         super().__init__(device, shape, dtype, layout, strides, CANARY, margin=ALIGNMENT)
         self.clear()
 
+    def hold(self, values: Array) -> None:
+        """From now on it starts with these values, for a call that also reads it."""
+        self._elements(self._image)[...] = bits(values)
+        self.clear()
+
     def clear(self) -> None:
         self._runtime.write(self._start, self._image)
 
@@ -122,15 +127,15 @@ class Output(Placed):
         image = self._runtime.read(self._start, len(self._image))
         elements = self._elements(image)
         values = elements.copy()
-        elements[...] = int.from_bytes(bytes([CANARY] * values.itemsize), "little")
-        self._assert_canaries(image, "outside the output's elements")
+        elements[...] = self._elements(self._image)
+        self._assert_as_before(image, "outside the output's elements")
         return values.view(DTYPES[self.dtype])
 
     def assert_untouched(self) -> None:
-        self._assert_canaries(self._runtime.read(self._start, len(self._image)), "though it should not have")
+        self._assert_as_before(self._runtime.read(self._start, len(self._image)), "though it should not have")
 
-    def _assert_canaries(self, image: Array, what: str) -> None:
-        stray = np.flatnonzero(image != CANARY)
+    def _assert_as_before(self, image: Array, what: str) -> None:
+        stray = np.flatnonzero(image != self._image)
         if len(stray):
             raise AssertionError(
                 f"the call wrote {len(stray)} bytes {what}, the first at byte {stray[0] - self._origin} "

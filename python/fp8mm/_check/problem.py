@@ -1,6 +1,7 @@
 """A GEMM's inputs, and what their product must be."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from fp8mm import Quantized, reference
 from fp8mm._blocks import Block
-from fp8mm._check import bounds
+from fp8mm._check import abi, bounds
+from fp8mm._check.compare import assert_same_values, assert_within
 from fp8mm._check.dtypes import DTYPES, FORMATS, NAMES, Array, cast, every_value, limits
 from fp8mm._check.packing import pack
 
@@ -38,6 +40,21 @@ class Problem:
     group_sizes: Array | None = None
     sparse: str | None = None  # "a" or "b"
     selective: bool = False
+    weight_only: bool = False
+    by_column: bool = False  # b is column-major, unless a layout says otherwise.
+    in_place: tuple[str, ...] = ()  # The inputs that are the very same array as d.
+
+    @property
+    def operation(self) -> str:
+        return "linear" if self.weight_only else "gemm"
+
+    @property
+    def out_shape(self) -> tuple[int, ...]:
+        return (*self.a.shape[:-1], self.shape[1])
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        return {"selective": self.selective}
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -50,9 +67,11 @@ class Problem:
     def __str__(self) -> str:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         parts = [
-            f"{name} {NAMES[x.dtype]}{list(x.shape)}" if hasattr(x, "shape") else f"{name} {x}"
+            f"{name} {NAMES[x.dtype]}{list(x.shape)}"
+            if isinstance(x, np.ndarray | np.generic)
+            else f"{name} {x}"
             for name, x in fields.items()
-            if x is not None and x is not False
+            if isinstance(x, np.ndarray | np.generic) or x
         ]
         return ", ".join(parts) + ("" if self.group_sizes is None else f", sizes {self.group_sizes[:9]}")
 
@@ -88,22 +107,45 @@ class Problem:
             arrays[self.sparse], arrays[f"{self.sparse}_meta"] = pack(arrays[self.sparse])
         return arrays
 
+    def fields(self, placed: Mapping[str, abi.Fields]) -> abi.Fields:
+        """Those of the operation's struct, given each of `arrays`, and d, as a matrix on the device."""
+        fields: abi.Fields = dict(zip("mnk", self.shape, strict=True), batch=self.batch)
+        if self.operation == "gemm":
+            return fields | dict(placed) | {f"{x}_scale": self._covering(x, placed) for x in "ab"}
+        names = {"x": "a", "x_meta": "a_meta", "out": "d", "group_sizes": "group_sizes"}
+        fields |= {field: placed.get(name, {}) for field, name in names.items()}
+        return fields | {"x_scale": self._covering("a", placed), "w": self._weight(placed)}
+
+    def _covering(self, name: str, placed: Mapping[str, abi.Fields]) -> abi.Fields:
+        values = placed.get(f"{name}_scale")
+        return {"values": values, **abi.covering(self.scale(name)[1])} if values else {}
+
+    def _weight(self, placed: Mapping[str, abi.Fields]) -> abi.Fields:
+        fields = {"values": placed["b"], "bias": placed.get("bias", {}), "meta": placed.get("b_meta", {})}
+        return fields | {
+            "scale": self._covering("b", placed),
+            "input_flags": abi.flags(weight_only=self.weight_only),
+        }
+
     def operand(self, name: str) -> Any:
         """The operand "a" or "b" for the Python API."""
         data = getattr(self, name)
         if NAMES[data.dtype] not in FORMATS:
             return data
         values, block = self.scale(name)
-        return Quantized(data, values, block=block if isinstance(block, tuple) else None)
+        return Quantized(data, values.astype(np.float32), block=block if isinstance(block, tuple) else None)
 
     def _product(self, dtype: str) -> Array:
         x, w = self.operand("a"), self.operand("b")
         if self.group_sizes is not None:
-            return reference.grouped_linear(x, w, self.group_sizes, self.bias, out_dtype=dtype)
-        if self.selective and self.a_scale is not None and not isinstance(x, Quantized):
+            return reference.grouped_linear(
+                x, w, self.group_sizes, self.bias, weight_only=True, out_dtype=dtype
+            )
+        if not self.selective:
+            return reference.linear(x, w, self.bias, weight_only=True, out_dtype=dtype)
+        if self.a_scale is not None and not isinstance(x, Quantized):
             x = x.astype(np.float64) * self.scale("a")[0].astype(np.float64)
-        multiply = reference.selective_linear if self.selective else reference.linear
-        return multiply(x, w, self.bias, out_dtype=dtype)
+        return reference.selective_linear(x, w, self.bias, out_dtype=dtype)
 
     @functools.cached_property
     def expected(self) -> Array:
@@ -122,17 +164,34 @@ class Problem:
 
     @functools.cached_property
     def _magnitudes(self) -> Array:
-        scales = {name: abs(x) for name in ("a_scale", "b_scale") if (x := getattr(self, name)) is not None}
+        scales = {
+            name: abs(x.astype(np.float32))
+            for name in ("a_scale", "b_scale")
+            if (x := getattr(self, name)) is not None
+        }
         return replace(self, a=_magnitude(self.a), b=_magnitude(self.b), bias=None, **scales)._product(
             "float64"
         )
 
-    def tolerance(self, narrow: bool, fast_accum: bool) -> Array:
+    def _share(self, narrow: bool, fast_accum: bool) -> float:
+        """The most that a scaled sum may be off, as a share of the sum of its products' magnitudes."""
+        if self.accuracy == "exact":
+            return 0
         k = self.shape[2]
         products = k // 4 * 2 + min(k % 4, 2) if self.sparse else k
-        narrow = narrow and self.accuracy != "float32"
+        narrow = narrow and self.accuracy != "float32" and not self.weight_only
         share = bounds.sum_error(products, narrow, fast_accum, zero_mean=self.accuracy == "zero_mean")
-        error = (share + bounds.FLOAT32_STEP) * self._magnitudes
+        return share + bounds.FLOAT32_STEP
+
+    def verify(self, d: Array, narrow: bool, fast_accum: bool, invariant: bool, what: str) -> None:
+        """Compares every element. `narrow` says that the tensor cores keep fewer bits than float32."""
+        if self.accuracy in ("exact", "epilogue"):
+            assert_same_values(d, self.expected, what)
+        else:
+            assert_within(d, self.expected, self.tolerance(narrow, fast_accum), what)
+
+    def tolerance(self, narrow: bool, fast_accum: bool) -> Array:
+        error = self._share(narrow, fast_accum) * self._magnitudes
         error += bounds.FLOAT32_STEP * np.abs(self.expected)
         out = limits(DTYPES[self.out_dtype])
         return error + (float(out.eps) * (np.abs(self.expected) + error) + float(out.smallest_subnormal)) / 2

@@ -18,7 +18,24 @@ SINGLE_KINDS = ("rows", "blocks", "sparse_a", "sparse_b", "selective")
 BATCHED_KINDS = ("batched_rows", "batched_blocks")
 GROUPED_KINDS = ("grouped_rows", "grouped_blocks")
 KINDS = (*SINGLE_KINDS, *BATCHED_KINDS, *GROUPED_KINDS)
+# Kinds that differ from those above only in their scales or in how an operand is stored.
+FURTHER_KINDS = (
+    *("a_blocks", "thin_blocks", "mx_blocks", "columns", "weight_only", "weight_only_blocks"),
+    *("batched_mx_blocks", "batched_weight_only"),
+    *("grouped_a_blocks", "grouped_mx_blocks", "grouped_weight_only", "grouped_weight_only_blocks"),
+)
 USUAL_BLOCKS = ((1, 128), (128, 128))
+_BLOCKS: dict[str, Sequence[Block]] = {
+    "blocks": USUAL_BLOCKS,
+    "a_blocks": ((1, 128), "row"),
+    "thin_blocks": ((1, 128), (1, 128)),
+    "mx_blocks": ((1, 32), (1, 32)),
+    "weight_only_blocks": ("row", USUAL_BLOCKS[1]),
+}
+
+
+def single_kind(kind: str) -> str:
+    return kind.removeprefix("batched_").removeprefix("grouped_")
 
 
 @functools.cache
@@ -70,9 +87,13 @@ def make_problem(
     """
     rng = np.random.default_rng([m, n, k, seed])
     if kind.endswith("blocks") and all(isinstance(block, str) for block in blocks):
-        blocks = USUAL_BLOCKS
-    a_batch = b_batch = (batch,) if kind in BATCHED_KINDS else ()
-    if kind in GROUPED_KINDS:
+        blocks = _BLOCKS[single_kind(kind)]
+    if kind.endswith("mx_blocks"):
+        scale_dtypes = ("e8m0", "e8m0")
+    if "weight_only" in kind and formats[0] in FORMATS:
+        formats = ("bfloat16", formats[1])
+    a_batch = b_batch = (batch,) if kind.startswith("batched") else ()
+    if kind.startswith("grouped"):
         if group_sizes is None:
             group_sizes, m = np.roll([m, 0, 1], m + n), m + 1 + n % 2 * 2
         group_sizes, b_batch = np.int32(group_sizes), (len(group_sizes),)
@@ -80,6 +101,7 @@ def make_problem(
         "out_dtype": out_dtype,
         "accuracy": _accuracy(values, kind, blocks),
         "group_sizes": group_sizes,
+        "by_column": kind == "columns",
     }
     shapes = (*a_batch, m, k), (*b_batch, n, k)
     for name, shape, format, block, dtype in zip("ab", shapes, formats, blocks, scale_dtypes, strict=True):
@@ -92,7 +114,10 @@ def make_problem(
         else:
             shape = shape[: -1 if block == "row" else -2]
         exponents = rng.integers(-2, 3, shape) if values == "integers" else rng.uniform(-2, 2, shape)
-        fields[f"{name}_scale"] = cast(2.0**exponents * rng.choice([1, 1, 1, -1], shape), dtype)
+        scale = 2.0**exponents * rng.choice([1, 1, 1, -1], shape)
+        fields[f"{name}_scale"] = cast(abs(scale) if dtype == "e8m0" else scale, dtype)
+    if "weight_only" in kind:
+        fields |= {"weight_only": True, "a_scale": None, "a_block": None}
     shape = (*b_batch, n)
     bias = rng.integers(-64, 65, shape) if values == "integers" else rng.standard_normal(shape) * 4
     problem = Problem(**fields, bias=cast(bias, bias_dtype) if bias_dtype else None)
@@ -101,7 +126,7 @@ def make_problem(
         return replace(problem, sparse=kind[-1], **thinned)
     if kind == "selective":
         return _mostly_zero(problem, needed, rng)
-    return _poison_unused_groups(problem, group_sizes) if kind in GROUPED_KINDS else problem
+    return _poison_unused_groups(problem, group_sizes) if kind.startswith("grouped") else problem
 
 
 def _accuracy(values: str, kind: str, blocks: Sequence[Block]) -> str:
@@ -136,20 +161,17 @@ def _poison_unused_groups(problem: Problem, group_sizes: Array) -> Problem:
 
 def unscaled(a: Array, b: Array, kind: str = "rows") -> Problem:
     """The plain product of two matrices, as a problem of a single kind."""
-    if kind == "blocks":
-        a_scale, b_scale = [
-            np.ones(abi.scale_shape(len(x), x.shape[1], block), np.float32)
-            for x, block in zip((a, b), USUAL_BLOCKS, strict=True)
-        ]
-        return Problem(a, b, a_scale, b_scale, a_block=USUAL_BLOCKS[0], b_block=USUAL_BLOCKS[1])
-    one = np.ones((), np.float32)
-    return Problem(
-        a, b, one, one, sparse=kind[-1] if "sparse" in kind else None, selective=kind == "selective"
-    )
+    like = make_problem(len(a), len(b), a.shape[1], kind=kind)
+    scales = {
+        name: np.ones_like(x) for name in ("a_scale", "b_scale") if (x := getattr(like, name)) is not None
+    }
+    return replace(like, a=a, b=b, bias=None, **scales)
 
 
 def all_code_pairs(formats: Sequence[str], kind: str = "rows", k: int = 144) -> Problem:
-    """Each of a's 256 codes times each of b's, one product to a sum."""
+    """Each of a's 256 codes times each of b's, one product to a sum. A float a holds e4m3's values."""
     a, b = (np.zeros((256, k), DTYPES[format]) for format in formats)
-    a[:, k - 3], b[:, k - 3] = map(every_value, formats)
+    a[:, k - 3], b[:, k - 3] = (
+        every_value(format) if format in FORMATS else cast(every_value("e4m3"), format) for format in formats
+    )
     return unscaled(a, b, kind)

@@ -5,12 +5,23 @@ from typing import Any
 import numpy as np
 
 from fp8mm import Quantized, reference
-from fp8mm._check import calls
-from fp8mm._check.compare import assert_none, assert_same_bits, assert_same_values, assert_within, require
+from fp8mm._check import calls, intervals
+from fp8mm._check.compare import (
+    assert_between,
+    assert_none,
+    assert_same_bits,
+    assert_same_values,
+    assert_within,
+    require,
+)
 from fp8mm._check.dtypes import NAMES, Array, bits, cast
+from fp8mm._check.layer import Norm
 from fp8mm._check.placement import Layouts
+from fp8mm.reference import _pairs
+from fp8mm.reference._activations import CURVES, GATED
 
-ACTIVATIONS = (None, "relu", "relu2", "swiglu")
+ACTIVATIONS = (None, "relu", "relu2", "swiglu")  # After these, every device writes the same bytes.
+FURTHER_ACTIVATIONS = tuple(name for name in CURVES if name not in ACTIVATIONS)
 
 # The library's silu is within a few units in float32's last place, and moves a scale by as much.
 SWIGLU_ERROR = 2.0**-20
@@ -21,12 +32,19 @@ SWIGLU_SHARE = 1e-3
 def make_rows(rows: int, cols: int, dtype: str = "bfloat16", activation: str | None = None) -> Array:
     """Rows of unlike sizes. In two of every three the peak is at an end, where a tail loop could miss it."""
     rng = np.random.default_rng([rows, cols])
-    parts = 2 if activation == "swiglu" else 1
+    parts = 2 if activation in GATED else 1
     x = rng.random((rows, parts, cols), np.float32) * 2 - 1
     if cols:
         x[0::3, :, -1], x[1::3, :, 0] = 1.75, 1.5
     x *= (2.0 ** rng.uniform(-3, 3, (rows, 1, 1))).astype(np.float32)
     return cast(x.reshape(rows, parts * cols), dtype)
+
+
+def make_prologue(name: str, rows: int, cols: int, dtype: str) -> tuple[Array, dict[str, Any]]:
+    """Rows, and the quantiser's option for "norm" or the name of an activation."""
+    if name != "norm":
+        return make_rows(rows, cols, dtype, name), {"activation": name}
+    return make_rows(rows, cols, dtype), {"norm": Norm(make_rows(1, cols, dtype)[0, ::-1])}
 
 
 def check_quantize(device: str, x: Array, *layout_sets: Layouts, **options: Any) -> tuple[Array, Array]:
@@ -64,6 +82,40 @@ def check_sparsify(
         for name, left, right in zip(("values", "meta", "scale"), actual, expected, strict=True):
             assert_same_bits(left, right, f"{name} of {what}, {layouts}")
     return actual
+
+
+@np.errstate(all="ignore")
+def check_quantize_bounds(device: str, x: Array, *layout_sets: Layouts, **options: Any) -> None:
+    """For a norm or any activation: the scales are within bounds, and each code is right for its scale."""
+    scaling: dict[str, Any] = {"block": "row", "format": "e4m3"} | options
+    y = intervals.prepared(x, scaling.pop("norm", None), scaling.pop("activation", None))
+    allowed = intervals.scales(y, **scaling).each(np.ravel)
+    for layouts in layout_sets or ({},):
+        what = f"{NAMES[x.dtype]}{list(x.shape)}, {options}, {layouts}"
+        codes, scale = calls.quantize(device, x, layouts=layouts, **options)
+        assert_between(scale.ravel(), allowed, f"scale of {what}")
+        right = intervals.codes(y, intervals.exactly(scale), scaling["format"], scaling["block"])
+        assert_between(codes, right, f"codes of {what}")
+
+
+@np.errstate(all="ignore")
+def check_sparsify_bounds(device: str, x: Array, *layout_sets: Layouts, **options: Any) -> None:
+    """The same, and of two values that are within the bounds of each other, either may be kept."""
+    y, format = (
+        intervals.prepared(x, options.get("norm"), options.get("activation")),
+        options.get("format", "e4m3"),
+    )
+    (must_stay, must_go), allowed = intervals.fates(y), intervals.scales(y, format=format)
+    for layouts in layout_sets or ({},):
+        what = f"{NAMES[x.dtype]}{list(x.shape)}, {options}, {layouts}"
+        values, meta, scale = calls.sparsify(device, x, layouts=layouts, **options)
+        kept, codes = (
+            _pairs.expand(each, meta, y.low.shape[1]) for each in (np.ones(values.shape, bool), values)
+        )
+        assert_none(np.where(kept, must_go, must_stay), kept, must_stay, f"meta of {what}")
+        assert_between(scale, allowed, f"scale of {what}")
+        right = intervals.codes(y, intervals.exactly(scale), format, "row")
+        assert_between(codes[kept], right.part(kept), f"values of {what}")
 
 
 def check_dequantize(

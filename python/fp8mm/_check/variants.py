@@ -16,6 +16,8 @@ from fp8mm._errors import Unsupported
 from fp8mm._library import KernelInfo
 from fp8mm._runtime import round_up
 
+_AMPLE_SCRATCH = 1 << 22
+
 
 class Forcing:
     """These variants, or all that take this kind of problem. `main` says whether it is the kernel's first."""
@@ -52,7 +54,8 @@ class Forcing:
             reason = gemm.refusal(**options)
             if reason is None:
                 chosen = gemm.chosen_kernel(**options)
-                require(f"{chosen}/".startswith(f"{variant}/"), f"forcing {variant} chose {chosen}")
+                forced = all(f"{name}/".startswith(f"{variant}/") for name in chosen.split(","))
+                require(forced, f"forcing {variant} chose {chosen}")
                 gemm.check(**options)
                 self.runs[variant] += 1
                 continue
@@ -76,7 +79,7 @@ def _fit(size: int, step: int, tile: int) -> int:
 
 def _assert_refuses(gemm: CheckedGemm, options: dict[str, Any]) -> None:
     try:
-        gemm.run(scratch=None, **options)
+        gemm.run(scratch=None if gemm.problem.operation == "gemm" else _AMPLE_SCRATCH, **options)
     except Unsupported:
         return
     raise AssertionError(f"a call ran although its query was refused: {gemm.problem}, {options}")
