@@ -49,15 +49,34 @@ def verdicts(printed):
     return {row[0]: row[1:] for row in rows if len(row) == 3 and row[1] in ("ok", "FAILED")}
 
 
-def test_every_kernel_of_the_cpu_passes(capsys):
-    assert main(["info", "--check", "--device", "cpu"]) == 0
-    names = [*fp8mm.kernels("cpu"), "quantize", "sparsify", "dequantize"]
+def test_every_kernel_of_the_cpu_passes(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("fp8mm.bench.rig.CpuRig.run_microseconds", 200)
+    assert main(["info", "--check", "--device", "cpu", "--json", str(tmp_path / "report.json")]) == 0
+    names = [*fp8mm.kernels("cpu"), "quantize", "sparsify", "dequantize", "linear", "feed_forward", "moe"]
     found = verdicts(capsys.readouterr().out)
     assert {name: verdict for name, (verdict, _) in found.items()} == dict.fromkeys(names, "ok")
 
+    report = json.loads((tmp_path / "report.json").read_text())
+    (device,) = report["devices"]
+    assert (report["fp8mm"], report["complete"], device["failure"]) == (fp8mm.__version__, True, None)
+    assert device["checks"] == {name: {"passed": True, "detail": text} for name, (_, text) in found.items()}
+    assert {timing["name"] for timing in device["timings"]} == {"rows", "blocks", "linear"}
+    assert all(timing["microseconds"] > 0 for timing in device["timings"])
 
-def test_each_planted_fault_fails_and_says_what_differs(planted):
-    result = planted("fp8mm.cli", "info", "--check")
+
+@pytest.mark.parametrize(
+    "arguments", [["--json", "report.json"], ["--check", "--json", "missing/report.json"]]
+)
+def test_a_report_that_cannot_be_written_is_refused_at_once(arguments, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["info", *arguments]) == 2
+    printed = capsys.readouterr()
+    assert (printed.out, list(tmp_path.iterdir())) == ("", [])
+    assert "--json" in printed.err
+
+
+def test_each_planted_fault_fails_and_says_what_differs(planted, tmp_path):
+    result = planted("fp8mm.cli", "info", "--check", "--json", str(tmp_path / "report.json"))
     found = verdicts(result.stdout)
     assert found.pop("right")[0] == "ok", result.stdout
     evidence = {
@@ -76,6 +95,8 @@ def test_each_planted_fault_fails_and_says_what_differs(planted):
     for name, (verdict, text) in found.items():
         assert verdict == "FAILED"
         assert evidence[name] in text
+    checks = json.loads((tmp_path / "report.json").read_text())["devices"][0]["checks"]
+    assert [name for name, check in checks.items() if not check["passed"]] == list(evidence)
     assert (result.returncode, result.stderr) == (1, f"fp8mm: hip:0 failed {', '.join(evidence)}\n")
 
 

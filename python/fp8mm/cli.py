@@ -98,12 +98,13 @@ def _inform(args: argparse.Namespace) -> list[str]:
         return _summarise(args.checkpoint)
     if args.device is not None and not args.check:
         raise UsageError(f"--device {args.device} limits --check, so give that too")
+    if args.json is not None and not args.check:
+        raise UsageError(f"--json {args.json} is the report of --check, so give that too")
     if args.check:
         from fp8mm._check.command import check_devices
 
         devices = fp8mm.devices() if args.device is None else [_device(args.device)]
-        print(_info.backends())
-        return check_devices(devices)
+        return check_devices(devices, args.json)
     if flags:
         print(_info.build_flags(args.cflags, args.libs))
     else:
@@ -195,6 +196,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--check", action="store_true", help="force every kernel against the reference")
     sub.add_argument("--device", help="the only one to check, such as hip:0 (default: all)")
+    sub.add_argument("--json", type=Path, metavar="FILE", help="write the check's report, with a few timings")
     sub.add_argument("--cflags", action="store_true", help="print the compiler flags for fp8mm.h")
     sub.add_argument("--libs", action="store_true", help="print the linker flags for libfp8mm")
     sub.add_argument("--cmake-dir", action="store_true", help="print the folder to give CMake as fp8mm_DIR")

@@ -126,7 +126,7 @@ def check_dequantize(
     layouts: Layouts | None = None,
     block: tuple[int, int] | None = None,
 ) -> None:
-    q = Quantized(codes, scale[:, None] if scale.ndim == 1 else scale, block=block)
+    q = Quantized(codes, cast(scale[:, None] if scale.ndim == 1 else scale, "float32"), block=block)
     expected = reference.dequantize(q, dtype)
     actual = calls.dequantize(device, codes, scale, dtype, layouts, block=block)
     assert_same_values(actual, expected, f"{codes.dtype}{list(codes.shape)}, {layouts}", signed_zeros=True)

@@ -35,6 +35,9 @@ class Runtime(ABC):
     has_graphs = False
     stream = 0
 
+    def driver_version(self) -> str | None:
+        return None
+
     @abstractmethod
     def allocate(self, size: int) -> Memory:
         """Exactly this many bytes, so that a memory checker sees a single byte too many."""

@@ -49,6 +49,11 @@ class GpuRuntime(Runtime):
         self.driver.make_current()
         self.driver.call(name, *arguments)
 
+    def driver_version(self) -> str:
+        version = c_int()
+        self._call("DriverGetVersion", byref(version))
+        return str(version.value)
+
     def allocate(self, size: int) -> Memory:
         address = c_uint64()
         self._call("MemAlloc", byref(address), c_size_t(max(size, 1)))

@@ -28,6 +28,9 @@ class SyclRuntime(Runtime):
         self.queue = dpctl.SyclQueue(device, property="in_order")
         self.stream, self.is_gpu = self.queue.addressof_ref(), device.is_gpu
 
+    def driver_version(self) -> str:
+        return str(self.queue.sycl_device.driver_version)
+
     def allocate(self, size: int) -> Memory:
         return self._allocate(size, ALIGNMENT)
 

@@ -1,0 +1,73 @@
+"""The file of `fp8mm info --check --json`: versions, each check's result, and a few timings."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fp8mm import _library
+from fp8mm._errors import Error
+from fp8mm._runtime import open_runtime
+from fp8mm.bench import ours, output
+from fp8mm.bench.block_problems import Blocks
+from fp8mm.bench.rig import open_rig
+from fp8mm.bench.shapes import Shape
+from fp8mm.bench.timing import Contender, measure
+
+_GPU_SHAPES = (Shape(16, 4096, 4096), Shape(256, 4096, 4096), Shape(4096, 4096, 4096))
+_CPU_SHAPES = (Shape(1, 2048, 2048), Shape(64, 512, 1024))
+
+
+class Report:
+    """It is saved after each device, so that a device that ends the process leaves the earlier ones."""
+
+    def __init__(self, path: Path) -> None:
+        output.check_outputs({"--json": path})
+        self._path = path
+        self._content: dict[str, Any] = {
+            "format": "fp8mm-check",
+            "version": 1,
+            "fp8mm": _library.VERSION,
+            "software": {
+                "system": platform.platform(),
+                "python": platform.python_version(),
+                **{name: importlib.metadata.version(name) for name in ("numpy", "ml_dtypes", "cffi")},
+            },
+            "backends": {name: problem or "ready" for name, problem in _library.backend_problems().items()},
+            "complete": False,
+            "devices": [],
+        }
+        output.write_json(path, self._content)
+
+    def add(self, device: str, checks: dict[str, dict[str, Any]], failure: str | None) -> None:
+        entry: dict[str, Any] = {"id": device, "failure": failure, "checks": checks, "timings": []}
+        self._content["devices"].append(entry)
+        try:
+            entry |= dataclasses.asdict(_library.device_info(device))
+            entry["driver"] = open_runtime(device).driver_version()
+            output.write_json(self._path, self._content)
+            entry["timings"] = _timings(device)
+        except (Error, MemoryError) as error:
+            entry["untimed"] = str(error)
+        output.write_json(self._path, self._content)
+
+    def finish(self) -> None:
+        output.write_json(self._path, self._content | {"complete": True})
+
+
+def _timings(device: str) -> list[dict[str, Any]]:
+    rig, rows = open_rig(device), []
+    products = {"rows": ours.gemm, "blocks": ours.blocks, "linear": ours.linear}
+    for shape in _GPU_SHAPES if rig.is_gpu else _CPU_SHAPES:
+        problem = Blocks(rig, shape)
+        # The last one overwrites the others' input, so it is checked last.
+        contenders = [
+            Contender(name, "ours", "accurate", partial(prepare, problem, "accurate"))
+            for name, prepare in products.items()
+        ]
+        for timing in measure(rig, contenders):
+            row = {field: getattr(timing, field) for field in ("name", "kernel", "microseconds", "problem")}
+            rows.append({"shape": str(shape), **row})
+    return rows
