@@ -15,9 +15,10 @@ from fp8mm._check import trials
 from fp8mm._runtime import RUNTIMES, open_runtime
 from fp8mm.cli import main
 
-# The planted device's memory is the host's.
+# The planted device's memory is the host's. Its passes write nothing, so no kernel is checked in a layer.
 PROGRAM = """
-import sys, fp8mm._runtime as runtime, {module}
+import sys, fp8mm._runtime as runtime, fp8mm._check.trials as trials, {module}
+trials._in_layers = lambda *_: 0
 runtime.RUNTIMES["hip"] = runtime.RUNTIMES["cpu"]
 sys.exit({module}.main(sys.argv[1:]))
 """
@@ -90,6 +91,9 @@ def test_each_planted_fault_fails_and_says_what_differs(planted, tmp_path):
         "quantize": "are wrong",
         "sparsify": "are wrong",
         "dequantize": "are wrong",
+        "linear": "are wrong",
+        "feed_forward": "no kernel takes",
+        "moe": "no kernel takes",
     }
     assert list(found) == list(evidence)
     for name, (verdict, text) in found.items():

@@ -54,7 +54,7 @@ CASES = [
     ("linear", "x", changed("x", type=abi.constant("int32"))),
     ("feed_forward", "x", changed("x", type=abi.constant("e4m3"))),
     ("feed_forward", "hidden", given(hidden=-1)),
-    ("feed_forward", "down", lambda fields: {"down": fields["down"] | {"bias": fields["out"]}}),
+    ("feed_forward", "down_bias", lambda fields: {"down": fields["down"] | {"bias": fields["out"]}}),
     ("feed_forward", "experts", given(experts=3)),
     ("moe", "experts", given(experts=-1)),
     ("moe", "top", given(top=-1)),
