@@ -152,6 +152,21 @@ def test_stacked_experts_become_separate_layers(model_type, names, k_first, tmp_
             assert_same_array(w.data, fp8mm.reference.quantize(weight).data)
 
 
+@pytest.mark.parametrize(
+    ("layer", "block", "is_flagged"),
+    [
+        ("k_proj", "16x8", True),
+        ("experts.0.w1", "16x8", True),
+        ("k_proj", "8x8", False),
+        ("v_proj", "16x8", False),
+    ],
+)
+def test_a_note_where_vllm_would_join_layers_inside_a_block(layer, block, is_flagged, tmp_path, capsys):
+    src = write_model(tmp_path / "src", {f"h.0.{layer}.weight": floats(24, 8)})
+    assert convert(src, tmp_path / "dst", "--block", block) == 0
+    assert (f"vLLM can't open the result: it joins h.0.{layer}" in capsys.readouterr().out) == is_flagged
+
+
 def test_a_full_disk_names_dst_and_leaves_nothing(src, tmp_path):
     program = (
         "import resource, sys, fp8mm.cli, fp8mm._checkpoints.convert;"

@@ -1,9 +1,16 @@
-"""Converts a tiny model of one architecture, and reopens it in transformers."""
+"""Converts tiny models of transformers' architectures, and reopens them there.
+
+From tests/, `python -m checkpoints.sweep [MODEL_TYPE]...` prints the outcome for each, by default for all.
+"""
 
 import contextlib
 import copy
 import io
+import sys
+import tempfile
 import warnings
+from collections import Counter
+from pathlib import Path
 
 from fp8mm.cli import main
 from support import tiny_models
@@ -64,3 +71,35 @@ def outcome(model, folder, *flags, stacked=False):
     if fault is None:
         return "opens", " ".join(messages)
     return ("flagged", warned[0]) if warned else ("wrong", fault)
+
+
+def outcomes(model_type):
+    """The head's state, the outcome and its message, for a tied and an untied head where it can have both."""
+    seen = set()
+    for tied in (True, False):
+        try:
+            model = tiny_models.build(model_type, tied=tied)
+        except tiny_models.Unbuildable as error:
+            yield "-", "unbuildable", str(error)
+            continue
+        head = getattr(model.get_output_embeddings(), "weight", None)
+        uses = sum(each is head for _, each in model.named_parameters(remove_duplicate=False))
+        if (state := "tied" if uses > 1 else "untied") not in seen:
+            seen.add(state)
+            with tempfile.TemporaryDirectory() as folder:
+                yield state, *outcome(model, Path(folder))
+
+
+def sweep(model_types):
+    counts, built = Counter(), set()
+    for model_type in model_types:
+        for state, result, message in outcomes(model_type):
+            print(model_type, state, result, " ".join(message.split()), sep="\t", flush=True)
+            counts[result] += 1
+            built |= {model_type} if result != "unbuildable" else set()
+    print(f"{len(built)} architectures: {dict(counts)}")
+    return counts["wrong"]
+
+
+if __name__ == "__main__":
+    sys.exit(bool(sweep(sys.argv[1:] or tiny_models.architectures())))

@@ -1,9 +1,7 @@
 """What `fp8mm convert` writes reopens in transformers as the same model, or convert says that it won't.
 
-FP8MM_SWEEP=all runs every architecture instead of a seeded sample.
+These are a seeded sample and the hard cases. sweep.py runs every architecture.
 """
-
-import os
 
 import pytest
 
@@ -12,18 +10,13 @@ from support import tiny_models
 
 pytest.importorskip("compressed_tensors")
 
-EVERY = os.environ.get("FP8MM_SWEEP") == "all"
 
-
-@pytest.mark.parametrize("tied", [True, False], ids=["tied", "untied"])
-@pytest.mark.parametrize("model_type", tiny_models.architectures() if EVERY else tiny_models.sample(10))
-def test_it_reopens_or_convert_says_so(model_type, tied, tmp_path):
-    try:
-        model = tiny_models.build(model_type, tied=tied)
-    except tiny_models.Unbuildable as error:
-        pytest.skip(str(error))
-    result, message = sweep.outcome(model, tmp_path)
-    assert result != "wrong", message
+@pytest.mark.parametrize("model_type", tiny_models.sample(10))
+def test_it_reopens_or_convert_says_so(model_type):
+    found = list(sweep.outcomes(model_type))
+    if all(result == "unbuildable" for _, result, _ in found):
+        pytest.skip(found[0][2])
+    assert [message for _, result, message in found if result == "wrong"] == []
 
 
 @pytest.mark.parametrize(
@@ -49,9 +42,11 @@ def test_a_hard_case(model_type, flags, stacked, expected, tmp_path):
     assert result == "flagged" or not message
 
 
-def test_experts_without_an_fp8_form_stay_floats_with_a_note(tmp_path):
-    result, message = sweep.outcome(tiny_models.build("gpt_oss"), tmp_path)
-    assert result == "opens" and "4 stacks of experts" in message
+# Ergo's shared experts stay floats too, and loading gives them the names of its other, FP8 layers.
+@pytest.mark.parametrize("model_type", ["gpt_oss", "ergo"])
+def test_experts_without_an_fp8_form_stay_floats_with_a_note(model_type, tmp_path):
+    result, message = sweep.outcome(tiny_models.build(model_type), tmp_path)
+    assert result == "opens" and "stacks of experts" in message, message
 
 
 def test_the_sweep_sees_a_layer_that_the_configuration_misses(tmp_path):

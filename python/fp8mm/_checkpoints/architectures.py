@@ -1,6 +1,6 @@
 """What `fp8mm convert` has to know of transformers' models, by `model_type`. Files record none of it.
 
-tests/checkpoints/test_architectures.py checks these tables against the installed transformers.
+tests/checkpoints/sweep.py finds a model type that is missing here, when transformers gains one.
 """
 
 from typing import Any
@@ -33,16 +33,18 @@ BARE_MODULES = {
 }
 # The names of one expert's gate, up and down, for models that transformers loads from separate experts.
 USUAL_EXPERTS = ("gate_proj", "up_proj", "down_proj")
-EXPERTS = dict.fromkeys(
-    _types("""
-    afmoe axk1 axk2 bailing_hybrid beam cohere2_moe deepseek_v2 deepseek_v3 deepseek_v32 dots1 ernie4_5_moe
-    exaone_moe flex_olmo flint glm4_moe glm4_moe_lite glm4v_moe glm_moe_dsa hunyuan_v1_moe hy_v3 jamba
-    kolibri1 kolibri1_1 laguna llama4 llama4_text longcat_flash mellum mimo_v2_flash minicpm5_moe olmoe
-    param2moe qwen2_moe qwen3_5_moe qwen3_5_moe_text qwen3_moe qwen3_next qwen3_omni_moe qwen4_moe
-    qwen4_moe_text sarvam_mla sarvam_moe solar_open
-    """),
-    USUAL_EXPERTS,
-) | dict.fromkeys(_types("kimi_linear lfm2_moe minimax minimax_m2 mixtral phimoe"), ("w1", "w3", "w2"))
+_USUALLY_NAMED = _types("""
+    afmoe axk1 axk2 bailing_hybrid beam cohere2_moe deepseek_ocr2 deepseek_v2 deepseek_v3 deepseek_v32 dots1
+    ernie4_5_moe exaone_moe flex_olmo flint glm4_moe glm4_moe_lite glm4v_moe glm5_next glm5_next_text
+    glm_moe_dsa hunyuan_v1_moe hy_v3 jamba kimi_k25 kolibri1 kolibri1_1 laguna llama4 llama4_text
+    longcat_flash mellum mimo_v2_flash minicpm5_moe olmoe param2moe qwen2_moe qwen3_5_moe qwen3_5_moe_text
+    qwen3_moe qwen3_next qwen3_omni_moe qwen4_exp_text qwen4_moe qwen4_moe_text sarvam_mla sarvam_moe
+    solar_open
+""")
+_NUMBERED = _types("""
+    deepseek_v4 kimi_linear lfm2_moe minimax minimax_m2 minimax_m3_vl mistral_large4_text mixtral phimoe
+""")
+EXPERTS = dict.fromkeys(_USUALLY_NAMED, USUAL_EXPERTS) | dict.fromkeys(_NUMBERED, ("w1", "w3", "w2"))
 # transformers keeps the experts of these as separate layers, so they can have any scales.
 SEPARATE_EXPERTS = _types("llama4 llama4_text nllb-moe switch_transformers")
 # Why transformers can't run these under compressed-tensors.

@@ -31,6 +31,7 @@ def quantization_config(
     whole_blocks: bool = False,
 ) -> dict[str, Any]:
     """For the FP8 `layers`. `float_layers` are the model's other modules with a matrix, embeddings included.
+    One that starts with "re:" is a pattern.
 
     Activations are quantised on the fly, unless `weight_only`, or `static_inputs` for layers that have an
     "input_scale". `whole_blocks` is for models whose layers are renamed as they load: it targets all that is

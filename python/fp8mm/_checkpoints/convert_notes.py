@@ -11,6 +11,8 @@ from fp8mm._checkpoints.convert_source import Source
 _STACK = re.compile(r"experts|(input|output)_linear|(up|down)_proj$")
 # vLLM joins each of these sets into one layer.
 _JOINED = re.compile(r"\.[qkv]_proj$|\.(gate|up)_proj$")
+# Another layer's rows follow these there.
+_LEADING = re.compile(r"\.([qk]|gate)_proj$|\bexperts\.\d+\.w1$")
 
 
 def notes(source: Source, block: Block) -> Iterator[str]:
@@ -32,6 +34,13 @@ def notes(source: Source, block: Block) -> Iterator[str]:
     merges_experts = any(map(is_expert, names)) and architectures.SEPARATE_EXPERTS.isdisjoint(types)
     if merges_experts and isinstance(block, tuple):
         yield "transformers can't open the result: it can't merge experts with block scales. Use --block row."
+    if isinstance(block, tuple):
+        uneven = (layer for layer in layers if layer.shape[0] % block[0] and _LEADING.search(layer.name))
+        if layer := next(uneven, None):
+            yield (
+                f"vLLM can't open the result: it joins {layer.name} to the next layer, and its "
+                f"{layer.shape[0]} rows end inside a block of {block[0]}. Use --block row."
+            )
     if split := _partly_kept(names, plan.kept):
         who = "transformers can't open the result, nor can vLLM" if is_expert(split) else "vLLM can't open it"
         yield f"{who}: --keep has {split}, but not the layers that are joined to it. Keep all or none."

@@ -48,8 +48,8 @@ class Plan:
         # By the name of the source's tensor. The others stay as they are.
         self.layers: dict[str, list[Layer]] = {}
         # The modules with a matrix that stays, and those of them that only `keep` holds back.
-        bare = (architectures.BARE_MODULES.get(each, ()) for each in self.model_types)
-        self.floats = [f"layers.0.{module}" for modules in bare for module in modules]
+        bare = (name for each in self.model_types for name in architectures.BARE_MODULES.get(each, ()))
+        self.floats = [rf"re:.*\.{re.escape(name)}$" for name in bare]
         self.kept: list[str] = []
         for name, tensor in tensors.items():
             found = self._layers_in(tensor) if tensor.dtype in FLOAT_TYPES and tensor.size else []
