@@ -1,5 +1,7 @@
 """ComfyUI keeps its settings in the weights' own file."""
 
+import dataclasses
+
 from fp8mm._checkpoints.json_text import parse_object
 from fp8mm._checkpoints.scheme import Scheme
 from fp8mm._checkpoints.settings import Settings
@@ -40,10 +42,13 @@ class ComfyUI:
     def _read_metadata(self, text: object, where: str) -> None:
         if not isinstance(text, str):
             raise InvalidArgument(f"{where} is not a string")
-        layers = Settings(parse_object(text, where), where).part("layers")
+        settings = Settings(parse_object(text, where), where)
+        settings.skip("format_version")
+        layers, refusal = settings.part("layers"), settings.refusal()
         for name, content in layers.content.items():
             layer = Settings({"format": content}, where) if isinstance(content, str) else layers.part(name)
-            self._layers[name] = _read_layer(layer)
+            scheme = _read_layer(layer)
+            self._layers[name] = dataclasses.replace(scheme, refusal=refusal or scheme.refusal)
 
 
 def _read_layer(settings: Settings) -> Scheme:

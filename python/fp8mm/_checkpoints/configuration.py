@@ -30,6 +30,11 @@ class Configuration:
         self._ignored = _Targets(settings.names("ignore"), where)
         self._floats = [name for key in _FLOAT_LISTS for name in settings.names(key)]
         self._groups = [(group, _Targets(group.targets, where)) for group in methods.read_groups(settings)]
+        # A configuration may have a group for each of tens of thousands of layers.
+        self._by_name: dict[str, list[Group]] = {}
+        for group, targets in self._groups:
+            for name in targets.names:
+                self._by_name.setdefault(name, []).append(group)
 
     def scheme_of(self, layer: str, classes: Iterable[str] = ("Linear",)) -> Scheme | None:
         """For a module of a model, with the names of its classes. None if it stays in floats.
@@ -51,14 +56,16 @@ class Configuration:
 
     def schemes_for_stored(self, layer: str) -> list[Scheme]:
         """Those that an FP8 tensor may have. Files record no classes, and their names may be older ones."""
-        by_class = [group for group, targets in self._groups if targets.has_class and group.scheme]
-        groups = self._naming(layer) or by_class or [group for group, _ in self._groups]
+        groups = (
+            self._naming(layer)
+            or [group for group, targets in self._groups if targets.has_class and group.scheme]
+            or [group for group, _ in self._groups]
+        )
         schemes = [group.scheme for group in groups if group.scheme]
         return schemes or [Scheme(refusal=f"{self.where} gives it no scheme with FP8 weights")]
 
     def _naming(self, layer: str) -> list[Group]:
-        exact = [group for group, targets in self._groups if layer in targets.names]
-        return exact or [group for group, targets in self._groups if targets.has(layer)]
+        return self._by_name.get(layer) or [group for group, targets in self._groups if targets.has(layer)]
 
     def _is_listed_as_float(self, layer: str) -> bool:
         """An entry is a run of a name's parts, a shell pattern, or a regular expression for its start."""

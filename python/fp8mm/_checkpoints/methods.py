@@ -1,6 +1,7 @@
 """One reader for each `quant_method`. It asks for every setting that it understands, by name."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 
 from fp8mm._blocks import Block
@@ -44,6 +45,8 @@ def _fp8(settings: Settings) -> list[Group]:
     )
     # Each tensor has its own type, and FP4 experts stay plain arrays.
     settings.skip("fmt", "expert_dtype", "store_dtype", "weight_per_tensor", "act_per_tensor")
+    if settings.get("moe_quant_algo"):
+        settings.skip("moe_quant_format", "group_size")
     blocks: tuple[Block, ...] = (MX_BLOCK,) if is_mx else ()
     if settings.get("weight_block_size") is not None:
         blocks = (settings.block("weight_block_size"),)
@@ -58,15 +61,19 @@ def _fp8(settings: Settings) -> list[Group]:
         input_amax_limit=settings.limit("activation_scale_ub"),
         input_power_of_two=exponents,
         exponent_bytes=exponents,
+        k_first=False if MX_BLOCK in blocks else None,
     )
     return _one_group(settings, scheme)
 
 
 def _fbgemm(settings: Settings) -> list[Group]:
-    return _one_group(settings, Scheme(input_amax_limit=settings.limit("activation_scale_ub"), k_first=True))
+    limit = settings.limit("activation_scale_ub")
+    return _one_group(settings, Scheme(("row", "tensor"), input_amax_limit=limit, k_first=True))
 
 
 def _modelopt(settings: Settings) -> list[Group]:
+    # Some keep the layout of hf_quant_config.json.
+    settings.content = settings.content | settings.part("quantization").content
     # Its `config_groups` only repeat `quant_algo`.
     settings.skip(*_KV_CACHE, "producer", "config_groups", "group_size")
     settings.expect("has_zero_point", False)
@@ -78,10 +85,13 @@ def _modelopt(settings: Settings) -> list[Group]:
     refusal = settings.refusal()
     for name in layers.content:
         layer = layers.part(name)
-        layer.skip("group_size")
+        # The algorithm fixes both, and the scale's shape is checked against it.
+        layer.skip("group_size", "weight_block_size")
         scheme = _MODELOPT.get(layer.text("quant_algo") or "")
         scheme = scheme and dataclasses.replace(scheme, refusal=refusal or layer.refusal())
-        groups.append(Group(scheme, (name,)))
+        # One entry may stand for all of a layer's experts.
+        inside = [rf"re:{re.escape(name)}\."] if name.endswith("experts") else []
+        groups.append(Group(scheme, (name, *inside)))
     return groups
 
 
@@ -89,11 +99,18 @@ def _mistral(settings: Settings) -> list[Group]:
     """The "quantization" of params.json."""
     settings.choice("qformat_weight", "fp8_e4m3")
     blocks: tuple[Block, ...] = ()
-    if settings.choice("qscheme_weight", "tensor", "block") == "block":
+    if settings.choice("qscheme_weight", "tensor", "block") == "block" or settings.get("block_size_in"):
         blocks = ((settings.size("block_size_out"), settings.size("block_size_in")),)
     activations = settings.choice("qscheme_act", "tensor", "block", "no_scales")
     dynamic = settings.flag("qdynamic_act") or activations in ("block", "no_scales")
-    return _one_group(settings, Scheme(blocks, static_inputs=False if dynamic else None))
+    # This one says which layers are FP8, as their tensors do.
+    settings.skip("quantize_kv_a")
+    scheme = Scheme(
+        blocks,
+        static_inputs=False if dynamic else None,
+        input_power_of_two=bool(settings.flag("use_ue8m0_for_qscales")),
+    )
+    return _one_group(settings, scheme)
 
 
 def _quark(settings: Settings) -> list[Group]:

@@ -79,6 +79,21 @@ def _collect(parts: Parts, names: list[str], tensors: dict[str, Tensor], weights
         elif name != parts.name and part not in (*layouts.INDEPENDENT, comfyui.MARKER) and not is_unrelated:
             parts.unknown.append(tensors[name])
     parts.unknown += [tensors[name] for joint in ".:" for name in _starting_with(parts.name + joint, names)]
+    if not parts.is_layer and len(parts.data.shape) == 3 and parts.having(parts.scale_names):
+        parts.unknown += _shared_by_stacks(parts, names, tensors)
+
+
+def _shared_by_stacks(parts: Parts, names: list[str], tensors: dict[str, Tensor]) -> list[Tensor]:
+    """What a module of experts holds besides its stacks, their parts and biases, such as a permutation."""
+    module = parts.name.rpartition(".")[0]
+    inside = _starting_with(f"{module}.", names) if module else ()
+    siblings = [tensors[name] for name in inside if name.rpartition(".")[0] == module]
+    stacks = [each.name for each in siblings if len(each.shape) == 3 and each.shape[0] == parts.data.shape[0]]
+    return [
+        each
+        for each in siblings
+        if not each.name.startswith(tuple(stacks)) and not each.name.endswith("bias")
+    ]
 
 
 def _starting_with(prefix: str, names: list[str]) -> Iterator[str]:

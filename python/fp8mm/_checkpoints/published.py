@@ -12,7 +12,7 @@ from fp8mm._checkpoints.configuration import read_configurations
 from fp8mm._checkpoints.json_text import brief
 from fp8mm._checkpoints.parts import Parts, find_weights
 from fp8mm._checkpoints.plain_casts import PlainCasts, missing_scale
-from fp8mm._checkpoints.scheme import Scheme
+from fp8mm._checkpoints.scheme import USUAL_BLOCK, Scheme
 from fp8mm._checkpoints.shards import Shards
 from fp8mm._checkpoints.tensor_file import FP8_TYPES, Tensor
 from fp8mm._checkpoints.unopened import Unopened
@@ -29,7 +29,7 @@ class Published:
         self._tensors = tensors
         self.weights = find_weights(tensors)
         has_fp8 = any(tensor.dtype in FP8_TYPES for tensor in tensors.values())
-        names = {name for parts in self.weights.values() if parts.is_layer for name in parts.known}
+        names = {name for parts in self.weights.values() for name in parts.known}
         files = [each.settings_file for each in layouts.LAYOUTS if each.settings_file and each.scale in names]
         # A float model's config.json has nothing to say here, so it can't be a reason to fail.
         self.configurations = read_configurations(shards.folder, files) if has_fp8 else []
@@ -76,7 +76,11 @@ class Published:
         self._unopened.check_has_no_part_of(parts)
         stored = masked.shape if masked else parts.data.shape
         k_first = stacks.is_k_first(parts.name, self._tensors)
-        fit = scales.find_fit(parts.name, stored, scale, schemes or [_implied(parts, scale)], k_first)
+        schemes = schemes or [_implied(parts, scale)]
+        halves = None if k_first or any(each.blocks for each in schemes) else stacks.halves(parts.data, scale)
+        if halves:
+            schemes = [dataclasses.replace(each, blocks=(halves, USUAL_BLOCK)) for each in schemes]
+        fit = scales.find_fit(parts.name, stored, scale, schemes, False if halves else k_first)
         activations = _activations(parts, fit.scheme, stored)
         values = scales.read_scale(scale, fit.stored_scale_shape(stored))
         # Sparse24 has row scales only, and of the settings for activations only `input_scale`.
@@ -84,6 +88,8 @@ class Published:
             rows = np.broadcast_to(values, (stored[0], 1)).astype(np.float32)
             return Sparse24(*masked.packed(), rows, stored, **activations)
         data = masked.dense() if masked else parts.data.mapped()
+        if fit.block == halves:
+            return Quantized(data, values.repeat(stored[1] // 2, axis=1), block="row", **activations)
         if fit.k_first:
             data, values = data.swapaxes(-1, -2), values.swapaxes(-1, -2).copy() if values.ndim else values
         return Quantized(data, values, block=fit.block, **activations)

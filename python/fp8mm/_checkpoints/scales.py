@@ -72,13 +72,7 @@ def find_fit(name: str, shape: Shape, scale: Tensor, schemes: Sequence[Scheme], 
     if len({(_extent(shape, each), _activations(each.scheme)) for each in fits}) > 1 and all(shape):
         names = " and ".join(dict.fromkeys(block_name(each.block) for each in fits))
         raise scale.fault(f"fits several schemes ({names}), and no setting picks one by name", Unsupported)
-    if (
-        len(shape) > 1
-        and not fit.k_first
-        and shape[-2] == shape[-1] > 1
-        and fit.block == "row"
-        and scale.shape[-2:] == (1, shape[-1])
-    ):
+    if _may_follow_columns(shape, scale, fit):
         raise _open_axis(name, shape, scale)
     if scale.dtype == "U8" and not fit.scheme.exponent_bytes and fit.block != MX_BLOCK:
         _check_type(scale)
@@ -131,6 +125,13 @@ def _fits(stored: Shape, shape: Shape, fit: Fit) -> bool:
     if fit.block == "tensor" and not _squeezed(stored):
         return True
     return _squeezed(stored) == _squeezed(fit.stored_scale_shape(shape))
+
+
+def _may_follow_columns(shape: Shape, scale: Tensor, fit: Fit) -> bool:
+    """A square weight's row scales, stored as one row. Only settings that speak of rows settle that."""
+    if fit.block != "row" or fit.k_first or (len(shape) == 2 and "row" in fit.scheme.blocks):
+        return False
+    return shape[-2] == shape[-1] > 1 and scale.shape[-2:] == (1, shape[-1])
 
 
 def _extent(shape: Shape, fit: Fit) -> tuple[int, int]:

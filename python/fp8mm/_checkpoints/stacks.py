@@ -7,6 +7,14 @@ from fp8mm._checkpoints.tensor_file import Tensor
 GATE_UP, DOWN = "gate_up_proj", "down_proj"
 
 
+def halves(stack: Tensor, scale: Tensor) -> tuple[int, int] | None:
+    """The block of gate or up, where transformers has joined the two and kept the tensor scale of each."""
+    if len(stack.shape) != 3 or not scale.name.endswith(f"{GATE_UP}_scale_inv") or not stack.size:
+        return None
+    experts, rows, cols = stack.shape
+    return (rows // 2, cols) if scale.size == 2 * experts and rows % 2 == 0 else None
+
+
 def is_k_first(name: str, tensors: Mapping[str, Tensor]) -> bool | None:
     """None unless `name` is one of such a pair."""
     parent, dot, last = name.rpartition(".")
