@@ -33,6 +33,7 @@ KEPT = {
     "model.conv.weight": floats(2, 3, 3),
     "tokens.weight": floats(50, 8),
     "lm_head.weight": floats(40, 8),
+    "cls.predictions.transform.dense.weight": floats(8, 8),
     "step": np.array(3),
 }
 

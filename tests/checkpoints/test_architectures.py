@@ -5,6 +5,7 @@ These are a seeded sample and the hard cases. sweep.py runs every architecture.
 
 import pytest
 
+import fp8mm
 from checkpoints import sweep
 from support import tiny_models
 
@@ -47,6 +48,16 @@ def test_a_hard_case(model_type, flags, stacked, expected, tmp_path):
 def test_experts_without_an_fp8_form_stay_floats_with_a_note(model_type, tmp_path):
     result, message = sweep.outcome(tiny_models.build(model_type), tmp_path)
     assert result == "opens" and "stacks of experts" in message, message
+
+
+def test_a_model_of_sentence_transformers_runs_when_its_forward_is_called_directly(tmp_path):
+    model = tiny_models.build("bert")
+    model.save_pretrained(tmp_path / "float")
+    (tmp_path / "float" / "modules.json").write_text("[]")
+    assert sweep.convert(tmp_path / "float", tmp_path / "fp8")[0] == 0
+    logits = tiny_models.reopen(model, tmp_path / "fp8")[0].forward(**tiny_models.inputs(model)).logits
+    assert 0 < tiny_models.difference(logits, tiny_models.logits(model)) < sweep.WEIGHT_BOUND
+    assert fp8mm.load(tmp_path / "fp8")["bert.encoder.layer.0.output.dense.weight"].block == "row"
 
 
 def test_the_sweep_sees_a_layer_that_the_configuration_misses(tmp_path):

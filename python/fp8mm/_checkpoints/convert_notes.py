@@ -46,6 +46,11 @@ def notes(source: Source, block: Block) -> Iterator[str]:
         yield f"{who}: --keep has {split}, but not the layers that are joined to it. Keep all or none."
     if plan.kept and plan.is_renamed:
         yield "transformers renames this model's layers, so it may not open the result with --keep."
+    if source.is_sentence_transformer:
+        yield (
+            'config.json has "dequantize": true, so transformers widens the weights as it loads them. '
+            "sentence-transformers can't run them otherwise."
+        )
     stacks = [
         tensor
         for name, tensor in source.tensors.items()

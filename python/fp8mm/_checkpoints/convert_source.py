@@ -26,6 +26,10 @@ class Source:
     converted: dict[Path, Version]
     survey: companions.Survey
 
+    @property
+    def is_sentence_transformer(self) -> bool:
+        return Path("modules.json") in self.survey.copied
+
     def check_unchanged(self, destination: Path) -> None:
         before = self.survey.versions | self.converted
         now = companions.survey(self.folder, self.converted, destination).versions

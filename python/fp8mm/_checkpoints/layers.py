@@ -13,7 +13,9 @@ from fp8mm._checkpoints.convert_config import is_in_a_block
 from fp8mm._checkpoints.json_text import brief
 from fp8mm._checkpoints.tensor_file import FLOAT_TYPES, Tensor
 
-_HEADS = ("lm_head", "proj_out", "embed_out", "vocab_projector", "output_projection", "predictions.decoder")
+_HEADS = ("proj_out", "embed_out", "vocab_projector", "output_projection", "vocab_transform")
+# A masked language model's head has a layer before its decoder, whose error goes straight into the logits.
+_HEAD_MODULES = {"lm_head", "predictions"}
 _EMBEDDING = re.compile(
     r"(\w*_)?(emb|embs|embed|embeds|embeddings?)(_\w*)?|wte|wpe|vte|shared|\w*attention_bias|bias_values"
     r"|\w*[eE]mbedder(_\d+)?|codebook|\w+_tokens?|query_feat|queries_features|reference_points"
@@ -79,7 +81,7 @@ class Plan:
         # Outside the blocks of a model that is renamed, no pattern is sure to find a layer again.
         if not is_in_a_block(name) and (self.is_renamed or rows in self._vocabularies):
             return False
-        is_head = any(f".{name}".endswith(f".{head}") for head in _HEADS)
+        is_head = name.rpartition(".")[2] in _HEADS or not _HEAD_MODULES.isdisjoint(name.split("."))
         own_name = next((part for part in reversed(name.split(".")) if not part.isdecimal()), "")
         return not (is_head or _EMBEDDING.fullmatch(own_name) or _ROUTER.search(name))
 
