@@ -9,10 +9,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fp8mm.bench import calls, host_peers, ours, rig
+from fp8mm._check.description import Description
+from fp8mm.bench import host_peers, rig
+from fp8mm.bench.layers import squared_relu_block
 from fp8mm.bench.plot import plot
 from fp8mm.bench.shapes import Shape
-from fp8mm.bench.sparse_problems import Selective, up_projection
+from fp8mm.bench.sparse_suites import selective_workload
+from fp8mm.bench.workload import Workload
 from fp8mm.cli import main
 
 
@@ -53,13 +56,13 @@ def test_figures_follow_from_the_times(bench):
 
 
 def test_a_pattern_forces_the_fastest_kernel_that_matches(bench, monkeypatch):
-    right = ours.gemm
+    right = Workload.work
 
     def slow_if_it_streams(problem, mode, kernel):
         work = right(problem, mode, kernel)
         return dataclasses.replace(work, call=lambda: (work.call(), time.sleep(0.05 * ("stream" in kernel))))
 
-    monkeypatch.setattr(ours, "gemm", slow_if_it_streams)
+    monkeypatch.setattr(Workload, "work", slow_if_it_streams)
     status, report, _ = bench("--suite", "linear", "--shape", "1x32x64", "--kernel", "portable_*")
     assert (status, report["cases"][0]["ours"][0]["kernel"]) == (0, "portable_packed")
     status, _, printed = bench("--suite", "linear", "--shape", "1x32x64", "--kernel", "*_selective")
@@ -86,7 +89,6 @@ def test_the_other_suites(bench):
         ("sparsify", [""], "dense"),
         ("sparse-weights", [""], "dense"),
         ("selective", [" 10%", " 30%", " 100%"], "dense"),
-        ("feed-forward", [""], "dense"),
         ("blocks", [""], "rows"),
         ("grouped", [" G=8", " G=128"], None),
         ("grouped-blocks", [" G=8", " G=128"], "rows"),
@@ -102,43 +104,106 @@ def test_sparse_block_and_grouped_suites(bench, monkeypatch, suite, labels, base
         assert 0 < row["error"] < 2**-8
         assert list(row["ratios"]) == [baseline] * bool(baseline)
 
-    right = calls.multiplier
-
-    def skips_the_last_columns(problem, *arguments, **fields):
-        return right(problem, *arguments, **fields, k=problem.shape.k - 128)
-
-    monkeypatch.setattr(calls, "multiplier", skips_the_last_columns)
+    right = Description.fields
+    monkeypatch.setattr(
+        Workload, "fields", lambda self, placed: right(self, placed) | {"k": self.shape[2] - 128}
+    )
     status, report, _ = bench("--suite", suite, "--shape", "9x400x400")
     assert status == 1
     assert all("wrong result" in case["ours"][0]["problem"] for case in report["cases"])
 
 
+@pytest.mark.parametrize(
+    ("suite", "cases", "baseline"),
+    [("feed-forward", 1, "dense"), ("layer", 2, "products"), ("experts", 4, "products")],
+)
+def test_layer_suites(bench, suite, cases, baseline):
+    status, report, printed = bench(
+        "--suite", suite, "--shape", "1x272x136", "--shape", "70x128x160", "--peer", "none"
+    )
+    assert status == 0, printed.err
+    assert len(report["cases"]) == len(report["summary"]) == 2 * cases
+    for case in report["cases"]:
+        (row,) = case["ours"]
+        assert 0 < row["error"] < 0.06
+        assert list(row["ratios"]) == [baseline]
+
+
+@pytest.mark.parametrize(
+    ("suite", "spoil"),
+    [
+        ("feed-forward", lambda fields: {"activation": 1}),
+        ("layer", lambda fields: {"residual": {}}),
+        ("layer", lambda fields: {"norm": fields["norm"] | {"weight": {}}}),
+        ("layer", lambda fields: {"k": fields["k"] - 32}),
+        ("experts", lambda fields: {"top": fields["top"] - 1}),
+    ],
+    ids=["activation", "residual", "norm", "k", "expert"],
+)
+def test_a_layer_that_skips_a_step_is_a_failure(bench, monkeypatch, suite, spoil):
+    def spoilt(self, placed):
+        fields = Description.fields(self, placed)
+        return fields | spoil(fields) if self.down else fields
+
+    monkeypatch.setattr(Workload, "fields", spoilt)
+    status, report, _ = bench("--suite", suite, "--shape", "5x128x256", "--peer", "none")
+    assert status == 1
+    assert all("wrong result" in case["ours"][0]["problem"] for case in report["cases"])
+
+
+def test_the_formats_suite_has_a_baseline_for_what_is_unusual(bench):
+    status, report, printed = bench("--suite", "formats", "--shape", "3x72x144")
+    assert status == 0, printed.err
+    assert len({case["label"] for case in report["cases"]}) == 4 * 2 * 6 * 2 + 2
+    baselines = {"e5m2": ["e4m3"], "column-major weights": ["row-major"], "unaligned rows": ["aligned"]}
+    for case in report["cases"]:
+        assert 0 < case["ours"][0]["error"] < 2**-8
+        assert list(case["ours"][0]["ratios"]) == baselines.get(case["section"], [])
+
+
+def test_cases_and_peers_can_be_chosen(bench):
+    shapes = "--shape", "2x16x16", "--shape", "3x16x16", "--shape", "4x16x16"
+    status, report, _ = bench(*shapes, "--case", "* 2x*", "--case", "gemm 4x16x16", "--peer", "numpy")
+    assert (status, list(report["software"])) == (0, ["numpy"])
+    assert [(case["m"], case["ours"][0]["best_peer"]) for case in report["cases"]] == [
+        (2, "numpy"),
+        (4, "numpy"),
+    ]
+    status, _, printed = bench(*shapes, "--case", "2x*")
+    assert (status, printed.err) == (
+        2,
+        "fp8mm: --case '2x*' matches no case; they have names like 'gemm 2x16x16'\n",
+    )
+    assert bench("--peer", "none", "--peer", "numpy")[0] == 2
+
+
 def test_selective_rows_need_their_share_and_pass_over_all_columns():
-    problem = Selective(rig.open_rig("cpu"), Shape(8, 16, 1000), 0.3)
-    used = np.stack([x.read_rows(np.arange(8)) != 0 for x in problem.sets])
+    problem = selective_workload(rig.open_rig("cpu"), Shape(8, 16, 1000), 300)
+    used = problem.a.block.reshape(3, -1)[:, :8000].reshape(3, 8, 1000) != 0
     assert used.any(axis=1).sum(axis=1).tolist() == [300] * 3
     assert used.any(axis=(0, 1)).sum() == 900
     assert used.sum(axis=2).max() < 150
-    calls_made = {(problem.next_rows(), problem.b.next_address()) for _ in range(problem.rotation.copies)}
+    calls_made = {(problem.a.address_at(i), problem.b.address_at(i)) for i in range(problem.rotation.copies)}
     assert len(calls_made) == 3 * problem.b.copies
 
 
 def test_the_feed_forward_block_is_as_sparse_as_its_title_says():
-    problem = up_projection(rig.open_rig("cpu"), Shape(24, 512, 1024))
-    ours.linear(problem, "accurate").call()
+    block = squared_relu_block(rig.open_rig("cpu"), Shape(24, 512, 1024))
+    problem = block.products[0].from_floats(block.calls[0].a)
+    problem.work("accurate").call()
     assert (problem.d.read_rows(np.arange(24)) <= 0).mean() == pytest.approx(0.95, abs=0.015)
 
 
 def test_a_wrong_result_of_ours_is_a_failure(bench, monkeypatch):
-    right = ours.gemm
+    right = Workload.work
 
-    def misses_the_last_element(problem, mode):
+    def misses_the_last_element(problem, mode, _):
         work, d = right(problem, mode), problem.d
         return dataclasses.replace(
             work, call=lambda: (work.call(), d.rig.runtime.fill(d.address + d.nbytes - 2, 0x7E, 2))
         )
 
-    monkeypatch.setattr(ours, "gemm", misses_the_last_element)
+    monkeypatch.setattr(Workload, "work", misses_the_last_element)
     status, report, printed = bench("--shape", "100x300x64")
     assert status == 1
     assert "wrong result: d[99, 299]" in printed.err
@@ -159,14 +224,14 @@ def test_a_peer_that_fails_is_reported_and_left_out(bench, monkeypatch):
 
 
 def test_an_interrupted_run_keeps_what_it_measured(bench, monkeypatch):
-    right = ours.gemm
+    right = Workload.work
 
-    def interrupted_on_the_third(problem, mode):
-        if problem.shape.m == 3:
+    def interrupted_on_the_third(problem, mode, _):
+        if problem.a.rows == 3:
             raise KeyboardInterrupt
         return right(problem, mode)
 
-    monkeypatch.setattr(ours, "gemm", interrupted_on_the_third)
+    monkeypatch.setattr(Workload, "work", interrupted_on_the_third)
     status, report, _ = bench("--shape", "1x16x16", "--shape", "2x16x16", "--shape", "3x16x16")
     assert (status, report["complete"], len(report["cases"])) == (130, False, 2)
 

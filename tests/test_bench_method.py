@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fp8mm.bench import ours
 from fp8mm.bench.errors import WrongResult
-from fp8mm.bench.matrix import Matrix
-from fp8mm.bench.problems import Gemm, Quantize
+from fp8mm.bench.matrix import Matrix, Rotation
+from fp8mm.bench.quantizers import Quantize
 from fp8mm.bench.report import make_case, summarize
 from fp8mm.bench.rig import open_rig
 from fp8mm.bench.shapes import Shape, default_shapes
 from fp8mm.bench.timing import Contender, Timing, Work, interleave, measure, verify
+from fp8mm.bench.workload import make_workload
 
 
 @pytest.fixture
@@ -25,16 +25,25 @@ def rig():
 
 
 def test_weights_rotate_through_three_caches(rig):
-    b = Matrix(rig, 500, 700, rig.fp8, rotate=True)
-    addresses = sorted({b.next_address() for _ in range(100)})
+    problem = make_workload(rig, Shape(1, 500, 700))
+    b, rotation = problem.b, problem.rotation
+    addresses = sorted({b.address_at(rotation.next_copy()) for _ in range(100)})
     assert len(addresses) * b.nbytes >= 3 * rig.info.cache_bytes
     assert min(np.diff(addresses)) >= b.nbytes
-    assert not b.fits_cache
-    assert Matrix(rig, 2, 2, rig.fp8, rotate=True).fits_cache
+    assert not rotation.fits_cache
+    assert Rotation.beyond_cache(rig, 4).fits_cache
+
+
+def test_each_call_reads_the_next_copy(rig):
+    problem = make_workload(rig, Shape(1, 500, 700))
+    work = problem.work("accurate")
+    rig.runtime.fill(problem.b.address_at(2), 0, problem.b.nbytes)
+    results = [(work.call(), problem.d.read_rows(np.arange(1)).any())[1] for _ in range(2 * problem.b.copies)]
+    assert [turn for turn, is_filled in enumerate(results) if not is_filled] == [2, 2 + problem.b.copies]
 
 
 def test_the_host_knows_a_matrix_that_is_longer_than_its_block(rig):
-    matrix, rows = Matrix(rig, 1200, 3001, rig.fp8).randomize(seed=1), np.arange(1200)
+    matrix, rows = Matrix(rig, (1200, 3001), "e4m3").randomize(seed=1), np.arange(1200)
     held = matrix.read_rows(rows).view(np.uint8)
     np.testing.assert_array_equal(held, matrix.known_rows(rows).view(np.uint8))
     assert len({row.tobytes() for row in held}) == len(rows)
@@ -43,8 +52,8 @@ def test_the_host_knows_a_matrix_that_is_longer_than_its_block(rig):
 @pytest.mark.parametrize("mode", ["fast", "accurate"])
 @pytest.mark.parametrize("fault", ["nothing written", "scales shifted", "columns shifted", "half of k"])
 def test_the_check_catches(rig, mode, fault):
-    problem = Gemm(rig, Shape(40, 200, 14336))
-    work = ours.gemm(problem, mode)
+    problem = make_workload(rig, Shape(40, 200, 14336))
+    work = problem.work(mode)
     assert verify(rig, work) < 2**-8
     scale, d = problem.b_scale, problem.d
     if fault == "nothing written":
@@ -63,7 +72,7 @@ def test_the_check_catches(rig, mode, fault):
 
 def test_the_quantiser_must_write_the_reference_bytes(rig):
     problem = Quantize(rig, 40, 64)
-    work = ours.quantize(problem)
+    work = problem.work()
     assert 0.02 < verify(rig, work) < 0.03
     last = problem.q.address + problem.q.nbytes - 1
     rig.runtime.write(last, rig.runtime.read(last, 1) ^ 1)

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 import fp8mm
-from fp8mm.bench import ours, rig
+from fp8mm.bench import rig
+from fp8mm.bench.workload import Workload
 from fp8mm.cli import main
 
 EXPLAIN = """
@@ -118,8 +119,8 @@ def test_a_failed_write_leaves_the_old_file(path, tmp_path, monkeypatch):
 
 
 def test_a_wrong_kernel_is_never_recorded(path, monkeypatch, capsys):
-    right = ours.gemm
-    monkeypatch.setattr(ours, "gemm", lambda *args: dataclasses.replace(right(*args), call=lambda: None))
+    right = Workload.work
+    monkeypatch.setattr(Workload, "work", lambda *args: dataclasses.replace(right(*args), call=lambda: None))
     assert tune(path) == 1
     assert "wrong result" in capsys.readouterr().err
     assert not path.exists()

@@ -20,7 +20,7 @@ from fp8mm import _info, _library
 from fp8mm._blocks import Block
 from fp8mm._cli_output import checked_output
 from fp8mm.bench.errors import UsageError, one_line
-from fp8mm.bench.shapes import SUITES, Shape
+from fp8mm.bench.shapes import PEERS, SUITES, Shape
 
 _FAILED, _BAD_USAGE, _SIGNALLED = 1, 2, 128
 
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _measure(args: argparse.Namespace) -> list[str]:
     from fp8mm.bench.command import bench
-    from fp8mm.bench.torch_devices import load_rocm_torch_first
+    from fp8mm.bench.peers import load_rocm_torch_first
     from fp8mm.tune import tune
 
     if args.command == "bench" and args.device != "cpu":
@@ -56,7 +56,10 @@ def _measure(args: argparse.Namespace) -> list[str]:
         raise UsageError("--suite random brings its own shapes, so leave out --shape")
     if args.command == "tune":
         return tune(device, suites, shapes, args.file, args.json)
-    return bench(device, suites, shapes, args.weights, args.json, args.plot, args.kernel)
+    if "none" in args.peer and set(args.peer) != {"none"}:
+        raise UsageError("--peer none excludes the other peers; leave out one or the others")
+    peers = [name for name in PEERS if name in args.peer or not args.peer]
+    return bench(device, suites, shapes, args.weights, args.json, args.plot, args.kernel, args.case, peers)
 
 
 def _convert(args: argparse.Namespace) -> list[str]:
@@ -202,6 +205,14 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--cmake-dir", action="store_true", help="print the folder to give CMake as fp8mm_DIR")
     add = command("bench", "check results, then time fp8mm against the installed peers", SUITES).add_argument
     add("--kernel", metavar="PATTERN", help="force the fastest kernel that matches, such as 'sm80_*'")
+    add(
+        "--case",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="only the cases that match, such as '* 16x*'",
+    )
+    add("--peer", choices=[*PEERS, "none"], action="append", default=[], help="repeatable (default: all)")
     add("--plot", type=Path, metavar="FILE", help="draw the ratios, as .png, .svg or .pdf")
     add("--weights", type=Path, metavar="FILE.safetensors", help="measure a float model's linear layers")
     add = command(

@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fp8mm.bench import ours, output, race, table
-from fp8mm.bench.problems import Gemm
+from fp8mm.bench import output, race, table
 from fp8mm.bench.report import new_report
 from fp8mm.bench.rig import open_rig
 from fp8mm.bench.shapes import Shape, default_shapes
 from fp8mm.bench.timing import Contender, measure
 from fp8mm.bench.tuning_file import TuningFile
+from fp8mm.bench.workload import Workload, make_workload
 
 _FINALISTS = 4
 _COLUMNS = "{:<17}  {:<8}  {:>9}  {:>9}  {:>7}  {}"
@@ -41,7 +41,7 @@ def tune(
     )
     failures: list[str] = []
     for shape in output.progress(shapes):
-        problem = Gemm(rig, shape)
+        problem = make_workload(rig, shape)
         for mode in rig.modes:
             case = _tune(problem, mode)
             report["cases"].append(case)
@@ -66,17 +66,17 @@ def tune(
     return failures
 
 
-def _tune(problem: Gemm, mode: str) -> dict[str, Any]:
-    rig, pick = problem.rig, ours.gemm(problem, mode).kernel
+def _tune(problem: Workload, mode: str) -> dict[str, Any]:
+    rig, pick = problem.rig, problem.work(mode).kernel
     quick = race.rank(problem, mode, _FINALISTS)
     finalists = dict.fromkeys([str(pick), *list(quick)[:_FINALISTS]])
     careful = measure(
-        rig, [Contender(name, "ours", mode, partial(ours.gemm, problem, mode, name)) for name in finalists]
+        rig, [Contender(name, "ours", mode, partial(problem.work, mode, name)) for name in finalists]
     )
     times = {timing.name: timing.microseconds for timing in careful if timing.microseconds}
     best = min(times, key=times.__getitem__, default=None)
     return {
-        **problem.shape._asdict(),
+        **Shape(*problem.shape)._asdict(),
         "mode": mode,
         "best": best,
         "best_microseconds": times[best] if best else None,

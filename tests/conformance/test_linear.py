@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from fp8mm._check.compare import assert_same_bits
+from fp8mm._check.description import Norm
 from fp8mm._check.dtypes import FLOATS, FORMATS, cast
 from fp8mm._check.gemm import CheckedGemm, Gemm
-from fp8mm._check.layer import Norm
 from fp8mm._check.layers import make_layer
 from fp8mm._check.placement import COLUMN_MAJOR, MISALIGNED, REVERSED, SCATTERED, Layout
 from fp8mm._check.problems import make_problem

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fp8mm._check import calls
+from fp8mm._check.description import Norm
 from fp8mm._check.dtypes import FLOATS, FORMATS, cast, every_value
-from fp8mm._check.layer import Norm
 from fp8mm._check.placement import COLUMN_MAJOR, MISALIGNED, PADDED, SCATTERED, Layout
 from fp8mm._check.quantizing import (
     FURTHER_ACTIVATIONS,

@@ -65,7 +65,7 @@ def quantize(
         scale=abi.scale(scales, block),
         flags=abi.flags(fixed_scale=scale is not None, power_of_two=power_of_two),
         activation=abi.activation(activation),
-        norm=abi.norm(norm, weight and abi.matrix(weight)),
+        norm=abi.norm(norm, abi.matrix(weight) if weight else None),
         amax_limit=amax_limit or 0,
     )
     check(lib.fp8mm_quantize(arguments))
@@ -102,7 +102,7 @@ def sparsify(
         meta=abi.matrix(meta),
         scale=abi.scale(scales, "row"),
         activation=abi.activation(activation),
-        norm=abi.norm(norm, weight and abi.matrix(weight)),
+        norm=abi.norm(norm, abi.matrix(weight) if weight else None),
     )
     check(lib.fp8mm_sparsify(arguments))
     return values.fetch(), meta.fetch(), scales.fetch()

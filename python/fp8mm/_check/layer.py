@@ -2,28 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fp8mm import reference
-from fp8mm._check import abi, bounds, intervals
+from fp8mm._check import bounds, intervals
 from fp8mm._check.compare import assert_between
 from fp8mm._check.dtypes import DTYPES, FORMATS, NAMES, Array
 from fp8mm._check.intervals import Interval, exactly
 from fp8mm._check.placement import CANARY
 from fp8mm._check.problem import Problem
-from fp8mm.reference._activations import GATED
-
-
-class Norm(NamedTuple):
-    weight: Array | None = None
-    eps: float = 1e-6
-
-    def __repr__(self) -> str:
-        return f"Norm({None if self.weight is None else NAMES[self.weight.dtype]}, eps={self.eps})"
 
 
 class Form(NamedTuple):
@@ -36,35 +27,11 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Layer(Problem):
-    """`a` is x, and `b` the first product's weights. `accuracy` is that of the first product's sums.
-
-    With `down`, of which only the weights count, `output_activation` is the activation between the products.
-    """
-
-    norm: Norm | None = None
-    activation: str | None = None
-    output_activation: str | None = None
-    residual: Array | None = None
-    input_options: Mapping[str, Any] = field(default_factory=dict)  # `scale`, `amax_limit`, `power_of_two`
-    masked: str | None = None  # The rows in no group are "kept" or "zeroed".
-    down: "Layer | None" = None
-    sparse_hidden: bool = False
-    expert_ids: Array | None = None
-    expert_weights: Array | None = None
+    """`accuracy` is that of the first product's sums."""
 
     @property
-    def operation(self) -> str:
-        return "linear" if self.down is None else "feed_forward" if self.expert_ids is None else "moe"
-
-    @property
-    def out_shape(self) -> tuple[int, ...]:
-        width = self.down.shape[1] if self.down else self.shape[1] // (1 + (self.output_activation in GATED))
-        return (*self.a.shape[:-1], width)
-
-    @property
-    def flags(self) -> dict[str, bool]:
-        masks = {"masked_groups": bool(self.masked), "zero_masked_rows": self.masked == "zeroed"}
-        return super().flags | masks | {"sparse_hidden": self.sparse_hidden}
+    def is_layer(self) -> bool:
+        return True
 
     def rows(self, rows: Any) -> Self:
         names = [
@@ -85,32 +52,6 @@ class Layer(Problem):
                 arrays[name] = x.reshape(1, x.size)
         names = ("residual", "expert_ids", "expert_weights")
         return arrays | {name: x for name in names if (x := getattr(self, name)) is not None}
-
-    def fields(self, placed: Mapping[str, abi.Fields]) -> abi.Fields:
-        shared = {"residual": placed.get("residual", {}), "norm": abi.norm(self.norm, placed.get("norm"))}
-        if self.down is None:
-            activations = {
-                name: abi.activation(getattr(self, name)) for name in ("activation", "output_activation")
-            }
-            return super().fields(placed) | shared | activations
-        (m, _, k), (_, n, hidden) = self.shape, self.down.shape
-        second = {name[5:]: x for name, x in placed.items() if name.startswith("down_")}
-        fields = {"m": m, "n": n, "k": k, "hidden": hidden, "x": placed["a"], "out": placed["d"], **shared}
-        fields |= {"up": self._weight(placed), "down": self.down._weight(second)}
-        if self.expert_ids is not None:
-            fields |= {name: placed[name] for name in ("expert_ids", "expert_weights")}
-            fields |= {"experts": self.batch, "top": self.expert_ids.shape[1]}
-        return fields | {"activation": abi.activation(self.output_activation)}
-
-    def _weight(self, placed: Mapping[str, abi.Fields]) -> abi.Fields:
-        rounds_up = self.input_options.get("power_of_two", False)
-        return super()._weight(placed) | {
-            "input_scale": placed.get("input_scale", {}),
-            "input_amax_limit": self.input_options.get("amax_limit", 0),
-            "input_flags": abi.flags(
-                weight_only=self.weight_only, power_of_two=rounds_up and not self.weight_only
-            ),
-        }
 
     @np.errstate(all="ignore")
     def verify(self, d: Array, narrow: bool, fast_accum: bool, invariant: bool, what: str) -> None:
@@ -154,17 +95,12 @@ class Layer(Problem):
             values = reference.dequantize(self.operand("a"), "float64").reshape(rows, self.shape[2])
             return Interval(values, values)
         y = intervals.prepared(self.a.reshape(rows, self.a.shape[-1]), self.norm, self.activation)
-        y = y.rounded(NAMES[self.a.dtype]) if self.weight_only else intervals.quantized(y, **self._scaling())
+        y = (
+            y.rounded(NAMES[self.a.dtype])
+            if self.weight_only
+            else intervals.quantized(y, **self.input_scaling)
+        )
         return y if self.expert_ids is None else y.part(np.repeat(np.arange(rows), self.expert_ids.shape[1]))
-
-    def _scaling(self) -> dict[str, Any]:
-        block = (1, self.b_block[1]) if self.b_block else "row"
-        format = "e4m3fnuz" if NAMES[self.b.dtype].endswith("fnuz") else "e4m3"
-        return {
-            "format": format,
-            "block": "tensor" if "scale" in self.input_options else block,
-            **self.input_options,
-        }
 
     @functools.cached_property
     def _weights(self) -> Array:
@@ -211,7 +147,7 @@ class Layer(Problem):
         y = y.rounded(dtype) if form.rounded == "after" or not quantizes else y
         y = intervals.pruned(y) if form.pruned else y
         if quantizes:
-            scaling = down._scaling() | ({"block": (1, 128)} if form.scaling == "1x128" else {})
+            scaling = down.input_scaling | ({"block": (1, 128)} if form.scaling == "1x128" else {})
             y = intervals.quantized(y.widened(bounds.FUSED_QUOTIENT_ERROR * y.magnitudes().high), **scaling)
         # A few hidden values may outweigh the rest, so the sums get the wider of the statistical bounds.
         share = bounds.sum_error(down.shape[2], narrow and quantizes, fast_accum=True, zero_mean=True)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fp8mm import reference
+from fp8mm._check.description import Norm
 from fp8mm._check.dtypes import FORMATS, NAMES, Array, cast
-from fp8mm._check.layer import Layer, Norm
+from fp8mm._check.layer import Layer
 from fp8mm._check.problem import Problem
 from fp8mm._check.problems import make_problem
 from fp8mm.reference._activations import GATED

@@ -1,25 +1,22 @@
 """A GEMM's inputs, and what their product must be."""
 
 import functools
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from fp8mm import Quantized, reference
-from fp8mm._blocks import Block
-from fp8mm._check import abi, bounds
+from fp8mm._check import bounds
 from fp8mm._check.compare import assert_same_values, assert_within
+from fp8mm._check.description import Description
 from fp8mm._check.dtypes import DTYPES, FORMATS, NAMES, Array, cast, every_value, limits
 from fp8mm._check.packing import pack
 
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """Without a block, a scale has shape () for the tensor or [rows]. A batch adds a first dimension to all.
-
-    A 2:4 operand is held here with its zeros. `accuracy` says how the result is judged:
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem(Description[Array]):
+    """A 2:4 operand is held here with its zeros. `accuracy` says how the result is judged:
 
     "exact"      every sum is exact even in Hopper's tensor cores, so the result is the reference's
     "epilogue"   the same sums with any scales and bias, so the result is that of the stated float32 steps
@@ -28,41 +25,10 @@ class Problem:
     "any"        within the worst-case bound
     """
 
-    a: Array
-    b: Array
-    a_scale: Array | None
-    b_scale: Array
-    bias: Array | None = None
     out_dtype: str = "float32"
     accuracy: str = "exact"
-    a_block: tuple[int, int] | None = None
-    b_block: tuple[int, int] | None = None
-    group_sizes: Array | None = None
-    sparse: str | None = None  # "a" or "b"
-    selective: bool = False
-    weight_only: bool = False
     by_column: bool = False  # b is column-major, unless a layout says otherwise.
     in_place: tuple[str, ...] = ()  # The inputs that are the very same array as d.
-
-    @property
-    def operation(self) -> str:
-        return "linear" if self.weight_only else "gemm"
-
-    @property
-    def out_shape(self) -> tuple[int, ...]:
-        return (*self.a.shape[:-1], self.shape[1])
-
-    @property
-    def flags(self) -> dict[str, bool]:
-        return {"selective": self.selective}
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.a.shape[-2], self.b.shape[-2], self.b.shape[-1]
-
-    @property
-    def batch(self) -> int:
-        return len(self.b) if self.b.ndim == 3 else 0
 
     def __str__(self) -> str:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -86,19 +52,16 @@ class Problem:
             a_scale = a_scale[..., rows]
         return replace(self, a=self.a[..., rows, :], a_scale=a_scale)
 
-    def scale(self, name: str) -> tuple[Array, Block]:
-        """The scales of "a" or "b" as matrices, and their block."""
-        values, block = getattr(self, f"{name}_scale"), getattr(self, f"{name}_block")
-        if block:
-            return values, block
-        by_row = values.ndim == getattr(self, name).ndim - 1
-        return values.reshape(*values.shape, *(1,) * (2 - by_row)), "row" if by_row else "tensor"
+    def _scales(self, name: str) -> Array:
+        """Those of "a" or "b", as matrices."""
+        values: Array = getattr(self, f"{name}_scale")
+        return values.reshape(*values.shape, *(1,) * (getattr(self, name).ndim - values.ndim))
 
     @functools.cached_property
     def arrays(self) -> dict[str, Array]:
         """Each input as the call takes it, by its field's name."""
         arrays = {"a": self.a, "b": self.b}
-        arrays |= {f"{x}_scale": self.scale(x)[0] for x in "ab" if getattr(self, f"{x}_scale") is not None}
+        arrays |= {f"{x}_scale": self._scales(x) for x in "ab" if getattr(self, f"{x}_scale") is not None}
         if self.bias is not None:
             arrays["bias"] = self.bias[..., None, :]
         if self.group_sizes is not None:
@@ -107,32 +70,12 @@ class Problem:
             arrays[self.sparse], arrays[f"{self.sparse}_meta"] = pack(arrays[self.sparse])
         return arrays
 
-    def fields(self, placed: Mapping[str, abi.Fields]) -> abi.Fields:
-        """Those of the operation's struct, given each of `arrays`, and d, as a matrix on the device."""
-        fields: abi.Fields = dict(zip("mnk", self.shape, strict=True), batch=self.batch)
-        if self.operation == "gemm":
-            return fields | dict(placed) | {f"{x}_scale": self._covering(x, placed) for x in "ab"}
-        names = {"x": "a", "x_meta": "a_meta", "out": "d", "group_sizes": "group_sizes"}
-        fields |= {field: placed.get(name, {}) for field, name in names.items()}
-        return fields | {"x_scale": self._covering("a", placed), "w": self._weight(placed)}
-
-    def _covering(self, name: str, placed: Mapping[str, abi.Fields]) -> abi.Fields:
-        values = placed.get(f"{name}_scale")
-        return {"values": values, **abi.covering(self.scale(name)[1])} if values else {}
-
-    def _weight(self, placed: Mapping[str, abi.Fields]) -> abi.Fields:
-        fields = {"values": placed["b"], "bias": placed.get("bias", {}), "meta": placed.get("b_meta", {})}
-        return fields | {
-            "scale": self._covering("b", placed),
-            "input_flags": abi.flags(weight_only=self.weight_only),
-        }
-
     def operand(self, name: str) -> Any:
         """The operand "a" or "b" for the Python API."""
         data = getattr(self, name)
         if NAMES[data.dtype] not in FORMATS:
             return data
-        values, block = self.scale(name)
+        values, block = self._scales(name), self.block(name)
         return Quantized(data, values.astype(np.float32), block=block if isinstance(block, tuple) else None)
 
     def _product(self, dtype: str) -> Array:
@@ -144,7 +87,7 @@ class Problem:
         if not self.selective:
             return reference.linear(x, w, self.bias, weight_only=True, out_dtype=dtype)
         if self.a_scale is not None and not isinstance(x, Quantized):
-            x = x.astype(np.float64) * self.scale("a")[0].astype(np.float64)
+            x = x.astype(np.float64) * self._scales("a").astype(np.float64)
         return reference.selective_linear(x, w, self.bias, out_dtype=dtype)
 
     @functools.cached_property

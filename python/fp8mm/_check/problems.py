@@ -24,7 +24,7 @@ FURTHER_KINDS = (
     *("batched_mx_blocks", "batched_weight_only"),
     *("grouped_a_blocks", "grouped_mx_blocks", "grouped_weight_only", "grouped_weight_only_blocks"),
 )
-USUAL_BLOCKS = ((1, 128), (128, 128))
+USUAL_BLOCKS: tuple[tuple[int, int], tuple[int, int]] = ((1, 128), (128, 128))
 _BLOCKS: dict[str, Sequence[Block]] = {
     "blocks": USUAL_BLOCKS,
     "a_blocks": ((1, 128), "row"),

@@ -14,8 +14,8 @@ from fp8mm._check.compare import (
     assert_within,
     require,
 )
+from fp8mm._check.description import Norm
 from fp8mm._check.dtypes import NAMES, Array, bits, cast
-from fp8mm._check.layer import Norm
 from fp8mm._check.placement import Layouts
 from fp8mm.reference import _pairs
 from fp8mm.reference._activations import CURVES, GATED

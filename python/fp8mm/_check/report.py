@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from fp8mm import _library
+from fp8mm._check.problems import USUAL_BLOCKS
 from fp8mm._errors import Error
 from fp8mm._runtime import open_runtime
-from fp8mm.bench import ours, output
-from fp8mm.bench.block_problems import Blocks
+from fp8mm.bench import output
 from fp8mm.bench.rig import open_rig
 from fp8mm.bench.shapes import Shape
 from fp8mm.bench.timing import Contender, measure
+from fp8mm.bench.workload import make_workload
 
 _GPU_SHAPES = (Shape(16, 4096, 4096), Shape(256, 4096, 4096), Shape(4096, 4096, 4096))
 _CPU_SHAPES = (Shape(1, 2048, 2048), Shape(64, 512, 1024))
@@ -59,13 +60,11 @@ class Report:
 
 def _timings(device: str) -> list[dict[str, Any]]:
     rig, rows = open_rig(device), []
-    products = {"rows": ours.gemm, "blocks": ours.blocks, "linear": ours.linear}
     for shape in _GPU_SHAPES if rig.is_gpu else _CPU_SHAPES:
-        problem = Blocks(rig, shape)
-        # The last one overwrites the others' input, so it is checked last.
+        gemm = make_workload(rig, shape)
+        products = {"rows": gemm, "blocks": gemm.scaled(*USUAL_BLOCKS), "linear": gemm.from_floats()}
         contenders = [
-            Contender(name, "ours", "accurate", partial(prepare, problem, "accurate"))
-            for name, prepare in products.items()
+            Contender(name, "ours", "accurate", partial(x.work, "accurate")) for name, x in products.items()
         ]
         for timing in measure(rig, contenders):
             row = {field: getattr(timing, field) for field in ("name", "kernel", "microseconds", "problem")}

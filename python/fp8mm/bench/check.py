@@ -6,26 +6,17 @@ import numpy as np
 
 from fp8mm import reference
 from fp8mm._check.dtypes import Array
-from fp8mm._quantized import Quantized
-from fp8mm._sparse import Sparse24
 from fp8mm.bench.errors import WrongResult
 from fp8mm.bench.matrix import Matrix
 
-_SAMPLED_ROWS, _SAMPLED_COLS = 24, 96
+SAMPLED_ROWS, SAMPLED_COLS = 24, 96
 _ROUNDING = 2.0**-7  # One step of bfloat16.
-
-Operand = Quantized | Sparse24 | Array
-
-
-def sample_rows(m: int) -> Array:
-    return _sample(m, _SAMPLED_ROWS)
+# Each input that is quantised on the way through a layer adds about 2.6%, and contenders differ in where and
+# how they quantise. A dropped expert, norm weight or residual, or a slice of K, costs more than these.
+_LAYER_ERROR, _LAYER_ELEMENT_ERROR = 0.1, 0.5
 
 
-def sample_cols(n: int) -> Array:
-    return _sample(n, _SAMPLED_COLS)
-
-
-def _sample(size: int, count: int) -> Array:
+def sample(size: int, count: int) -> Array:
     inner = np.random.default_rng(size).choice(size, min(size, count), replace=False)
     return np.union1d(inner, [0, size - 1])
 
@@ -36,41 +27,50 @@ def relative_error(got: Array, exact: Array) -> float:
 
 
 class Product:
-    """What d must hold, given the sampled rows of a and of b. `rows` replaces the usual sample of a."""
+    """What these rows and columns of d must hold, given the values of the same rows of a and of b."""
 
-    def __init__(self, d: Matrix, a: Operand, b: Operand, rows: Array | None = None) -> None:
-        self._d = d
-        self._rows, self._cols = sample_rows(d.rows) if rows is None else rows, sample_cols(d.cols)
-        left, right = _values(a), _values(b)
-        self._exact = left @ right.T
-        self._k = left.shape[1]
+    def __init__(self, d: Matrix, rows: Array, cols: Array, a: Array, b: Array) -> None:
+        self._d, self._rows, self._cols, self._k = d, rows, cols, a.shape[1]
+        self._exact = a @ b.T
         # The size of a sum of these products with random signs. The sum of their magnitudes would be a
         # hundred times that for a long K, and a bound relative to it would let a misplaced element pass.
-        self._typical = np.sqrt(np.square(left) @ np.square(right).T)
+        self._typical = np.sqrt(np.square(a) @ np.square(b).T)
 
     def check(self, fast: bool) -> float:
         """Returns the relative error, or raises if any one element is too far off."""
-        got = self._d.read_rows(self._rows)[:, self._cols].astype(np.float64)
         # Fast accumulation drops low bits of the running sum at every step along K.
         summing = 2.0**-5 + self._k * 2.0**-16 if fast else 2.0**-6
-        wrong = ~(np.abs(got - self._exact) <= _ROUNDING * np.abs(self._exact) + summing * self._typical)
-        if wrong.any():
-            i, j = np.argwhere(wrong)[0]
-            raise WrongResult(
-                f"wrong result: d[{self._rows[i]}, {self._cols[j]}] is {got[i, j]:.5g}, not "
-                f"{self._exact[i, j]:.5g} ({wrong.sum()} of {wrong.size} sampled elements are wrong)"
-            )
-        return relative_error(got, self._exact)
+        tolerance = _ROUNDING * np.abs(self._exact) + summing * self._typical
+        return _compare(self._d, self._rows, self._cols, self._exact, tolerance)
 
 
-def check_quantized(
-    x: Matrix, q: Matrix, scale: Matrix, same_bytes: bool, activation: str | None = None
-) -> float:
+def check_layer(d: Matrix, rows: Array, exact: Array) -> float:
+    """For whole rows that have been through several quantisers. Returns the relative error."""
+    sizes = np.sqrt(np.mean(np.square(exact), axis=1, keepdims=True))
+    error = _compare(
+        d, rows, np.arange(d.cols), exact, _LAYER_ELEMENT_ERROR * np.maximum(sizes, sizes.mean())
+    )
+    if error > _LAYER_ERROR:
+        raise WrongResult(f"wrong result: the sampled rows are off by {error:.0%}")
+    return error
+
+
+def _compare(d: Matrix, rows: Array, cols: Array, exact: Array, tolerance: Array) -> float:
+    got = d.read_rows(rows)[:, cols].astype(np.float64)
+    wrong = ~(np.abs(got - exact) <= tolerance)
+    if wrong.any():
+        i, j = np.argwhere(wrong)[0]
+        raise WrongResult(
+            f"wrong result: d[{rows[i]}, {cols[j]}] is {got[i, j]:.5g}, not {exact[i, j]:.5g} "
+            f"({wrong.sum()} of {wrong.size} sampled elements are wrong)"
+        )
+    return relative_error(got, exact)
+
+
+def check_quantized(x: Matrix, q: Matrix, scale: Matrix, same_bytes: bool) -> float:
     """Returns the relative error against x. A peer may round differently, so its bytes may differ."""
-    rows = sample_rows(x.rows)
+    rows = sample(x.rows, SAMPLED_ROWS)
     values, codes, scales = x.read_rows(rows), q.read_rows(rows), scale.read_rows(rows)
-    if activation == "relu2":
-        values = np.square(np.maximum(values.astype(np.float32), 0))
     exact, got = values.astype(np.float64), codes.astype(np.float64) * scales
     if same_bytes:
         expected = reference.quantize(values, format=q.rig.format)
@@ -81,9 +81,3 @@ def check_quantized(
         i, j = np.argwhere(~right)[0]
         raise WrongResult(f"wrong result: x[{rows[i]}, {j}] = {exact[i, j]:.5g} became {got[i, j]:.5g}")
     return relative_error(got, exact)
-
-
-def _values(operand: Operand) -> Array:
-    if isinstance(operand, Quantized | Sparse24):
-        return reference.dequantize(operand, "float64")
-    return operand.astype(np.float64)

@@ -6,19 +6,20 @@ import numpy as np
 
 from fp8mm.bench.errors import WrongResult
 from fp8mm.bench.matrix import Matrix
-from fp8mm.bench.problems import Gemm, Quantize
+from fp8mm.bench.quantizers import Quantize
 from fp8mm.bench.rig import CudaRig
 from fp8mm.bench.timing import Work
+from fp8mm.bench.workload import Workload
 
 _VECTOR_BYTES = 16
 
 
-def read_weights(rig: CudaRig, problem: Gemm, early: bool) -> Work:
-    b, checksum = problem.b, Matrix(rig, 1, 1, np.uint32)
+def read_weights(rig: CudaRig, problem: Workload, early: bool) -> Work:
+    b, checksum = problem.b, Matrix(rig, (1, 1), "int32")
     vectors = b.nbytes // _VECTOR_BYTES
 
     def call() -> None:
-        rig.kernels.read(b.next_address(), vectors, early, False, checksum.address)
+        rig.kernels.read(b.address_at(problem.rotation.next_copy()), vectors, early, False, checksum.address)
 
     def check() -> float:
         # Summing across threads costs time, so the timed call doesn't.
@@ -31,14 +32,14 @@ def read_weights(rig: CudaRig, problem: Gemm, early: bool) -> Work:
             raise WrongResult("wrong result: the checksum of the weights differs")
         return 0.0
 
-    return Work(call, b, [], check)
+    return Work(call, problem.rotation, [], check)
 
 
 def copy(problem: Quantize) -> Work:
     """Moves as many bytes as the quantiser, half of them read and half written."""
     x, rig = problem.x, problem.x.rig
     size = (x.nbytes + problem.q.nbytes) // 2
-    target = Matrix(rig, 1, size, np.uint8)
+    target = Matrix(rig, (1, size), "uint8")
 
     def check() -> float:
         tail = min(size, x.cols)
@@ -49,4 +50,7 @@ def copy(problem: Quantize) -> Work:
             raise WrongResult("wrong result: the copy differs from its source")
         return 0.0
 
-    return Work(lambda: rig.runtime.copy(target.address, x.next_address(), size), x, [target], check)
+    def call() -> None:
+        rig.runtime.copy(target.address, x.address_at(problem.rotation.next_copy()), size)
+
+    return Work(call, problem.rotation, [target], check)

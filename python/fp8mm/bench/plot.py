@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fp8mm.bench.errors import UsageError
+from fp8mm.bench.table import title
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _MODES = {
@@ -29,6 +30,8 @@ _MARKS = {
     "row-major": ("fp8mm, row-major weights", "o", "#1f4e79"),
     "torch": ("torch, dense", "+", "#b03060"),
     "MSLK": ("MSLK, dense", "v", "#b8860b"),
+    "products": ("fp8mm, the products alone", "o", "#1f4e79"),
+    "e4m3": ("fp8mm, e4m3", "o", "#1f4e79"),
     "copy": ("a copy of as many bytes", "x", "#8a5a2b"),
 }
 _WIN, _LOSS = "#6aa7d8", "#e8743b"
@@ -50,7 +53,7 @@ def plot(report: dict[str, Any], path: str | Path) -> None:
     panels: dict[tuple[str, str], dict[str, dict[str, float]]] = {}
     for case in report["cases"]:
         for row in case["ours"]:
-            panels.setdefault((case["suite"], row["mode"]), {})[case["label"]] = row["ratios"]
+            panels.setdefault((title(case), row["mode"]), {})[case["label"]] = row["ratios"]
     widest = max(map(len, panels.values()), default=0)
     size = max(7.5, 1.5 + 0.3 * widest), 1 + 3.4 * len(panels)
     figure = importlib.import_module("matplotlib.figure").Figure(figsize=size, layout="constrained")
@@ -59,7 +62,12 @@ def plot(report: dict[str, Any], path: str | Path) -> None:
     for i, ((suite, mode), shapes) in enumerate(panels.items()):
         axes = figure.add_subplot(len(panels), 1, i + 1)
         axes.set_title(suite + _MODES[mode], loc="left", fontsize="medium")
-        _draw(axes, list(shapes), list(shapes.values()), "aligned" if suite == "layouts" else "peer")
+        _draw(
+            axes,
+            list(shapes),
+            list(shapes.values()),
+            "aligned" if suite in ("layouts", "formats, unaligned rows") else "peer",
+        )
         handles, labels = axes.get_legend_handles_labels()
         legend.update(zip(labels, handles, strict=True))
     if legend:

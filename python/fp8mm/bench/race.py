@@ -8,9 +8,8 @@ from fnmatch import fnmatchcase
 
 from fp8mm._errors import Unsupported
 from fp8mm._library import kernel_table
-from fp8mm.bench import ours
-from fp8mm.bench.problems import Gemm
 from fp8mm.bench.timing import interleave
+from fp8mm.bench.workload import Workload
 
 _HOPELESS = 3  # A variant whose one call takes this many times the best's isn't timed again.
 _LAUNCH_JITTER = 50  # Microseconds by which a busy host can delay that one call.
@@ -27,7 +26,7 @@ def matching(device: str, pattern: str) -> list[str]:
     ]
 
 
-def rank(problem: Gemm, mode: str, places: int, pattern: str = "*") -> dict[str, float]:
+def rank(problem: Workload, mode: str, places: int, pattern: str = "*") -> dict[str, float]:
     """Microseconds of each variant that takes the problem, fastest first, good enough to fill `places`.
 
     The time of one that is far behind includes the cost of a launch.
@@ -35,7 +34,7 @@ def rank(problem: Gemm, mode: str, places: int, pattern: str = "*") -> dict[str,
     rig, calls = problem.rig, {}
     for variant in matching(rig.device, pattern):
         with suppress(Unsupported):
-            calls[variant] = ours.gemm(problem, mode, variant).call
+            calls[variant] = problem.work(mode, variant).call
     if not rig.runtime.has_graphs and rig.vendor != "cpu":
         rig.time(list(calls.values()))  # The driver compiles each kernel on its first call.
     once = interleave(rig, [rig.record(call, 1) for call in calls.values()], rounds=1)
@@ -53,6 +52,6 @@ def rank(problem: Gemm, mode: str, places: int, pattern: str = "*") -> dict[str,
     return dict(sorted(times.items(), key=lambda item: item[1]))
 
 
-def winner(problem: Gemm, mode: str, pattern: str) -> str:
+def winner(problem: Workload, mode: str, pattern: str) -> str:
     """If none takes the problem, the first that matches, so that forcing it says why."""
     return [*rank(problem, mode, 1, pattern), *matching(problem.rig.device, pattern)][0]

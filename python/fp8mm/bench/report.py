@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fp8mm._library import VERSION
-from fp8mm.bench.matrix import Matrix
+from fp8mm.bench.matrix import Rotation
 from fp8mm.bench.rig import Rig
 from fp8mm.bench.shapes import REGIMES, Shape
 from fp8mm.bench.timing import Timing
@@ -31,11 +31,18 @@ def new_report(format: str, rig: Rig) -> Report:
 
 
 def make_case(
-    suite: str, label: str, shape: Shape, flops: int, moved: int, rotating: Matrix, timings: Sequence[Timing]
+    suite: str,
+    label: str,
+    shape: Shape,
+    flops: int,
+    moved: int,
+    rotating: Rotation,
+    timings: Sequence[Timing],
 ) -> Case:
     others = [timing for timing in timings if timing.role != "ours"]
     return {
         "suite": suite,
+        "section": "",
         "label": label,
         **shape._asdict(),
         "regime": shape.regime,
@@ -75,17 +82,25 @@ def _rivals(mode: str, others: Sequence[Timing]) -> list[Timing]:
 
 
 def summarize(cases: Sequence[Case]) -> list[dict[str, Any]]:
-    """For each suite, mode and regime: the geometric mean of every ratio, and its worst shape."""
-    groups: dict[tuple[str, str], dict[str, dict[str, list[tuple[float, str]]]]] = defaultdict(
+    """For each suite, section, mode and regime: the geometric mean of every ratio, and its worst shape."""
+    groups: dict[tuple[str, str, str], dict[str, dict[str, list[tuple[float, str]]]]] = defaultdict(
         lambda: {regime: defaultdict(list) for regime in REGIMES}
     )
     for case in cases:
         for row in case["ours"]:
             for name, ratio in row["ratios"].items():
-                groups[case["suite"], row["mode"]][case["regime"]][name].append((ratio, case["label"]))
+                groups[case["suite"], case["section"], row["mode"]][case["regime"]][name].append(
+                    (ratio, case["label"])
+                )
     return [
-        {"suite": suite, "mode": mode, "regime": regime, "ratios": {n: _spread(r) for n, r in ratios.items()}}
-        for (suite, mode), regimes in groups.items()
+        {
+            "suite": suite,
+            "section": section,
+            "mode": mode,
+            "regime": regime,
+            "ratios": {n: _spread(r) for n, r in ratios.items()},
+        }
+        for (suite, section, mode), regimes in groups.items()
         for regime, ratios in regimes.items()
         if ratios
     ]

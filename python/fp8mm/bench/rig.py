@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 
 from fp8mm import _library
-from fp8mm._check.dtypes import DTYPES
 from fp8mm._encodings import device_format
 from fp8mm._runtime import Call, open_runtime
 from fp8mm._runtime.cuda import CudaRuntime
@@ -29,7 +28,6 @@ class Rig:
         self.runtime = open_runtime(device)
         self.is_gpu = self.runtime.is_gpu
         self.format = device_format(device)
-        self.fp8 = DTYPES[self.format]
         if self.runtime.has_graphs:
             _library.check(_library.lib.fp8mm_preload((self.backend, self.index)))
 

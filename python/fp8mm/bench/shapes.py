@@ -1,4 +1,4 @@
-"""The shapes of each suite. A CPU gets smaller ones, or a run would take hours."""
+"""The suites, their shapes and the peers. A CPU gets smaller ones, or a run would take hours."""
 
 from __future__ import annotations
 
@@ -14,8 +14,22 @@ SPARSE_SUITES = (
     "selective",
     "feed-forward",
 )
-BLOCK_SUITES = ("blocks", "grouped", "grouped-blocks")
-SUITES = ("gemm", "random", "layouts", "quantize", "linear", *SPARSE_SUITES, *BLOCK_SUITES)
+LAYER_SUITES = ("layer", "experts")
+SUITES = (
+    *("gemm", "random", "layouts", "quantize", "linear", *SPARSE_SUITES),
+    *("blocks", "grouped", "grouped-blocks", "formats", *LAYER_SUITES),
+)
+# Each peer's package.
+PEERS = {
+    "torch": "torch",
+    "bfloat16": "torch",
+    "MSLK": "mslk",
+    "DeepGEMM": "deep_gemm",
+    "Humming": "humming",
+    "torchao": "torchao",
+    "numpy": "numpy",
+    "JAX": "jax",
+}
 REGIMES = ("decode", "mid", "large")
 
 _LAYERS = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (1280, 8192))
@@ -59,6 +73,15 @@ def default_shapes(suite: str, gpu: bool) -> list[Shape]:
     if suite == "feed-forward":
         sides = (_HIDDEN, _MODEL) if gpu else (4096, 1024)
         return [Shape(m, *sides) for m in ((1, 8, 32, 256, 1024, 4096) if gpu else (1, 8, 256))]
+    if suite == "layer":
+        return (
+            [Shape(m, _HIDDEN, _MODEL) for m in _TOKENS] if gpu else [Shape(m, 3584, 1024) for m in (1, 128)]
+        )
+    if suite == "experts":
+        models = ((768, 2048), (_HIDDEN, _MODEL)) if gpu else ((256, 512),)
+        return [Shape(m, n, k) for n, k in models for m in (_TOKENS if gpu else (1, 128))]
+    if suite == "formats":
+        return [Shape(m, _MODEL, _MODEL) for m in (16, 256, 2048)] if gpu else [Shape(16, 1024, 2048)]
     if suite.startswith("grouped"):
         tokens, layers = (_ROUTED_TOKENS, _EXPERT_LAYERS) if gpu else ((64, 512), ((768, 1024),))
         return [Shape(m, n, k) for m in tokens for n, k in layers]
@@ -73,6 +96,11 @@ def default_shapes(suite: str, gpu: bool) -> list[Shape]:
 def expert_counts(shape: Shape) -> list[int]:
     """No model has very many large experts, and not every peer can index 2^31 weights."""
     return [count for count in _EXPERTS if count == _EXPERTS[0] or count * shape.n * shape.k < 2**31]
+
+
+def chosen_experts(shape: Shape) -> tuple[int, int]:
+    """How many a token chooses, and of how many. Models have many narrow experts, or a few wide ones."""
+    return (8, 128) if shape.n < shape.k else (2, 8)
 
 
 def _random_shapes(largest_m: int, sides: tuple[int, int]) -> list[Shape]:

@@ -1,101 +1,114 @@
-"""What each suite measures on a shape, and against whom."""
+"""The suites of single dense products and of the quantiser: what each measures, and against whom."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
-from fp8mm.bench import ours, race
+import numpy as np
+
+from fp8mm._check.problems import USUAL_BLOCKS
+from fp8mm.bench import floors, race
 from fp8mm.bench.matrix import Matrix
 from fp8mm.bench.peers import Peers
-from fp8mm.bench.problems import Gemm, Quantize
-from fp8mm.bench.report import Case, make_case
-from fp8mm.bench.rig import Rig
-from fp8mm.bench.shapes import Shape
-from fp8mm.bench.timing import Contender, Timing, Work, measure
-
-Step = Callable[[Rig, Peers], Case]
-_Prepare = Callable[[Gemm, str], Work]
-_Problem = TypeVar("_Problem", bound=Gemm)
+from fp8mm.bench.quantizers import Quantize
+from fp8mm.bench.rig import CudaRig, Rig
+from fp8mm.bench.shapes import Shape, expert_counts
+from fp8mm.bench.steps import Contest, Step, baseline, ours, product_contest, with_constant
+from fp8mm.bench.timing import Contender, Work
+from fp8mm.bench.workload import Workload, make_workload
 
 FORCEABLE_SUITES = ("gemm", "random", "linear")
 _LAYOUT_NAMES = {"": "", "a": " a.T", "b": " b.T", "ab": " a.T b.T"}
+# The shape of the experts' gamma-distributed shares: the busiest of 128 gets about four times the mean.
+_EVENNESS = 2.0
 
 
-def plan(suite: str, shape: Shape, pattern: str | None = None) -> list[Step]:
+def plan(suite: str, shape: Shape, pattern: str | None) -> list[Step]:
     """`pattern` names the only kernels that fp8mm may use in FORCEABLE_SUITES."""
     if suite == "layouts":
         layouts = ("a", "b", "ab") if shape == shape.aligned() else ("", "ab")
-        return [partial(_layout, shape, column_major) for column_major in layouts]
+        return [Step(suite, shape, partial(_layout, x), f"{shape}{_LAYOUT_NAMES[x]}") for x in layouts]
     if suite == "quantize":
-        return [partial(_quantize, shape)]
-    prepare = ours.linear if suite == "linear" else ours.gemm
-    measurer = {"gemm": _gemm, "random": _random, "linear": _linear}[suite]
-    return [partial(measurer, shape, partial(_forced, prepare, pattern) if pattern else prepare)]
+        return [Step(suite, shape, _quantize, f"{shape.m}x{shape.k}")]
+    if suite == "blocks":
+        return [Step(suite, shape, _blocks, str(shape))]
+    if suite.startswith("grouped"):
+        set_up = partial(_grouped, suite == "grouped-blocks")
+        return [Step(suite, shape, partial(set_up, x), f"{shape} G={x}") for x in expert_counts(shape)]
+    forceable = {"gemm": _gemm, "random": _random, "linear": _linear}[suite]
+    return [Step(suite, shape, partial(forceable, pattern), str(shape))]
 
 
-def our_contenders(
-    prepare: Callable[[_Problem, str], Work], problem: _Problem, constant: bool = False
-) -> list[Contender]:
-    """Only NVIDIA's GPUs start loading constant weights early."""
-    modes = problem.rig.modes
-    if constant and problem.rig.vendor == "cuda" and problem.shape.regime == "decode":
-        modes += ("constant",)
-    return [Contender("fp8mm", "ours", mode, partial(prepare, problem, mode)) for mode in modes]
+def _forced(problem: Workload, pattern: str | None) -> Callable[[str], Work]:
+    return lambda mode: problem.work(mode, pattern and race.winner(problem, mode, pattern))
 
 
-def as_baseline(name: str, contenders: list[Contender]) -> list[Contender]:
-    return [dataclasses.replace(each, name=name, role="baseline") for each in contenders]
-
-
-def product_case(suite: str, label: str, problem: Gemm, a: Matrix, timings: list[Timing]) -> Case:
-    m, n, k = problem.shape
-    moved = a.nbytes + problem.b.nbytes + problem.d.nbytes
-    return make_case(suite, label, problem.shape, 2 * m * n * k, moved, problem.b, timings)
-
-
-def _forced(prepare: Callable[[Gemm, str, str], Work], pattern: str, problem: Gemm, mode: str) -> Work:
-    return prepare(problem, mode, race.winner(problem, mode, pattern))
-
-
-def _gemm(shape: Shape, prepare: _Prepare, rig: Rig, peers: Peers) -> Case:
-    problem = Gemm(rig, shape)
-    contenders = our_contenders(prepare, problem, constant=True)
+def _gemm(pattern: str | None, shape: Shape, rig: Rig, peers: Peers) -> Contest:
+    problem = make_workload(rig, shape)
+    by_tensor = problem.scaled("tensor", "tensor")
+    contenders = ours(_forced(problem, pattern), with_constant(rig.modes, rig, shape))
     if rig.vendor in ("hip", "sycl"):
-        contenders += as_baseline("tensor", our_contenders(ours.tensor_scaled, problem))
-    contenders += peers.gemm(problem) + peers.gemm_limits(problem)
-    return product_case("gemm", str(shape), problem, problem.a, measure(rig, contenders, chain=True))
+        contenders += baseline("tensor", by_tensor.work, rig.modes)
+    contenders += peers.row_scaled(problem) + peers.on_gpu(by_tensor, "torch", role="limit")
+    contenders += peers.on_gpu(problem, "bfloat16", role="limit")
+    contenders += peers.on_gpu(problem.scaled(*USUAL_BLOCKS), "DeepGEMM", role="limit")
+    if isinstance(rig, CudaRig) and shape.regime == "decode":
+        read = partial(floors.read_weights, rig, problem)
+        contenders.append(Contender("read", "limit", "any", partial(read, early=False)))
+        contenders.append(Contender("read", "limit", "constant", partial(read, early=True)))
+    return product_contest(problem, contenders)
 
 
-def _random(shape: Shape, prepare: _Prepare, rig: Rig, peers: Peers) -> Case:
-    problem = Gemm(rig, shape)
-    contenders = our_contenders(prepare, problem) + peers.gemm(problem)
-    return product_case("random", str(shape), problem, problem.a, measure(rig, contenders))
+def _random(pattern: str | None, shape: Shape, rig: Rig, peers: Peers) -> Contest:
+    problem = make_workload(rig, shape)
+    return product_contest(problem, ours(_forced(problem, pattern), rig.modes) + peers.row_scaled(problem))
 
 
-def _layout(shape: Shape, column_major: str, rig: Rig, _: Peers) -> Case:
-    problem, aligned = Gemm(rig, shape, column_major), Gemm(rig, shape.aligned())
-    contenders = our_contenders(ours.gemm, problem)
-    contenders += [
-        Contender("aligned", "baseline", mode, partial(ours.gemm, aligned, mode)) for mode in rig.modes
-    ]
-    label = f"{shape}{_LAYOUT_NAMES[column_major]}"
-    return product_case("layouts", label, problem, problem.a, measure(rig, contenders))
+def _linear(pattern: str | None, shape: Shape, rig: Rig, peers: Peers) -> Contest:
+    problem = make_workload(rig, shape).from_floats()
+    contenders = ours(_forced(problem, pattern), with_constant(rig.modes, rig, shape))
+    return product_contest(problem, contenders + peers.on(problem, "bfloat16"))
 
 
-def _linear(shape: Shape, prepare: _Prepare, rig: Rig, peers: Peers) -> Case:
-    problem = Gemm(rig, shape)
-    contenders = our_contenders(prepare, problem, constant=True) + peers.linear(problem)
-    return product_case("linear", str(shape), problem, problem.x, measure(rig, contenders))
+def _layout(column_major: str, shape: Shape, rig: Rig, _: Peers) -> Contest:
+    problem, aligned = make_workload(rig, shape, column_major), make_workload(rig, shape.aligned())
+    return product_contest(
+        problem, ours(problem.work, rig.modes) + baseline("aligned", aligned.work, rig.modes)
+    )
 
 
-def _quantize(shape: Shape, rig: Rig, peers: Peers) -> Case:
+def _quantize(shape: Shape, rig: Rig, peers: Peers) -> Contest:
     problem = Quantize(rig, shape.m, shape.k)
     contenders = [
-        Contender("fp8mm", "ours", "any", partial(ours.quantize, problem)),
-        *peers.quantize(problem),
+        Contender("fp8mm", "ours", "any", problem.work),
+        Contender("copy", "limit", "any", partial(floors.copy, problem)),
+        *peers.on_gpu(problem, "MSLK"),
     ]
-    moved = problem.x.nbytes + problem.q.nbytes + problem.scale.nbytes
-    return make_case("quantize", f"{shape.m}x{shape.k}", shape, 0, moved, problem.x, measure(rig, contenders))
+    return Contest(
+        contenders, 0, problem.x.nbytes + problem.q.nbytes + problem.scale.nbytes, problem.rotation
+    )
+
+
+def _blocks(shape: Shape, rig: Rig, peers: Peers) -> Contest:
+    """Block scales move every partial sum to float32 anyway, so there is no fast mode."""
+    by_row, modes = make_workload(rig, shape), with_constant(["accurate"], rig, shape)
+    problem = by_row.scaled(*USUAL_BLOCKS)
+    contenders = ours(problem.work, modes) + peers.on_gpu(problem, "DeepGEMM", "torch", "Humming")
+    return product_contest(problem, contenders + baseline("rows", by_row.work, modes))
+
+
+def _grouped(by_block: bool, experts: int, shape: Shape, rig: Rig, peers: Peers) -> Contest:
+    generator = np.random.default_rng(experts)
+    sizes = generator.multinomial(shape.m, generator.dirichlet(np.full(experts, _EVENNESS)))
+    group_sizes = Matrix.of(rig, sizes.astype(np.int32)[None])
+    rows = replace(make_workload(rig, shape, experts=experts), group_sizes=group_sizes)
+    blocks = rows.scaled(*USUAL_BLOCKS)
+    if by_block:
+        contenders = ours(blocks.work, ["accurate"]) + baseline("rows", rows.work, ["accurate"])
+    else:
+        contenders = ours(rows.work, rig.modes) + peers.on_gpu(rows, "MSLK", "torch")
+    contenders += peers.on_gpu(blocks, "DeepGEMM", role="peer" if by_block else "limit")
+    moved = rows.a.nbytes + int(np.count_nonzero(sizes)) * shape.n * shape.k + rows.d.nbytes
+    return Contest(contenders, rows.flops, moved, rows.rotation)

@@ -16,21 +16,26 @@ TITLES = {
     "linear": "quantising bfloat16 activations and multiplying, against torch's bfloat16 linear",
     "sparse-activations": "2:4 activations x dense weights, the GEMM alone, against dense GEMMs",
     "sparse-columns": "2:4 activations x the column-major weights that selective_linear takes",
-    "sparsify": "squared ReLU, sparsifying and the GEMM, against the peers' activation, quantiser and GEMM",
+    "sparsify": "squared ReLU, sparsifying and the GEMM, against GEMMs behind compiled glue",
     "sparse-weights": "dense activations x 2:4 weights, against torchao's 2:4 kernel",
     "selective": "bfloat16 rows that need a share of the columns, against dense GEMMs",
     "feed-forward": "up to N, squared ReLU with 95% zeros, and down to K: selective in decode, else 2:4",
     "blocks": "e4m3 with 1x128 and 128x128 scales, to bfloat16",
     "grouped": "M rows in uneven groups, each with its expert's weights, with row scales",
     "grouped-blocks": "the same groups with 1x128 and 128x128 scales",
+    "formats": "the input's type, the weights' format, their scales and their layout",
+    "layer": "a decoder layer without attention, K wide with N hidden values, against GEMMs in compiled glue",
+    "experts": "a mixture of SwiGLU experts, K wide with N hidden values, from ids to the weighted sum",
     "weights": "linear on each layer; the error is against the unquantised product",
 }
-_LONG_LABELS = ("layouts", "selective", "grouped", "grouped-blocks")
+_LABEL_WIDTHS = dict.fromkeys(("layouts", "selective", "grouped", "grouped-blocks", "experts"), 23) | {
+    "formats": 40
+}
 _NOTHING = "-"
 
 
 class Table:
-    """One suite's rows. Its first case settles the columns."""
+    """The rows of a suite, or of one of its sections. Its first case settles the columns."""
 
     def __init__(self, first: Case) -> None:
         others = first["others"]
@@ -39,7 +44,7 @@ class Table:
         chained = any(row["chain_microseconds"] for row in first["ours"] + others)
         multiplies = first["suite"] != "quantize"
         columns = {
-            "shape": "<23" if first["suite"] in _LONG_LABELS else "<17",
+            "shape": f"<{_LABEL_WIDTHS.get(first['suite'], 17)}",
             "mode": multiplies and "<8",
             "us": ">9",
             "TFLOP/s": multiplies and ">7",
@@ -56,7 +61,7 @@ class Table:
         self._formats = {name: spec for name, spec in columns.items() if isinstance(spec, str)}
         if "layer" in first:
             self._formats["kernel"] = f"<{len(first['ours'][0]['kernel'] or '') + 4}"
-        self.heading = f"\n{first['suite']}: {TITLES[first['suite']]}\n" + self._line({n: n for n in columns})
+        self.heading = f"\n{title(first)}: {TITLES[first['suite']]}\n" + self._line({n: n for n in columns})
 
     def rows(self, case: Case) -> Iterator[str]:
         for row in case["ours"]:
@@ -83,6 +88,11 @@ class Table:
         ).rstrip()
 
 
+def title(case: dict[str, Any]) -> str:
+    """Reports of earlier versions have no sections."""
+    return ", ".join(filter(None, (case["suite"], case.get("section"))))
+
+
 def figure(value: float | None) -> str:
     """Three or more digits, and never an exponent."""
     if value is None:
@@ -98,9 +108,9 @@ def heading(report: Report) -> str:
 
 def summary_lines(report: Report) -> Iterator[str]:
     cases = report["cases"]
-    for suite in dict.fromkeys(group["suite"] for group in report["summary"]):
+    for suite in dict.fromkeys(map(title, report["summary"])):
         yield f"\n{suite}: geometric means of their time over ours (above 1, fp8mm is faster)"
-        yield from _means([group for group in report["summary"] if group["suite"] == suite])
+        yield from _means([group for group in report["summary"] if title(group) == suite])
     layers = [(row["error"], case["layer"]) for case in cases if "layer" in case for row in case["ours"]]
     if errors := [layer for layer in layers if layer[0] is not None]:
         error, layer = max(errors)

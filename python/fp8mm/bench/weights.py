@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,16 @@ import safetensors
 
 import fp8mm
 from fp8mm._check.dtypes import Array
-from fp8mm.bench import ours
 from fp8mm.bench.check import relative_error
 from fp8mm.bench.errors import UsageError, WrongResult, one_line
+from fp8mm.bench.matrix import Matrix, Rotation
 from fp8mm.bench.peers import Peers
-from fp8mm.bench.problems import Gemm
-from fp8mm.bench.report import Case
+from fp8mm.bench.report import Case, make_case
 from fp8mm.bench.rig import Rig
 from fp8mm.bench.shapes import Shape
-from fp8mm.bench.suites import Step, product_case
+from fp8mm.bench.steps import product_contest
 from fp8mm.bench.timing import Contender, Timing, Work, measure, verify
+from fp8mm.bench.workload import Workload, make_workload
 
 _TOKENS = 16
 _MODE = "accurate"
@@ -33,7 +34,7 @@ _NOT_LINEAR = re.compile(r"(embed\w*|\bwte|\bwpe|^shared|attention_bias)\.weight
 _ROWS_AT_ONCE = 4096
 
 
-def plan(path: Path) -> list[Step]:
+def plan(path: Path) -> list[Callable[[Rig, Peers], Case]]:
     file = _open(path)
     names = [name for name in file.keys() if _is_linear(name, file.get_slice(name))]  # noqa: SIM118
     if not names:
@@ -66,7 +67,10 @@ def _layer(file: Any, name: str, timed: dict[Shape, list[Timing]], rig: Rig, pee
     if not np.isfinite(weight).all():
         raise UsageError(f"--weights: {name} holds NaN or infinity, so it has no error to measure")
     shape = Shape(_TOKENS, *weight.shape)
-    problem = Gemm(rig, shape, weights=fp8mm.quantize(weight, format=rig.format), rotate=shape not in timed)
+    problem = make_workload(rig, shape, rotation=Rotation() if shape in timed else None)
+    quantized = fp8mm.quantize(weight, format=rig.format)
+    problem.b.repeat(quantized.data.ravel())
+    problem = problem.from_floats(b_scale=Matrix.of(rig, quantized.scale))
     work = _against_unquantized(problem, weight)
     if shape in timed:
         timings = copy.deepcopy(timed[shape])
@@ -75,19 +79,23 @@ def _layer(file: Any, name: str, timed: dict[Shape, list[Timing]], rig: Rig, pee
         except WrongResult as error:
             timings[0] = Timing("fp8mm", "ours", _MODE, kernel=work.kernel, problem=one_line(error))
     else:
-        timings = measure(rig, [Contender("fp8mm", "ours", _MODE, lambda: work), *peers.linear(problem)])
+        timings = measure(
+            rig, [Contender("fp8mm", "ours", _MODE, lambda: work), *peers.on(problem, "bfloat16")]
+        )
         if timings[0].problem is None:
             timed[shape] = timings
-    return {**product_case("weights", str(shape), problem, problem.x, timings), "layer": name}
+    return make_case("weights", str(shape), shape, *product_contest(problem, [])[1:], timings) | {
+        "layer": name
+    }
 
 
-def _against_unquantized(problem: Gemm, weight: Array) -> Work:
+def _against_unquantized(problem: Workload, weight: Array) -> Work:
     """Still fails unless it matches the reference, but gives the error that quantising has caused."""
-    work, rows = ours.linear(problem, _MODE), np.arange(_TOKENS)
+    work, rows = problem.work(_MODE), np.arange(_TOKENS)
 
     def check() -> float:
         work.check()
-        x = problem.x.known_rows(rows).astype(np.float32)
+        x = problem.a.known_rows(rows).astype(np.float32)
         parts = np.split(weight, range(_ROWS_AT_ONCE, len(weight), _ROWS_AT_ONCE))
         exact = np.hstack([x @ part.astype(np.float32).T for part in parts])
         return relative_error(problem.d.read_rows(rows), exact.astype(np.float64))
