@@ -3,18 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/names.hpp"
+
 namespace fp8mm::bindings {
 namespace {
-
-constexpr std::pair<fp8mm_type, std::string_view> kTypeNames[] = {{FP8MM_E4M3, "float8_e4m3fn"},
-                                                                  {FP8MM_E5M2, "float8_e5m2"},
-                                                                  {FP8MM_E4M3FNUZ, "float8_e4m3fnuz"},
-                                                                  {FP8MM_E5M2FNUZ, "float8_e5m2fnuz"},
-                                                                  {FP8MM_BFLOAT16, "bfloat16"},
-                                                                  {FP8MM_FLOAT16, "float16"},
-                                                                  {FP8MM_FLOAT32, "float32"},
-                                                                  {kBytes, "uint8"},
-                                                                  {FP8MM_INT32, "int32"}};
 
 int64_t saturating_product(int64_t left, int64_t right) {
   int64_t product;
@@ -66,14 +58,13 @@ void transpose(Array& array) {
 }
 
 void set_type(Array& array, std::string_view name) {
-  const auto* entry = std::ranges::find(kTypeNames, name, [](const auto& each) { return each.second; });
-  array.type = entry == std::end(kTypeNames) ? 0 : entry->first;
-  if (array.type == 0) array.other_type = name;
+  const auto* entry = std::ranges::find(kTypes, name, &TypeInfo::dtype);
+  array.type = entry == std::end(kTypes) ? 0 : static_cast<fp8mm_type>(entry - kTypes);
+  if (array.type == 0) array.other_type[name.copy(array.other_type, sizeof array.other_type - 1)] = '\0';
 }
 
 std::string_view type_name(fp8mm_type type) {
-  const auto* entry = std::ranges::find(kTypeNames, type, [](const auto& each) { return each.first; });
-  return entry == std::end(kTypeNames) ? "unknown" : entry->second;
+  return type > 0 && type < kTypeCount ? kTypes[type].dtype : "unknown";
 }
 
 std::string_view type_name(const Array& array) {
@@ -81,8 +72,9 @@ std::string_view type_name(const Array& array) {
 }
 
 std::string device_name(fp8mm_device device) {
-  constexpr const char* kBackends[] = {"cpu", "cuda:", "hip:", "sycl:"};
-  return kBackends[device.backend] + (device.backend == FP8MM_CPU ? "" : std::to_string(device.index));
+  std::string name(kBackendNames[device.backend]);
+  if (device.backend != FP8MM_CPU) name.append(":").append(std::to_string(device.index));
+  return name;
 }
 
 std::ostream& operator<<(std::ostream& stream, const Shape& shape) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "fp8mm.h"
+#include "core/matrix.hpp"
 
 namespace fp8mm::bindings {
 
@@ -34,9 +34,9 @@ struct Shape {
 
 struct Array {
   const char* name = "";
-  char* data = nullptr;    // Also null for an array that is only planned, or being traced.
-  fp8mm_type type = 0;     // 0 for one that fp8mm doesn't have,
-  std::string other_type;  // which this then names.
+  char* data = nullptr;  // Also null for an array that is only planned, or being traced.
+  fp8mm_type type = 0;   // 0 for a type that fp8mm doesn't have.
+  char other_type[48];   // The name of such a type.
   Shape shape;
   int64_t strides[kMaxRank];  // In elements.
   fp8mm_device device{};
@@ -47,6 +47,11 @@ struct Array {
 Array row_major(const char* name, const Shape& shape, fp8mm_type type, int64_t row_stride);
 void set_row_major_strides(Array& array, int64_t row_stride);
 
+// The last dimension, as one row.
+inline fp8mm_matrix as_vector(const Array& array) {
+  return fp8mm_strided(array.data, array.type, 0, array.strides[array.shape.rank - 1]);
+}
+
 // Swaps the last two dimensions, if there are two.
 void transpose(Array& array);
 
@@ -54,14 +59,6 @@ void transpose(Array& array);
 void set_type(Array& array, std::string_view name);
 std::string_view type_name(fp8mm_type type);
 std::string_view type_name(const Array& array);
-
-inline bool is_fp8(fp8mm_type type) { return type >= FP8MM_E4M3 && type <= FP8MM_E5M2FNUZ; }
-inline bool is_float(fp8mm_type type) { return type >= FP8MM_BFLOAT16 && type <= FP8MM_FLOAT32; }
-inline int64_t size_of(fp8mm_type type) {
-  return type == FP8MM_FLOAT32 || type == FP8MM_INT32 ? 4 : is_float(type) ? 2 : 1;
-}
-
-inline int64_t ceil_div(int64_t size, int64_t step) { return size / step + (size % step > 0); }
 
 std::string device_name(fp8mm_device device);
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);

@@ -5,13 +5,9 @@
 #include <functional>
 #include <span>
 
-#include "bindings/array.hpp"
+#include "bindings/schema.hpp"
 
 namespace fp8mm::bindings {
-
-// The arrays of every operation, in the order of python/fp8mm/_bindings.py. kIndices holds 2:4 metadata
-// or group sizes.
-enum Slot { kX, kXScale, kW, kWScale, kBias, kOut, kIndices, kSlots };
 
 class Caller {
  public:

@@ -1,6 +1,4 @@
 // quantize, sparsify, dequantize, and the checks of a Quantized or a Sparse24.
-#include "bindings/conversions.hpp"
-
 #include "bindings/failure.hpp"
 #include "bindings/operations.hpp"
 #include "bindings/rows.hpp"
@@ -8,6 +6,8 @@
 
 namespace fp8mm::bindings {
 namespace {
+
+constexpr Slot kXScale = slot_of(kX, kScale);
 
 Array new_array(Caller& caller, const char* name, const Shape& shape, fp8mm_type type) {
   Array array = row_major(name, shape, type, shape.cols());
@@ -33,20 +33,7 @@ void expect_usable(fp8mm_device device) {
 
 }  // namespace
 
-void quantize_rows(fp8mm_quantize_args args, const Array& x, const Array& q, const Scale& scale) {
-  const Runs runs({&x, &q, &scale.values}, walk_for(scale));
-  args.struct_size = sizeof args;
-  args.rows = runs.rows();
-  args.cols = q.shape.cols();
-  for (int64_t run = 0; run < runs.count(); ++run) {
-    args.x = runs.matrix(x, run);
-    args.q = runs.matrix(q, run);
-    args.scale = runs.scale(scale, run);
-    check(fp8mm_quantize(&args));
-  }
-}
-
-void quantize(Caller& caller, bool per_tensor, const Options& options) {
+void quantize(Caller& caller, const Options& options) {
   Array x = caller.read(kX);
   if (options.x.transposed) transpose(x);
   expect_floats(x);
@@ -56,21 +43,35 @@ void quantize(Caller& caller, bool per_tensor, const Options& options) {
   const bool fixed = caller.has(kXScale);
   Scale scale;
   if (fixed) scale = as_scale(caller.read(kXScale), q, options.x.block);
+  const std::optional<Array> norm_weight = read_norm_weight(caller, x);
   expect_usable(x.device);
 
   fp8mm_quantize_args args{};
+  args.struct_size = sizeof args;
+  args.norm = with_weight(options.norm, norm_weight);
   args.device = x.device;
   args.stream = caller.stream(x.device);
-  args.flags = options.quantize_flags | (fixed ? FP8MM_FIXED_SCALE : 0);
+  args.flags = (options.power_of_two ? FP8MM_POWER_OF_TWO : 0) | (fixed ? FP8MM_FIXED_SCALE : 0);
   args.activation = options.activation;
   args.amax_limit = options.amax_limit;
   q.data = caller.result(shape, q.type);
   if (!fixed) {
     const Block block = options.x.block.rows > 0 ? options.x.block : kRow;
-    scale = per_tensor && Runs{&x}.count() == 1 ? new_tensor_scale(caller, shape)
-                                                : new_scale(caller, shape, block);
+    scale = options.per_tensor && Runs{&x}.count() == 1 ? new_tensor_scale(caller, shape)
+                                                        : new_scale(caller, shape, block);
   }
-  caller.run([&] { quantize_rows(args, x, q, scale); });
+  const Runs runs({&x, &q, &scale.values}, walk_for(scale));
+  args.rows = runs.rows();
+  args.cols = shape.cols();
+  const auto work = [&] {
+    for (int64_t run = 0; run < runs.count(); ++run) {
+      args.x = runs.matrix(x, run);
+      args.q = runs.matrix(q, run);
+      args.scale = runs.scale(scale, run);
+      check(fp8mm_quantize(&args));
+    }
+  };
+  caller.run(std::cref(work));
 }
 
 void sparsify(Caller& caller, const Options& options) {
@@ -83,9 +84,11 @@ void sparsify(Caller& caller, const Options& options) {
     unsupported(x.name, " is ", x.shape, ", and no one stride spans its rows, which sparsify needs; ",
                 "pass a contiguous copy");
   }
+  const std::optional<Array> norm_weight = read_norm_weight(caller, x);
   expect_usable(x.device);
 
   fp8mm_sparsify_args args{};
+  args.norm = with_weight(options.norm, norm_weight);
   args.struct_size = sizeof args;
   args.device = x.device;
   args.stream = caller.stream(x.device);
@@ -102,8 +105,9 @@ void sparsify(Caller& caller, const Options& options) {
 
 void dequantize(Caller& caller, const Options& options) {
   const Array q = read_values(caller, kX, options.x);
-  const Scale scale = read_scale(caller, kXScale, options.x, q);
-  const std::optional<Array> meta = read_meta(caller, options.x, q);
+  const Scale scale = read_scale(caller, kX, options.x, q);
+  const fp8mm_matrix meta =
+      options.x.is_sparse() ? as_batch(read_meta(caller, kX, options.x, q)) : fp8mm_matrix{};
   expect_usable(q.device);
 
   fp8mm_dequantize_args args{};
@@ -115,7 +119,7 @@ void dequantize(Caller& caller, const Options& options) {
   const Runs runs({&q, &scale.values, &x}, walk_for(scale));
   args.rows = runs.rows();
   args.cols = x.shape.cols();
-  if (meta) args.meta = as_batch(*meta);
+  args.meta = meta;
   caller.run([&] {
     for (int64_t run = 0; run < runs.count(); ++run) {
       args.q = runs.matrix(q, run);
@@ -128,9 +132,11 @@ void dequantize(Caller& caller, const Options& options) {
 
 Description describe(Caller& caller, const Options& options) {
   const Array data = read_values(caller, kX, options.x);
-  if (caller.has(kWScale)) expect_one_element(caller.read(kWScale), data);
-  if (read_meta(caller, options.x, data)) {
-    read_scale(caller, kXScale, options.x, data);
+  if (const Slot slot = slot_of(kW, kInputScale); caller.has(slot))
+    expect_one_element(caller.read(slot), data);
+  if (options.x.is_sparse()) {
+    read_meta(caller, kX, options.x, data);
+    read_scale(caller, kX, options.x, data);
     return {data.type, false, false};
   }
   const Array values = caller.read(kXScale);

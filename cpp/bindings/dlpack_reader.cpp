@@ -7,9 +7,14 @@ namespace {
 
 fp8mm_type known_type(DLDataType type) {
   if (type.lanes != 1) return 0;
-  if (type.code == kDLFloat) return type.bits == 32 ? FP8MM_FLOAT32 : type.bits == 16 ? FP8MM_FLOAT16 : 0;
+  if (type.code == kDLFloat) {
+    return type.bits == 32   ? FP8MM_FLOAT32
+           : type.bits == 16 ? FP8MM_FLOAT16
+           : type.bits == 64 ? FP8MM_FLOAT64
+                             : 0;
+  }
   if (type.code == kDLBfloat) return type.bits == 16 ? FP8MM_BFLOAT16 : 0;
-  if (type.code == kDLInt) return type.bits == 32 ? FP8MM_INT32 : 0;
+  if (type.code == kDLInt) return type.bits == 32 ? FP8MM_INT32 : type.bits == 64 ? FP8MM_INT64 : 0;
   if (type.bits != 8) return 0;
   switch (type.code) {
     case kDLUInt:
@@ -22,6 +27,8 @@ fp8mm_type known_type(DLDataType type) {
       return FP8MM_E4M3FNUZ;
     case kDLFloat8_e5m2fnuz:
       return FP8MM_E5M2FNUZ;
+    case kDLFloat8_e8m0fnu:
+      return FP8MM_E8M0;
     default:
       return 0;
   }
@@ -58,7 +65,7 @@ fp8mm_device read_device(const DLDevice& device, const char* name) {
 // CuPy divides a negative stride by the element's size as if it were unsigned. Going back to bytes, where
 // both forms wrap to the same value, mends that and changes no real stride.
 int64_t read_stride(int64_t stride, DLDataType type) {
-  const int shift = type.bits == 32 ? 2 : type.bits == 16 ? 1 : 0;
+  const int shift = type.bits == 64 ? 3 : type.bits == 32 ? 2 : type.bits == 16 ? 1 : 0;
   return static_cast<int64_t>(static_cast<uint64_t>(stride) << shift) >> shift;
 }
 
@@ -74,7 +81,7 @@ void set_rank(Array& array, int64_t rank) {
 void read_tensor(const DLTensor& tensor, Array& array) {
   array.device = read_device(tensor.device, array.name);
   array.type = known_type(tensor.dtype);
-  if (array.type == 0) array.other_type = other_type_name(tensor.dtype);
+  if (array.type == 0) set_type(array, other_type_name(tensor.dtype));
   set_rank(array, tensor.ndim);
   for (int axis = 0; axis < tensor.ndim; ++axis) {
     array.shape.sizes[axis] = tensor.shape[axis];

@@ -31,6 +31,11 @@ template <typename... Parts>
   fail(FP8MM_UNSUPPORTED, parts...);
 }
 
+// For a name that the schema lacks.
+[[noreturn]] inline void refuse_unknown(std::string_view name) {
+  invalid("the call has '", name, "', so it is from another version of fp8mm; trace or export it again");
+}
+
 inline void check(fp8mm_status status) {
   if (status != FP8MM_OK) throw Failure{status, fp8mm_last_error()};
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bindings/failure.hpp"
+#include "core/activations.hpp"
 
 namespace fp8mm::bindings {
 namespace {
@@ -22,7 +23,16 @@ void expect_float_type(const Array& array) {
           is_fp8(array.type) || array.type == kBytes ? ", or pass FP8 values as Quantized(data, scale)" : "");
 }
 
+void expect_scale_type(const Array& array) {
+  if (array.type != FP8MM_E8M0) expect_float_type(array);
+}
+
 }  // namespace
+
+void expect_integers(const Array& array) {
+  if (!is_among(array.type, kIntegerTypes))
+    invalid(array.name, " is ", type_name(array), ", but must be int32 or int64; convert it");
+}
 
 void expect_floats(const Array& array) {
   expect_float_type(array);
@@ -67,7 +77,7 @@ bool fits_matrices(const Shape& scale, const Shape& matrix) {
 
 Shape grid(const Shape& matrix, Block block) {
   const auto count = [](int64_t size, int32_t step) {
-    return step == FP8MM_WHOLE ? 1 : ceil_div(size, step);
+    return step == FP8MM_WHOLE ? 1 : divide_up(size, step);
   };
   Shape shape = matrix.with_cols(count(matrix.cols(), block.cols));
   if (shape.rank > 1) shape.sizes[shape.rank - 2] = count(shape.sizes[shape.rank - 2], block.rows);
@@ -75,7 +85,7 @@ Shape grid(const Shape& matrix, Block block) {
 }
 
 Scale as_scale(Array scale, const Array& matrix, Block block) {
-  expect_float_type(scale);
+  expect_scale_type(scale);
   expect_same_device(scale, matrix);
   if (block.rows > 0) {
     if (const Shape wanted = grid(matrix.shape, block); scale.shape != wanted) {
@@ -103,7 +113,7 @@ Scale as_scale(Array scale, const Array& matrix, Block block) {
 }
 
 void expect_one_element(const Array& scale, const Array& first) {
-  expect_float_type(scale);
+  expect_scale_type(scale);
   expect_same_device(scale, first);
   if (scale.shape.elements() != 1) {
     invalid(scale.name, " is ", scale.shape, ", but serves inputs of any size; pass one element");
@@ -111,12 +121,24 @@ void expect_one_element(const Array& scale, const Array& first) {
 }
 
 Shape activated_shape(const Array& x, fp8mm_activation activation) {
-  if (activation != FP8MM_SWIGLU) return x.shape;
+  if (!is_gated(activation)) return x.shape;
   if (x.shape.cols() % 2 != 0) {
-    invalid(x.name, " has ", x.shape.cols(), " columns, but the activation swiglu needs an even number; ",
-            "pass the gates and then as many ups");
+    invalid(x.name, " has ", x.shape.cols(), " columns, but the activation ", kActivationNames[activation],
+            " needs an even number; ", "pass the gates and then as many ups");
   }
   return x.shape.with_cols(x.shape.cols() / 2);
+}
+
+std::optional<Array> read_norm_weight(Caller& caller, const Array& x) {
+  if (!caller.has(kNormWeight)) return std::nullopt;
+  const Array weight = caller.read(kNormWeight);
+  expect_floats(weight);
+  expect_same_device(weight, x);
+  if (weight.shape.rows() != 1 || weight.shape.cols() != x.shape.cols()) {
+    invalid(weight.name, " is ", weight.shape, ", but ", x.name, " is ", x.shape, "; pass it as [",
+            x.shape.cols(), "]");
+  }
+  return weight;
 }
 
 }  // namespace fp8mm::bindings

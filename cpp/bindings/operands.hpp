@@ -1,14 +1,12 @@
 // Checks an array for the part that it plays in a call.
 #pragma once
 
-#include "bindings/array.hpp"
+#include <optional>
+
+#include "bindings/caller.hpp"
 
 namespace fp8mm::bindings {
 
-// What one scale covers of the last two dimensions. Zeros leave it to the scale's shape.
-struct Block {
-  int32_t rows = 0, cols = 0;
-};
 inline constexpr Block kRow{1, FP8MM_WHOLE};
 inline constexpr Block kMatrix{FP8MM_WHOLE, FP8MM_WHOLE};
 
@@ -21,6 +19,8 @@ struct Scale {
 
 // Floats [..., cols].
 void expect_floats(const Array& array);
+
+void expect_integers(const Array& array);
 
 // FP8 [..., cols]. `format`, unless it is 0, becomes the type of bytes, and has to be that of anything else.
 void expect_fp8(Array& array, fp8mm_type format);
@@ -43,5 +43,13 @@ void expect_one_element(const Array& scale, const Array& first);
 
 // The shape of `x` after the activation.
 Shape activated_shape(const Array& x, fp8mm_activation activation);
+
+// The weight of a norm of `x`, if the call has one.
+std::optional<Array> read_norm_weight(Caller& caller, const Array& x);
+
+inline fp8mm_norm with_weight(fp8mm_norm norm, const std::optional<Array>& weight) {
+  if (weight) norm.weight = as_vector(*weight);
+  return norm;
+}
 
 }  // namespace fp8mm::bindings

@@ -30,6 +30,10 @@ PyObject* PyObject_GetAttr(PyObject*, PyObject* name);
 PyObject* PyObject_GetItem(PyObject*, PyObject* key);
 PyObject* PyObject_CallMethodObjArgs(PyObject*, PyObject* name, ...);
 const char* PyExceptionClass_Name(PyObject*);
+PyObject* PyDict_New();
+int PyDict_Next(PyObject*, Py_ssize_t* position, PyObject** key, PyObject** value);
+PyObject* PyDict_GetItem(PyObject*, PyObject* key);
+int PyDict_SetItemString(PyObject*, const char* key, PyObject* value);
 PyObject* PyTuple_New(Py_ssize_t size);
 Py_ssize_t PyTuple_Size(PyObject*);
 PyObject* PyTuple_GetItem(PyObject*, Py_ssize_t index);
@@ -97,6 +101,13 @@ class Object {
 
 inline PyObject* item(PyObject* tuple, Py_ssize_t index) { return checked(PyTuple_GetItem(tuple, index)); }
 inline const char* to_text(PyObject* text) { return checked(PyUnicode_AsUTF8AndSize(text, nullptr)); }
+
+// Calls body(key, value) for each item.
+template <class Body>
+void for_each_item(PyObject* dictionary, Body body) {
+  PyObject *key, *value;
+  for (Py_ssize_t position = 0; PyDict_Next(dictionary, &position, &key, &value);) body(key, value);
+}
 
 inline long long to_integer(PyObject* integer) {
   const long long value = PyLong_AsLongLong(integer);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <exception>
 
 #include "bindings/dlpack_reader.hpp"
@@ -48,7 +49,7 @@ const DLPackExchangeAPI* find_exchange(PyObject* capsule) {
   const std::string_view reason = to_text(text);
   // torch appends a C++ backtrace.
   invalid(name, " can't be read through DLPack: ", reason.substr(0, reason.find('\n')),
-          "; pass a dense array of FP8, bfloat16, float16 or float32 values");
+          "; pass a dense array of FP8, float or integer values");
 }
 
 // While the interpreter shuts down, Python ends a daemon thread that asks for the GIL by unwinding it. The
@@ -64,38 +65,43 @@ void restore_thread(PyThreadState* state) {
 
 }  // namespace
 
-PythonCaller::PythonCaller(PyObject* framework, PyObject* names, PyObject* arrays)
-    : framework_(framework), names_(names) {
-  for (int slot = 0; slot < kSlots; ++slot) arrays_[slot] = item(arrays, slot);
-  exchange_ = find_exchange(Object(PyObject_GetAttr(framework, members().exchange)).get());
-}
+PythonCaller::PythonCaller(PyObject* framework)
+    : framework_(framework),
+      exchange_(find_exchange(Object(PyObject_GetAttr(framework, members().exchange)).get())) {}
 
 PythonCaller::~PythonCaller() {
   // A deleter may run Python code, which must not see a pending exception.
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
-  for (DLManagedTensorVersioned* tensor : tensors_) {
+  const auto release = [](DLManagedTensorVersioned* tensor) {
     if (tensor && tensor->deleter) tensor->deleter(tensor);
-  }
+  };
+  std::ranges::for_each(tensors_, release);
+  release(workspace_tensor_);
   for (Object& exported : exports_) exported = Object();
   PyErr_Restore(type, value, traceback);
 }
 
 Array PythonCaller::read(Slot slot) {
   Array array;
-  array.name = to_text(item(names_, slot));
+  array.name = names_[slot] ? names_[slot] : "an array";
   if (!has(slot)) invalid(array.name, " is None; pass an array");
   if (!exchange_) {
     read_exported(slot, array);
-    return array;
+  } else if (slot != kOut && exchange_->dltensor_from_py_object_no_sync) {
+    DLTensor view;
+    if (exchange_->dltensor_from_py_object_no_sync(arrays_[slot], &view) != 0) fail_to_export(array.name);
+    read_tensor(view, array);
+    device_ = view.device;
+  } else {
+    // Only the owning form says whether an array is read-only.
+    DLManagedTensorVersioned* tensor;
+    if (exchange_->managed_tensor_from_py_object_no_sync(arrays_[slot], &tensor) != 0)
+      fail_to_export(array.name);
+    tensors_[slot] = tensor;
+    read_tensor(*tensor, array);
+    device_ = tensor->dl_tensor.device;
   }
-  // The owning form, because only it has the read-only flag.
-  DLManagedTensorVersioned* tensor;
-  if (exchange_->managed_tensor_from_py_object_no_sync(arrays_[slot], &tensor) != 0)
-    fail_to_export(array.name);
-  tensors_[slot] = tensor;
-  read_tensor(*tensor, array);
-  device_ = tensor->dl_tensor.device;
   return array;
 }
 
@@ -152,7 +158,26 @@ char* PythonCaller::result(const Shape& shape, fp8mm_type type) {
   return to_address(item(made.get(), 1));
 }
 
+// It makes no Python object. Results can't come from here, as torch would wrap them in storage that its
+// allocator doesn't know, and then ignore their record_stream(). On a failure, the framework's own way raises
+// the framework's own error.
+char* PythonCaller::allocate_through_exchange(size_t bytes) {
+  // Pinned and managed memory stand for another device here, and torch numbers oneAPI's devices in two ways.
+  const bool is_plain =
+      device_.device_type == kDLCPU || device_.device_type == kDLCUDA || device_.device_type == kDLROCM;
+  if (!exchange_ || !exchange_->managed_tensor_allocator || !is_plain) return nullptr;
+  auto size = static_cast<int64_t>(bytes);
+  DLTensor prototype{nullptr, device_, 1, {kDLUInt, 8, 1}, &size, nullptr, 0};
+  DLManagedTensorVersioned* tensor;
+  if (exchange_->managed_tensor_allocator(&prototype, &tensor, nullptr,
+                                          [](void*, const char*, const char*) {}) != 0)
+    return nullptr;
+  workspace_tensor_ = tensor;
+  return static_cast<char*>(tensor->dl_tensor.data) + tensor->dl_tensor.byte_offset;
+}
+
 std::span<char> PythonCaller::workspace(size_t bytes) {
+  if (char* memory = allocate_through_exchange(bytes)) return {memory, bytes};
   const Object size(PyLong_FromLongLong(static_cast<long long>(bytes)));
   workspace_ =
       Object(PyObject_CallMethodObjArgs(framework_, members().workspace, arrays_[kX], size.get(), nullptr));

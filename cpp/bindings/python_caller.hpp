@@ -10,12 +10,18 @@ namespace fp8mm::bindings {
 
 class PythonCaller final : public Caller {
  public:
-  // `names` and `arrays` are tuples with an entry for each slot in use. All three outlive the caller.
-  PythonCaller(PyObject* framework, PyObject* names, PyObject* arrays);
+  // The framework and the arrays outlive the caller.
+  explicit PythonCaller(PyObject* framework);
   PythonCaller(const PythonCaller&) = delete;
   ~PythonCaller();
 
-  bool has(Slot slot) const override { return !is_none(arrays_[slot]); }
+  // `array` may be None.
+  void add(const ArrayField& field, PyObject* array) {
+    names_[field.slot] = field.name;
+    arrays_[field.slot] = is_none(array) ? nullptr : array;
+  }
+
+  bool has(Slot slot) const override { return arrays_[slot]; }
   Array read(Slot slot) override;
   void* stream(fp8mm_device device) override;
   fp8mm_type default_type() override;
@@ -28,16 +34,18 @@ class PythonCaller final : public Caller {
 
  private:
   void read_exported(Slot slot, Array& array);
+  char* allocate_through_exchange(size_t bytes);
 
   PyObject* framework_;
-  PyObject* names_;
-  PyObject* arrays_[kSlots];
+  const char* names_[kSlots] = {};
+  PyObject* arrays_[kSlots] = {};
   const DLPackExchangeAPI* exchange_ = nullptr;
   DLDevice device_{};
   bool tracing_ = false;
 
   // These keep the memory alive while the GIL is released.
   DLManagedTensorVersioned* tensors_[kSlots] = {};
+  DLManagedTensorVersioned* workspace_tensor_ = nullptr;
   Object exports_[kSlots];
   Object workspace_;
   Object results_[3];

@@ -1,50 +1,66 @@
-// The one function that Python calls: call(framework, operation, names, arrays, options).
+// The one function that Python calls: call(framework, operation, arrays, options). The last two are
+// dictionaries, whose keys are the names of schema.hpp.
 #include <algorithm>
 #include <new>
 
 #include "bindings/failure.hpp"
+#include "bindings/operands.hpp"
 #include "bindings/operations.hpp"
 #include "bindings/python_caller.hpp"
+#include "core/activations.hpp"
 
 namespace fp8mm::bindings {
 namespace {
 
-constexpr Py_ssize_t kArguments = 5;
+constexpr Py_ssize_t kArguments = 4;
 
 Object to_string(const std::string& text) {
   return Object(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
-Form read_form(PyObject* tuple) {
-  // One more than fits, so that Form sees a shape that is too long.
-  int64_t integers[Form::kFields + kMaxRank + 1];
-  const Py_ssize_t size = std::clamp<Py_ssize_t>(PyTuple_Size(tuple), Form::kFields, std::ssize(integers));
-  for (Py_ssize_t i = 0; i < size; ++i) integers[i] = to_integer(item(tuple, i));
-  return Form({integers, static_cast<size_t>(size)});
-}
+// Finds a field by its name, with the hash that Python keeps in each string.
+template <class Field>
+class FieldIndex {
+ public:
+  explicit FieldIndex(std::span<const Field> fields) : fields_(fields), indices_(checked(PyDict_New())) {
+    for (size_t i = 0; i < fields.size(); ++i) {
+      if (PyDict_SetItemString(indices_, fields[i].name, Object(PyLong_FromLongLong(i)).get()) != 0)
+        throw PythonError{};
+    }
+  }
 
-Options read_options(PyObject* tuple) {
-  const auto integer = [&](int index) { return static_cast<int32_t>(to_integer(item(tuple, index))); };
-  return {.x = read_form(item(tuple, 0)),
-          .w = read_form(item(tuple, 1)),
-          .activation = integer(2),
-          .amax_limit = to_number(item(tuple, 3)),
-          .quantize_flags = static_cast<uint32_t>(integer(4)),
-          .out_type = integer(5),
-          .flags = static_cast<uint32_t>(integer(6)),
-          .max_sms = integer(7),
-          .kernel = to_text(item(tuple, 8))};
+  const Field& operator[](PyObject* name) const {
+    PyObject* index = PyDict_GetItem(indices_, name);
+    if (!index) refuse_unknown(to_text(name));
+    return fields_[to_integer(index)];
+  }
+
+ private:
+  std::span<const Field> fields_;
+  PyObject* indices_;  // Never freed, as the interpreter may be gone by then.
+};
+
+void read_option(const OptionField& field, PyObject* value, Options& options) {
+  if (field.kind == Kind::kText) return field.set(options, {{}, to_text(value)});
+  double numbers[kMostNumbers];
+  const bool single = field.kind == Kind::kNumber;
+  const size_t count = single ? 1 : std::clamp<Py_ssize_t>(PyTuple_Size(value), 1, kMostNumbers);
+  for (size_t i = 0; i < count; ++i) numbers[i] = single ? to_number(value) : to_integer(item(value, i));
+  field.set(options, {{numbers, count}, {}});
 }
 
 Object dispatch(PyObject* const* arguments) {
-  const long long code = to_integer(arguments[1]);
-  const auto operation = static_cast<Operation>(code % kExplained);
-  const Options options = read_options(arguments[4]);
-  PythonCaller caller(arguments[0], arguments[2], arguments[3]);
-  if (code >= kExplained) {
-    return Object(Py_BuildValue("(O)", to_string(explain(caller, operation, options)).get()));
-  }
+  static const FieldIndex arrays(array_fields());
+  static const FieldIndex option_index(option_fields());
+  PythonCaller caller(arguments[0]);
+  const Operation operation = find_operation(to_text(arguments[1]));
+  Options options;
+  for_each_item(arguments[2], [&](PyObject* name, PyObject* array) { caller.add(arrays[name], array); });
+  for_each_item(arguments[3],
+                [&](PyObject* name, PyObject* value) { read_option(option_index[name], value, options); });
   switch (operation) {
+    case Operation::kExplain:
+      return Object(Py_BuildValue("(O)", to_string(explain(caller, options)).get()));
     case Operation::kDescribe: {
       const Description found = describe(caller, options);
       return Object(Py_BuildValue("(iii)", found.format, found.fits_rows, found.fits_tensor));
@@ -77,13 +93,33 @@ PyObject* call(PyObject* exceptions, PyObject* const* arguments, Py_ssize_t coun
   return nullptr;
 }
 
+// A tuple of row(i) for each i below `count`.
+template <class Row>
+Object make_table(int count, Row row) {
+  Object table(PyTuple_New(count));
+  for (int i = 0; i < count; ++i) PyTuple_SetItem(table.get(), i, checked(row(i)));
+  return table;
+}
+
 }  // namespace
 
 // `exceptions` maps each status to its class. The result is a built-in function, which is far cheaper to call
-// than one of ctypes or cffi.
+// than one of ctypes or cffi, and the tables of types and of activations, which are indexed by their values
+// in fp8mm.h.
 extern "C" FP8MM_API PyObject* fp8mm_bindings_open(PyObject* exceptions) {
   static PyMethodDef definition{"call", call, METH_FASTCALL, nullptr};
-  return PyCFunction_NewEx(&definition, exceptions, nullptr);
+  try {
+    const Object function(PyCFunction_NewEx(&definition, exceptions, nullptr));
+    const Object types = make_table(kTypeCount, [](fp8mm_type type) {
+      return Py_BuildValue("(ssi)", kTypes[type].name.data(), kTypes[type].dtype.data(), is_fp8(type));
+    });
+    const Object activations = make_table(std::size(kActivationNames), [](fp8mm_activation activation) {
+      return Py_BuildValue("(si)", kActivationNames[activation].data(), is_gated(activation));
+    });
+    return Py_BuildValue("(OOO)", function.get(), types.get(), activations.get());
+  } catch (const PythonError&) {
+    return nullptr;
+  }
 }
 
 }  // namespace fp8mm::bindings

@@ -20,9 +20,9 @@ struct Extent {
 // The bytes spanned by the dimensions from `first_axis` on.
 Extent extent(const Array& array, int first_axis) {
   const Bytes start = reinterpret_cast<uintptr_t>(array.data);
-  Extent result{start, start + size_of(array.type)};
+  Extent result{start, start + bytes_of(array.type)};
   for (int axis = first_axis; axis < array.shape.rank; ++axis) {
-    const Bytes reach = Bytes{array.strides[axis]} * (array.shape.sizes[axis] - 1) * size_of(array.type);
+    const Bytes reach = Bytes{array.strides[axis]} * (array.shape.sizes[axis] - 1) * bytes_of(array.type);
     (reach < 0 ? result.begin : result.end) += reach;
   }
   return result;
@@ -34,7 +34,7 @@ bool side_by_side(const Array& one, const Array& other) {
   for (const Array* array : {&one, &other}) {
     for (int axis = 0; axis < array->shape.rank - 1; ++axis) {
       if (array->shape.sizes[axis] > 1)
-        period = std::gcd(period, array->strides[axis] * size_of(array->type));
+        period = std::gcd(period, array->strides[axis] * bytes_of(array->type));
     }
   }
   if (period == 0) return false;
@@ -52,7 +52,7 @@ fp8mm_matrix as_batch(const Array& array) {
   return matrix;
 }
 
-Runs::Runs(std::initializer_list<const Array*> arrays, Walk walk) : walk_(walk) {
+Runs::Runs(Arrays arrays, Walk walk) : walk_(walk) {
   const Shape& shape = (*arrays.begin())->shape;
   if (shape.rows() == 0) {
     rows_ = 0;
@@ -70,7 +70,7 @@ Runs::Runs(std::initializer_list<const Array*> arrays, Walk walk) : walk_(walk) 
     if (shape.sizes[axis] == 1) continue;
     Group* inner = outer_count_ > 0 ? &outer_[outer_count_ - 1] : nullptr;
     if (inner && std::ranges::all_of(arrays, [&](const Array* array) {
-          return array->strides[axis] == Bytes{array->strides[inner->axis]} * inner->size;
+          return !array || array->strides[axis] == Bytes{array->strides[inner->axis]} * inner->size;
         })) {
       inner->size *= shape.sizes[axis];
     } else {
@@ -92,12 +92,20 @@ fp8mm_matrix Runs::matrix(const Array& array, int64_t run) const {
     offset += run % outer_[i].size * array.strides[outer_[i].axis];
     run /= outer_[i].size;
   }
-  return fp8mm_strided(array.data ? array.data + offset * size_of(array.type) : nullptr, array.type,
+  return fp8mm_strided(array.data ? array.data + offset * bytes_of(array.type) : nullptr, array.type,
                        row_axis_ < 0 ? 0 : array.strides[row_axis_], array.strides[array.shape.rank - 1]);
 }
 
 fp8mm_scale Runs::scale(const Scale& scale, int64_t run) const {
   return {matrix(scale.values, run), scale.block.rows, scale.block.cols};
+}
+
+bool are_one_array(const Array& one, const Array& other) {
+  if (one.data != other.data || one.type != other.type || one.shape != other.shape) return false;
+  for (int axis = 0; axis < one.shape.rank; ++axis) {
+    if (one.shape.sizes[axis] > 1 && one.strides[axis] != other.strides[axis]) return false;
+  }
+  return true;
 }
 
 void expect_no_self_overlap(const Array& out) {

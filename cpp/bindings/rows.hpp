@@ -22,8 +22,9 @@ fp8mm_matrix as_batch(const Array& array);
 
 class Runs {
  public:
-  // The first array gives the shape.
-  Runs(std::initializer_list<const Array*> arrays, Walk walk = Walk::kRows);
+  // The first array gives the shape. Any other may be null.
+  using Arrays = std::initializer_list<const Array*>;
+  Runs(Arrays arrays, Walk walk = Walk::kRows);
 
   int64_t count() const { return count_; }
   int64_t rows() const { return rows_; }
@@ -47,7 +48,8 @@ class Runs {
   int64_t count_ = 1;
 };
 
-// The core sees one run at a time, and never a float x beside the product, so it can't find these overlaps.
+// For arrays of several runs. The last two fail unless they can rule an overlap out.
+bool are_one_array(const Array& one, const Array& other);
 void expect_no_self_overlap(const Array& out);
 void expect_apart(const Array& out, const Array& input);
 

@@ -1,14 +1,11 @@
 #include "bindings/stored.hpp"
 
-#include <algorithm>
-
 #include "bindings/failure.hpp"
 
 namespace fp8mm::bindings {
 namespace {
 
 constexpr int64_t kPadding = FP8MM_SPARSE_PADDING;
-constexpr int64_t kColumnsPerMetaByte = 8;
 
 void expect_part(const Array& part, const Shape& wanted, const Shape& dense) {
   if (part.shape == wanted) return;
@@ -18,25 +15,10 @@ void expect_part(const Array& part, const Shape& wanted, const Shape& dense) {
 
 }  // namespace
 
-Form::Form(std::span<const int64_t> integers) {
-  const int64_t rank = std::ssize(integers) - kFields;
-  if (rank < 0 || rank > kMaxRank) {
-    unsupported("shape has ", rank, " dimensions, but fp8mm takes at most ", kMaxRank, "; reshape it");
-  }
-  format = static_cast<fp8mm_type>(integers[0]);
-  block = {static_cast<int32_t>(integers[1]), static_cast<int32_t>(integers[2])};
-  transposed = integers[3] != 0;
-  sparse_shape.rank = static_cast<int>(rank);
-  std::ranges::copy(integers.subspan(kFields), sparse_shape.sizes);
-}
-
-Shape values_shape(const Shape& dense) {
-  return {2, {dense.rows(), ceil_div(dense.cols(), kPadding) * kPadding / 2}};
-}
+Shape values_shape(const Shape& dense) { return {2, {dense.rows(), round_up(dense.cols(), kPadding) / 2}}; }
 
 Shape meta_shape(const Shape& dense) {
-  const int64_t rows = ceil_div(dense.rows(), kPadding) * kPadding;
-  return {3, {ceil_div(dense.cols(), kPadding), rows, kPadding / kColumnsPerMetaByte}};
+  return {3, {divide_up(dense.cols(), kPadding), round_up(dense.rows(), kPadding), kMetaBytes}};
 }
 
 void unfold(Array& matrix, const Shape& dense) {
@@ -57,7 +39,8 @@ Array read_values(Caller& caller, Slot slot, const Form& form) {
   return values;
 }
 
-Scale read_scale(Caller& caller, Slot slot, const Form& form, const Array& values) {
+Scale read_scale(Caller& caller, Slot operand, const Form& form, const Array& values) {
+  const Slot slot = slot_of(operand, kScale);
   if (!form.is_sparse()) return as_scale(caller.read(slot), values, form.block);
   Array rows = row_major(values.name, values_shape(form.sparse_shape), values.type, 0);
   rows.device = values.device;
@@ -66,9 +49,8 @@ Scale read_scale(Caller& caller, Slot slot, const Form& form, const Array& value
   return scale;
 }
 
-std::optional<Array> read_meta(Caller& caller, const Form& form, const Array& values) {
-  if (!form.is_sparse()) return std::nullopt;
-  Array meta = caller.read(kIndices);
+Array read_meta(Caller& caller, Slot operand, const Form& form, const Array& values) {
+  Array meta = caller.read(slot_of(operand, kMeta));
   if (meta.type != kBytes)
     invalid(meta.name, " is ", type_name(meta), ", but must be uint8; view it as that");
   expect_same_device(meta, values);

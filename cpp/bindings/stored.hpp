@@ -1,11 +1,8 @@
 // The operands that Python's Quantized and Sparse24 hold.
 #pragma once
 
-#include <optional>
-
 #include "bindings/caller.hpp"
 #include "bindings/operands.hpp"
-#include "bindings/operations.hpp"
 
 namespace fp8mm::bindings {
 
@@ -13,10 +10,9 @@ namespace fp8mm::bindings {
 // 2:4 operand get its leading dimensions.
 Array read_values(Caller& caller, Slot slot, const Form& form);
 
-Scale read_scale(Caller& caller, Slot slot, const Form& form, const Array& values);
-
-// The metadata in kIndices, if the form is 2:4.
-std::optional<Array> read_meta(Caller& caller, const Form& form, const Array& values);
+// These two take the slot of the values. The second is for a 2:4 form.
+Scale read_scale(Caller& caller, Slot operand, const Form& form, const Array& values);
+Array read_meta(Caller& caller, Slot operand, const Form& form, const Array& values);
 
 // The shape of the matrix that `values` stands for.
 inline const Shape& dense_shape(const Array& values, const Form& form) {

@@ -1,7 +1,7 @@
-// The custom calls that python/fp8mm/_frameworks/jax.py emits. Their operands are the slots in use, and their
-// results are the operation's, followed by the workspace if tracing asked for one.
+// The custom calls that python/fp8mm/_frameworks/jax_call.py emits. The attribute "arrays" names their
+// operands, with commas between, and the other attributes are the operation and its options. Their results
+// are the operation's, followed by the workspace if tracing asked for one.
 #include <algorithm>
-#include <bit>
 #include <new>
 
 #include "bindings/dlpack_reader.hpp"
@@ -13,12 +13,6 @@ namespace fp8mm::bindings {
 namespace {
 
 namespace ffi = xla::ffi;
-using Integers = ffi::Span<const int64_t>;
-
-// The attribute "integers".
-enum Field { kOperation, kPresentSlots, kActivation, kQuantizeFlags, kOutType, kFlags, kMaxSms, kFields };
-
-constexpr const char* kSlotNames[kSlots] = {"x", "x's scale", "w", "w's scale", "bias", "out", "the indices"};
 
 fp8mm_type read_type(ffi::DataType type) {
   switch (type) {
@@ -40,6 +34,12 @@ fp8mm_type read_type(ffi::DataType type) {
       return kBytes;
     case ffi::S32:
       return FP8MM_INT32;
+    case ffi::S64:
+      return FP8MM_INT64;
+    case ffi::F64:
+      return FP8MM_FLOAT64;
+    case ffi::F8E8M0FNU:
+      return FP8MM_E8M0;
     default:
       return 0;
   }
@@ -47,20 +47,28 @@ fp8mm_type read_type(ffi::DataType type) {
 
 class XlaCaller final : public Caller {
  public:
-  XlaCaller(fp8mm_device device, void* stream, uint32_t present, ffi::RemainingArgs operands,
+  XlaCaller(fp8mm_device device, void* stream, std::string_view names, ffi::RemainingArgs operands,
             ffi::RemainingRets results)
-      : device_(device), stream_(stream), present_(present), operands_(operands), results_(results) {}
+      : device_(device), stream_(stream), operands_(operands), results_(results) {
+    for (size_t index = 0; !names.empty(); ++index) {
+      const std::string_view name = names.substr(0, names.find(','));
+      const ArrayField& field = find_array(name);
+      places_[field.slot] = {field.name, index};
+      names.remove_prefix(std::min(name.size() + 1, names.size()));
+    }
+  }
 
-  bool has(Slot slot) const override { return present_ >> slot & 1; }
+  bool has(Slot slot) const override { return places_[slot].name; }
   void* stream(fp8mm_device) override { return stream_; }
   fp8mm_type default_type() override { return FP8MM_BFLOAT16; }
   void run(const std::function<void()>& work) override { work(); }
 
   Array read(Slot slot) override {
-    const auto buffer = operands_.get<ffi::AnyBuffer>(std::popcount(present_ & ((1u << slot) - 1)));
-    if (!has(slot) || !buffer.has_value()) invalid("the custom call lacks ", kSlotNames[slot]);
+    const auto buffer = operands_.get<ffi::AnyBuffer>(places_[slot].index);
+    if (!has(slot) || !buffer.has_value()) invalid("the custom call lacks an operand");
     Array array;
-    array.name = kSlotNames[slot];
+    array.name = places_[slot].name;
+    array.other_type[0] = '\0';
     array.data = static_cast<char*>(buffer->untyped_data());
     array.type = read_type(buffer->element_type());
     array.device = device_;
@@ -72,7 +80,7 @@ class XlaCaller final : public Caller {
 
   char* result(const Shape& shape, fp8mm_type type) override {
     const std::span<char> memory = next_result();
-    if (std::ssize(memory) != shape.elements() * size_of(type)) {
+    if (std::ssize(memory) != shape.elements() * bytes_of(type)) {
       invalid("the custom call lacks a result of ", shape, " ", type_name(type));
     }
     return memory.data();
@@ -90,31 +98,43 @@ class XlaCaller final : public Caller {
 
   fp8mm_device device_;
   void* stream_;
-  uint32_t present_;
+  struct {
+    const char* name;
+    size_t index;
+  } places_[kSlots] = {};
   ffi::RemainingArgs operands_;
   ffi::RemainingRets results_;
   size_t used_ = 0;
 };
 
+template <class T>
+T read_attribute(const ffi::Dictionary& attributes, std::string_view name) {
+  const auto value = attributes.get<T>(name);
+  if (!value.has_value()) refuse_unknown(name);
+  return *value;
+}
+
+Options read_options(const ffi::Dictionary& attributes) {
+  Options options;
+  for (const OptionField& field : option_fields()) {
+    if (!attributes.contains(field.name)) continue;
+    if (field.kind == Kind::kText) {
+      field.set(options, {{}, read_attribute<std::string_view>(attributes, field.name)});
+    } else if (const auto numbers = read_attribute<ffi::Span<const double>>(attributes, field.name);
+               numbers.size()) {
+      field.set(options, {{numbers.begin(), numbers.size()}, {}});
+    }
+  }
+  return options;
+}
+
 ffi::Error handle(fp8mm_device device, void* stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                  Integers integers, Integers x_form, Integers w_form, double amax_limit,
-                  std::string_view kernel) {
+                  ffi::Dictionary attributes) {
   try {
-    if (integers.size() != kFields)
-      invalid("the custom call is from another version of fp8mm; trace it again");
-    const auto field = [&](Field which) { return static_cast<int32_t>(integers[which]); };
-    const std::string kernel_name(kernel);
-    const Options options{.x = Form({x_form.begin(), x_form.size()}),
-                          .w = Form({w_form.begin(), w_form.size()}),
-                          .activation = field(kActivation),
-                          .amax_limit = amax_limit,
-                          .quantize_flags = static_cast<uint32_t>(field(kQuantizeFlags)),
-                          .out_type = field(kOutType),
-                          .flags = static_cast<uint32_t>(field(kFlags)),
-                          .max_sms = field(kMaxSms),
-                          .kernel = kernel_name.c_str()};
-    XlaCaller caller(device, stream, field(kPresentSlots), operands, results);
-    compute(caller, static_cast<Operation>(field(kOperation)), options);
+    XlaCaller caller(device, stream, read_attribute<std::string_view>(attributes, "arrays"), operands,
+                     results);
+    compute(caller, find_operation(read_attribute<std::string_view>(attributes, "operation")),
+            read_options(attributes));
     return ffi::Error::Success();
   } catch (const Failure& failure) {
     return {failure.status == FP8MM_INVALID_ARGUMENT ? ffi::ErrorCode::kInvalidArgument
@@ -126,28 +146,19 @@ ffi::Error handle(fp8mm_device device, void* stream, ffi::RemainingArgs operands
   }
 }
 
-ffi::Error on_cpu(ffi::RemainingArgs operands, ffi::RemainingRets results, Integers integers, Integers x_form,
-                  Integers w_form, double amax_limit, std::string_view kernel) {
-  return handle({FP8MM_CPU, 0}, nullptr, operands, results, integers, x_form, w_form, amax_limit, kernel);
+ffi::Error on_cpu(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes) {
+  return handle({FP8MM_CPU, 0}, nullptr, operands, results, attributes);
 }
 
 template <fp8mm_backend backend>
 ffi::Error on_gpu(void* stream, int32_t ordinal, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                  Integers integers, Integers x_form, Integers w_form, double amax_limit,
-                  std::string_view kernel) {
-  return handle({backend, ordinal}, stream, operands, results, integers, x_form, w_form, amax_limit, kernel);
+                  ffi::Dictionary attributes) {
+  return handle({backend, ordinal}, stream, operands, results, attributes);
 }
 
 template <typename Binding>
 auto with_arguments(Binding&& binding) {
-  return std::forward<Binding>(binding)
-      .RemainingArgs()
-      .RemainingRets()
-      .template Attr<Integers>("integers")
-      .template Attr<Integers>("x_form")
-      .template Attr<Integers>("w_form")
-      .template Attr<double>("amax_limit")
-      .template Attr<std::string_view>("kernel");
+  return std::forward<Binding>(binding).RemainingArgs().RemainingRets().Attrs();
 }
 
 // A call only launches kernels on its stream, so XLA may capture it into a graph.

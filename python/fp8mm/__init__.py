@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING
 
 from fp8mm import _library
 from fp8mm._errors import Error, InvalidArgument, Unsupported
+from fp8mm._explain import explain
+from fp8mm._feed_forward import feed_forward, moe
 from fp8mm._join import concatenate, stack
 from fp8mm._library import devices, kernels
-from fp8mm._multiply import explain, gemm, grouped_linear, linear, selective_linear
+from fp8mm._multiply import gemm, grouped_linear, linear, selective_linear
+from fp8mm._norm import RMSNorm
 from fp8mm._quantize import dequantize, quantize
 from fp8mm._quantized import Quantized
 from fp8mm._sparse import Sparse24, sparsify, sparsity
@@ -20,17 +23,20 @@ __all__ = [
     "Error",
     "InvalidArgument",
     "Quantized",
+    "RMSNorm",
     "Sparse24",
     "Unsupported",
     "concatenate",
     "dequantize",
     "devices",
     "explain",
+    "feed_forward",
     "gemm",
     "grouped_linear",
     "kernels",
     "linear",
     "load",
+    "moe",
     "quantize",
     "reference",
     "save",

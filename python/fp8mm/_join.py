@@ -87,6 +87,7 @@ def _traits(q: Quantized) -> list[tuple[str, Any, str]]:
         ("input_scale", "None" if q.input_scale is None else "set", "give one to all or to none"),
         ("input_amax_limit", q.input_amax_limit, rebuild),
         ("input_power_of_two", q.input_power_of_two, rebuild),
+        ("weight_only", q.weight_only, rebuild),
     ]
 
 

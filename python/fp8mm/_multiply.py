@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from fp8mm import _bindings, _frameworks, _layers, _options
-from fp8mm._bindings import PLAIN, Array
-from fp8mm._errors import InvalidArgument
-from fp8mm._library import lib
+from fp8mm import _frameworks, _layers, _options
+from fp8mm._bindings import Array
+from fp8mm._norm import RMSNorm
 from fp8mm._quantized import Quantized
 from fp8mm._sparse import Sparse24
-
-# The first half of Options for arrays that carry their own formats.
-_RAW = (PLAIN, PLAIN, 0, 0.0, 0)
 
 
 def gemm(
@@ -44,11 +40,9 @@ def gemm(
     kernel: forces a kernel, by a name from `kernels` or the first line of `explain`.
     stream: the stream that is current during the call.
     """
-    if out_dtype is None and max_sms is None and kernel is None and not batch_invariant:
-        options = _USUAL[not fast_accum][not constant_weights]
-    else:
-        options = _RAW + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
-    return _frameworks.run(_bindings.GEMM, (a, a_scale, b, b_scale, bias, out, None), options, stream)[0]
+    options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
+    arrays = {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "bias": bias, "out": out}
+    return _frameworks.run("gemm", arrays, options, stream)[0]
 
 
 def linear(
@@ -56,7 +50,11 @@ def linear(
     w: Quantized | Sparse24,
     bias: Array | None = None,
     *,
+    norm: RMSNorm | None = None,
     activation: str | None = None,
+    output_activation: str | None = None,
+    residual: Array | None = None,
+    weight_only: bool | None = None,
     out: Array | None = None,
     out_dtype: Any = None,
     fast_accum: bool = False,
@@ -66,16 +64,29 @@ def linear(
     kernel: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """`activation(x) @ w.T + bias`, for `x` [..., K] and `w` [N, K]. The result is [..., N].
+    """`output_activation(prepared(x) @ w.T + bias) + residual`, for `x` [..., K] and `w` [N, K].
 
+    The result is [..., N], computed in float32 and rounded once. By default a float `x` gives it its type.
     A `w` of [G, N, K] is a batch, with `x` [G, M, K] and `bias` [G, N]. One of `x` and `w` may be 2:4.
 
-    A float `x` is quantised by rows, or in (1, c) blocks beside a `w` in (r, c) blocks, and as `w`'s `input_`
-    attributes say. By default it gives the result its type. The other options are those of `gemm`.
+    A float `x` is prepared by `norm` or `activation`, and then quantised: by rows, or in (1, c) blocks beside
+    a `w` in (r, c) blocks, and as `w`'s `input_` attributes say.
+
+    activation: "relu", "relu2", "silu", "gelu", "gelu_tanh", or the gated "swiglu" or "geglu", for which `x`
+        is [..., 2K], with the gates first.
+    output_activation: one of the same. If it is gated, `w` and `bias` have 2N rows, with the gates first.
+    residual: floats of the result's shape.
+    weight_only: leaves `x` unquantised. None follows `w.weight_only`.
+    out: may be `x`, `residual` or both.
+
+    The other options are those of `gemm`.
     """
-    operation, arrays, layer = _layers.prepare(_bindings.LINEAR, x, w, bias, out, activation)
-    options = layer + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
-    return _frameworks.run(operation, arrays, options, stream)[0]
+    options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
+    arrays = _layers.one_product(
+        "linear", options, x, w, bias, norm, activation, output_activation, weight_only
+    )
+    arrays["residual"], arrays["out"] = residual, out
+    return _frameworks.run("linear", arrays, options, stream)[0]
 
 
 def grouped_linear(
@@ -84,6 +95,9 @@ def grouped_linear(
     group_sizes: Array,
     bias: Array | None = None,
     *,
+    activation: str | None = None,
+    output_activation: str | None = None,
+    weight_only: bool | None = None,
     out: Array | None = None,
     out_dtype: Any = None,
     fast_accum: bool = False,
@@ -93,15 +107,22 @@ def grouped_linear(
     kernel: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """A mixture of experts: multiplies the g-th group of the rows of `x` [M, K] by expert g of `w` [G, N, K].
+    """Multiplies the g-th group of the rows of `x` [M, K] by expert g of `w` [G, N, K].
 
-    `group_sizes` is int32 [G] and is read on the device, so a captured graph replays with new sizes. Rows
-    past the last group become zero, a negative size counts as 0, and groups end at row M. `bias` is [G, N].
-    The rest is as for `linear`.
+    `group_sizes` is int32 or int64 [G] and is read on the device, so a captured graph replays with new sizes.
+    Rows past the last group become zero, a negative size counts as 0, and groups end at row M.
+
+    With `x` of [G, M, K] the groups are masked: each size counts the rows of its matrix that are in use. The
+    other rows of an `out` stay as they were; without `out` they are zero.
+
+    `bias` is [G, N]. The rest is as for `linear`.
     """
-    operation, arrays, layer = _layers.prepare(_bindings.GROUPED, x, w, bias, out, None, group_sizes)
-    options = layer + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
-    return _frameworks.run(operation, arrays, options, stream)[0]
+    options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
+    arrays = _layers.one_product(
+        "grouped_linear", options, x, w, bias, None, activation, output_activation, weight_only
+    )
+    arrays["group_sizes"], arrays["out"] = group_sizes, out
+    return _frameworks.run("grouped_linear", arrays, options, stream)[0]
 
 
 def selective_linear(
@@ -122,67 +143,7 @@ def selective_linear(
 
     `w` is [N, K] from `column_major()`, with row or tensor scales. A float `x` is used unquantised.
     """
-    operation, arrays, layer = _layers.prepare(_bindings.SELECTIVE, x, w, bias, out, None)
-    options = layer + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
-    return _frameworks.run(operation, arrays, options, stream)[0]
-
-
-def explain(
-    x: Array | Quantized | Sparse24,
-    w: Quantized | Sparse24,
-    bias: Array | None = None,
-    *,
-    activation: str | None = None,
-    group_sizes: Array | None = None,
-    selective: bool = False,
-    out: Array | None = None,
-    out_dtype: Any = None,
-    fast_accum: bool = False,
-    batch_invariant: bool = False,
-    constant_weights: bool = False,
-    max_sms: int | None = None,
-    kernel: str | None = None,
-    stream: Any = None,
-) -> str:
-    """Says which kernel `linear` takes for these arguments, and why. It computes nothing.
-
-    With `group_sizes` it explains `grouped_linear`, and with `selective` it explains `selective_linear`.
-    The first line is a value for `kernel=`; the rest is for people.
-    """
-    if bool(selective) + (group_sizes is not None) + (activation is not None) > 1:
-        raise InvalidArgument("activation, group_sizes and selective belong to different functions; pass one")
-    kind = (
-        _bindings.SELECTIVE if selective else _bindings.LINEAR if group_sizes is None else _bindings.GROUPED
-    )
-    operation, arrays, layer = _layers.prepare(kind, x, w, bias, out, activation, group_sizes)
-    options = layer + _product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
-    return str(_frameworks.run(_layers.explained(operation), arrays, options, stream)[0])
-
-
-def _product(
-    out_dtype: Any,
-    fast_accum: bool,
-    batch_invariant: bool,
-    constant_weights: bool,
-    max_sms: int | None,
-    kernel: str | None,
-) -> tuple[int, int, int, str]:
-    """The second half of a product's Options."""
-    return (
-        0 if out_dtype is None else _options.float_code(out_dtype, "out_dtype"),
-        (lib.FP8MM_FAST_ACCUM if fast_accum else 0)
-        | (lib.FP8MM_BATCH_INVARIANT if batch_invariant else 0)
-        | (lib.FP8MM_CONSTANT_WEIGHTS if constant_weights else 0),
-        0 if max_sms is None else _options.max_sms(max_sms),
-        "" if kernel is None else _options.kernel(kernel),
-    )
-
-
-# A small gemm's time is the host's, so its usual Options are built once.
-_USUAL = [
-    [
-        _RAW + _product(None, fast_accum, False, constant_weights, None, None)
-        for constant_weights in (True, False)
-    ]
-    for fast_accum in (True, False)
-]
+    options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
+    arrays = _layers.one_product("selective_linear", options, x, w, bias, None, None, None, None)
+    arrays["out"] = out
+    return _frameworks.run("selective_linear", arrays, options, stream)[0]

@@ -1,21 +1,19 @@
 """Checks the arguments that aren't arrays, and gives them the values that fp8mm.h uses."""
 
 import functools
+import math
 import numbers
 from typing import Any
 
 import numpy as np
 
+from fp8mm._bindings import ACTIVATIONS, TYPES, Options
 from fp8mm._errors import InvalidArgument
 from fp8mm._library import lib
 
-FORMATS: dict[str, int] = {
-    "e4m3": lib.FP8MM_E4M3,
-    "e5m2": lib.FP8MM_E5M2,
-    "e4m3fnuz": lib.FP8MM_E4M3FNUZ,
-    "e5m2fnuz": lib.FP8MM_E5M2FNUZ,
-}
+FORMATS = {name: code for code, (name, _, is_fp8) in enumerate(TYPES) if is_fp8}
 FORMAT_NAMES = {code: name for name, code in FORMATS.items()}
+# The types that a result can be asked for in.
 FLOATS: dict[str, int] = {
     "bfloat16": lib.FP8MM_BFLOAT16,
     "float16": lib.FP8MM_FLOAT16,
@@ -23,18 +21,43 @@ FLOATS: dict[str, int] = {
 }
 BYTES: int = lib.FP8MM_UINT8
 # numpy, JAX and torch agree on these names.
-DTYPE_NAMES: dict[int, str] = {
-    lib.FP8MM_E4M3: "float8_e4m3fn",
-    lib.FP8MM_E5M2: "float8_e5m2",
-    lib.FP8MM_E4M3FNUZ: "float8_e4m3fnuz",
-    lib.FP8MM_E5M2FNUZ: "float8_e5m2fnuz",
-    **{code: name for name, code in FLOATS.items()},
-    BYTES: "uint8",
-}
-_ACTIVATIONS: dict[str, int] = {"relu": lib.FP8MM_RELU, "relu2": lib.FP8MM_RELU2, "swiglu": lib.FP8MM_SWIGLU}
+DTYPE_NAMES = {code: dtype for code, (_, dtype, _) in enumerate(TYPES) if code}
+_ACTIVATIONS = {name: code for code, (name, _) in enumerate(ACTIVATIONS) if code}
+_FAST_ACCUM: int = lib.FP8MM_FAST_ACCUM
+_BATCH_INVARIANT: int = lib.FP8MM_BATCH_INVARIANT
+_CONSTANT_WEIGHTS: int = lib.FP8MM_CONSTANT_WEIGHTS
+_SPARSE_HIDDEN: int = lib.FP8MM_SPARSE_HIDDEN
 _SMALLEST_FLOAT32 = 2.0**-149
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # From here on, a number rounds to infinity.
 _LARGEST_INT32 = 2**31 - 1
+
+
+def product(
+    out_dtype: Any,
+    fast_accum: bool,
+    batch_invariant: bool,
+    constant_weights: bool,
+    sms: int | None,
+    kernel_name: str | None,
+    sparse: bool = False,
+) -> Options:
+    """The options that every product takes."""
+    options: Options = {}
+    if fast_accum or batch_invariant or constant_weights or sparse:
+        options["flags"] = (
+            (_FAST_ACCUM if fast_accum else 0)
+            | (_BATCH_INVARIANT if batch_invariant else 0)
+            | (_CONSTANT_WEIGHTS if constant_weights else 0)
+            | (_SPARSE_HIDDEN if sparse else 0)
+        )
+    if out_dtype is not None:
+        options["out_type"] = float_code(out_dtype, "out_dtype")
+    if sms is not None:
+        options["max_sms"] = max_sms(sms)
+    if kernel_name is not None:
+        options["kernel"] = kernel(kernel_name)
+    return options
 
 
 def format_code(value: Any) -> int:
@@ -45,21 +68,49 @@ def float_code(value: Any, argument: str) -> int:
     return _type_code(value, argument, FLOATS)
 
 
-def activation_code(value: Any) -> int:
+def activation_code(value: Any, argument: str) -> int:
     if not isinstance(value, str) or value not in _ACTIVATIONS:
-        raise InvalidArgument(f"activation is {value!r}; pass 'relu', 'relu2', 'swiglu' or None")
+        raise InvalidArgument(f"{argument} is {value!r}; pass {', '.join(map(repr, _ACTIVATIONS))} or None")
     return _ACTIVATIONS[value]
 
 
+def activated_cols(cols: int, options: Options) -> int:
+    """What the call's activation leaves of a row."""
+    _, is_gated = ACTIVATIONS[options.get("activation", 0)]
+    return cols // 2 if is_gated else cols
+
+
+def switch(value: Any, argument: str) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise InvalidArgument(f"{argument} is {value!r}; pass True or False")
+    return bool(value)
+
+
 def amax_limit(value: Any, argument: str) -> float:
-    if not isinstance(value, numbers.Real) or not float(value) >= _SMALLEST_FLOAT32:
+    if not isinstance(value, numbers.Real) or not _as_float(value, argument) >= _SMALLEST_FLOAT32:
         raise InvalidArgument(f"{argument} is {value!r}; pass a positive number, or None for no limit")
     return float(value)
 
 
+def eps(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= _as_float(value, "eps") <= _LARGEST_FLOAT32:
+        raise InvalidArgument(f"eps is {value!r}; pass a finite number that is not negative, such as 1e-6")
+    return float(value)
+
+
+def scale(value: Any, argument: str) -> float:
+    """A number that stands for an array of one float32."""
+    number = _as_float(value, argument)
+    if _FLOAT32_OVERFLOW <= abs(number) < math.inf:
+        raise InvalidArgument(f"{argument} is {value!r}, which is too large for float32; pass a smaller one")
+    return number
+
+
 def check_divisor(value: Any, argument: str) -> None:
     """Refuses a fixed scale that would wipe out every value."""
-    if isinstance(value, numbers.Real) and not _SMALLEST_FLOAT32 <= abs(float(value)) <= _LARGEST_FLOAT32:
+    if not isinstance(value, numbers.Real):
+        return
+    if not _SMALLEST_FLOAT32 <= abs(_as_float(value, argument)) <= _LARGEST_FLOAT32:
         raise InvalidArgument(
             f"{argument} is {value!r}; pass a number that is finite and not zero in float32"
         )
@@ -84,6 +135,16 @@ def shape(value: Any) -> tuple[int, ...]:
     ):
         raise InvalidArgument(f"shape is {value!r}; pass the dense array's sizes, such as (N, K)")
     return tuple(map(int, sizes))
+
+
+def _as_float(value: Any, argument: str) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        # Python refuses to print an integer of thousands of digits.
+        raise InvalidArgument(
+            f"{argument} is above 1e308 in magnitude, which no float holds; pass a smaller number"
+        ) from None
 
 
 def _type_code(value: Any, argument: str, choices: dict[str, int]) -> int:

@@ -1,4 +1,4 @@
-"""Makes Quantized and Sparse24 pytrees of JAX, whether that is imported before or after the first is made."""
+"""Makes weights and norms pytrees of JAX, whether that is imported before or after the first is made."""
 
 from typing import Any, ClassVar, Self
 
@@ -15,7 +15,7 @@ class Tree:
 
     __slots__ = ()
     _LEAVES: ClassVar[tuple[str, ...]]
-    _SIZES: ClassVar[str]  # The slot that `_restore_sizes` sets.
+    _SIZES: ClassVar[str] = ""  # The slot that `_restore_sizes` sets, if there is one.
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         # Unpickling comes here too. A weight made of numpy arrays may be the first thing that jit sees.
@@ -25,11 +25,20 @@ class Tree:
 
     def _fixed_sizes(self) -> Sizes:
         """The sizes that end inside a block, and so have to stay."""
-        raise NotImplementedError
+        return ()
 
     def _restore_sizes(self, fixed: Sizes) -> None:
         """Takes note of new leaves, which may be placeholders. If they don't fit, using them raises."""
-        raise NotImplementedError
+
+
+def leaf_bytes(tree: Tree) -> int:
+    return sum(int(leaf.nbytes) for name in tree._LEAVES if (leaf := getattr(tree, name)) is not None)
+
+
+def restore_pickled(weight: Any, state: tuple[None, dict[str, Any]]) -> None:
+    """A weight that version 0.1 pickled lacks `weight_only`."""
+    for name, value in {"weight_only": False, **state[1]}.items():
+        setattr(weight, name, value)
 
 
 def _arrange() -> None:

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fp8mm import _bindings, _blocks, _encodings, _frameworks, _options
+from fp8mm import _blocks, _encodings, _frameworks, _options
 from fp8mm._bindings import Array, Form
 from fp8mm._blocks import Block
 from fp8mm._errors import InvalidArgument
-from fp8mm._pytrees import Sizes, Tree
+from fp8mm._pytrees import Sizes, Tree, leaf_bytes, restore_pickled
 
 
 class Quantized(Tree):
@@ -22,7 +22,7 @@ class Quantized(Tree):
     `block=(r, c)` it is [..., ceil(rows / r), ceil(K / c)]. `format` lets uint8 data stand for FP8.
 
     `input_scale`, one fixed scale, or else `input_amax_limit` and `input_power_of_two`, tell `linear` how to
-    quantise a float `x` for this weight.
+    quantise a float `x` for this weight. With `weight_only` it leaves `x` unquantised instead.
     """
 
     __module__ = "fp8mm"
@@ -38,6 +38,7 @@ class Quantized(Tree):
         "input_scale",
         "scale",
         "transposed",
+        "weight_only",
     )
 
     data: Array
@@ -47,6 +48,7 @@ class Quantized(Tree):
     input_scale: Array | None
     input_amax_limit: float | None
     input_power_of_two: bool
+    weight_only: bool
     transposed: bool
     _lost_sizes: Sizes  # The fixed sizes that `data` no longer has; usually empty.
 
@@ -60,6 +62,7 @@ class Quantized(Tree):
         input_scale: Array | float | None = None,
         input_amax_limit: float | None = None,
         input_power_of_two: bool = False,
+        weight_only: bool = False,
     ) -> None:
         if input_amax_limit is not None:
             input_amax_limit = _options.amax_limit(input_amax_limit, "input_amax_limit")
@@ -70,14 +73,15 @@ class Quantized(Tree):
             raise InvalidArgument(f"{other}, but input_scale fixes the scale; drop one")
         _options.check_divisor(input_scale, "input_scale")
         format_code = 0 if format is None else _options.format_code(format)
-        arrays = _frameworks.without_numbers(_bindings.DESCRIBE, _bindings.slots(data, scale, input_scale))
-        self.data, self.scale, self.input_scale = data, arrays[_bindings.X_SCALE], arrays[_bindings.W_SCALE]
+        self.weight_only = _options.switch(weight_only, "weight_only")
+        arrays = _frameworks.without_numbers({"data": data, "scale": scale, "input_scale": input_scale})
+        self.data, self.scale, self.input_scale = arrays.values()
 
         block = None if block is None else _blocks.check(block)
         if isinstance(block, tuple):
             block = _blocks.named_to_fit(block, shape_of(data), shape_of(self.scale))
-        options = _bindings.options((format_code, *_blocks.sizes(block or "row"), 0))
-        format_code, fits_rows, fits_tensor = _frameworks.run(_bindings.DESCRIBE, arrays, options)
+        options = {"x_form": (format_code, *_blocks.sizes(block or "row"), 0)}
+        format_code, fits_rows, fits_tensor = _frameworks.run("describe", arrays, options)
         check_divisors(input_scale, "input_scale")
         if block == "row" and not fits_rows:
             fits_rows = math.prod(shape_of(data)[:-1]) == 1
@@ -98,6 +102,22 @@ class Quantized(Tree):
         """[..., rows, K], also where `transposed` says that `data` is [..., K, rows]."""
         shape = shape_of(self.data)
         return (*shape[:-2], *shape[-2:][::-1]) if self.transposed else shape
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its data and scales."""
+        return leaf_bytes(self)
+
+    def __getitem__(self, rows: Any) -> "Quantized":
+        """Some rows or experts, with their scales. Integers and ascending slices copy no data.
+
+        Rows that span blocks without starting on an edge keep their values by getting (1, c) blocks.
+        """
+        from fp8mm._slicing import slice_dense
+
+        return slice_dense(self, rows)
+
+    __setstate__ = restore_pickled
 
     def to(self, like: Array) -> Self:
         """The same values in the framework of the array `like`, and on its device.
@@ -148,7 +168,7 @@ def assemble(data: Array, scale: Array, block: Block, format: str) -> Quantized:
     q = Quantized.__new__(Quantized)
     q.data, q.scale, q.block, q.format = data, scale, block, format
     q.input_scale = q.input_amax_limit = None
-    q.input_power_of_two = q.transposed = False
+    q.input_power_of_two = q.weight_only = q.transposed = False
     q._lost_sizes = ()
     return q
 
@@ -209,4 +229,4 @@ def shape_of(array: Array) -> tuple[int, ...]:
     """Works for a DLPack producer without attributes too."""
     if hasattr(array, "shape"):
         return tuple(array.shape)
-    return _frameworks.run(_bindings.SHAPE, _bindings.slots(array), _bindings.options())
+    return _frameworks.run("shape", {"the array": array}, {})

@@ -3,11 +3,12 @@
 import math
 from typing import Any, NamedTuple, Self
 
-from fp8mm import _bindings, _encodings, _frameworks, _options
-from fp8mm._bindings import Array, Form
+from fp8mm import _encodings, _frameworks, _options
+from fp8mm._bindings import Array, Form, Options
 from fp8mm._errors import InvalidArgument
 from fp8mm._library import lib
-from fp8mm._pytrees import Sizes, Tree
+from fp8mm._norm import RMSNorm, add_preparation
+from fp8mm._pytrees import Sizes, Tree, leaf_bytes, restore_pickled
 from fp8mm._quantized import check_divisors, shape_of
 
 _GROUP, _KEPT = 4, 2
@@ -19,13 +20,13 @@ class Sparse24(Tree):
 
     The leading dimensions fold into rows. With R and C the rows and K rounded up to 128, `values` is FP8
     [rows, C / 2], `meta` is uint8 [C / 128, R, 16], and `scale` is [rows, 1] or has one element. `format`
-    lets uint8 values stand for FP8, and `input_scale` is that of `Quantized`.
+    lets uint8 values stand for FP8, and `input_scale` and `weight_only` are those of `Quantized`.
     """
 
     __module__ = "fp8mm"
     _LEAVES = ("values", "meta", "scale", "input_scale")
     _SIZES = "shape"
-    __slots__ = ("format", "input_scale", "meta", "scale", "shape", "values")
+    __slots__ = ("format", "input_scale", "meta", "scale", "shape", "values", "weight_only")
 
     values: Array
     meta: Array
@@ -33,6 +34,7 @@ class Sparse24(Tree):
     input_scale: Array | None
     shape: tuple[int, ...]
     format: str
+    weight_only: bool
 
     def __init__(
         self,
@@ -43,19 +45,32 @@ class Sparse24(Tree):
         *,
         format: Any = None,
         input_scale: Array | float | None = None,
+        weight_only: bool = False,
     ) -> None:
         self.shape = _options.shape(shape)
         _options.check_divisor(input_scale, "input_scale")
         format_code = 0 if format is None else _options.format_code(format)
-        operation = _bindings.DESCRIBE_SPARSE
+        self.weight_only = _options.switch(weight_only, "weight_only")
         arrays = _frameworks.without_numbers(
-            operation, _bindings.slots(values, scale, input_scale, meta=meta)
+            {"values": values, "scale": scale, "input_scale": input_scale, "meta": meta}
         )
-        options = _bindings.options((format_code, 0, 0, 0, *self.shape))
-        self.format = _options.FORMAT_NAMES[_frameworks.run(operation, arrays, options)[0]]
+        options = {"x_form": (format_code, 0, 0, 0, *self.shape)}
+        self.format = _options.FORMAT_NAMES[_frameworks.run("describe", arrays, options)[0]]
         check_divisors(input_scale, "input_scale")
-        self.values, self.meta, self.scale = values, meta, arrays[_bindings.X_SCALE]
-        self.input_scale = arrays[_bindings.W_SCALE]
+        self.values, self.scale, self.input_scale, self.meta = arrays.values()
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its values, metadata and scales."""
+        return leaf_bytes(self)
+
+    def __getitem__(self, rows: Any) -> "Sparse24":
+        """Some rows, with their scales. Consecutive ones copy only metadata, and none in multiples of 128."""
+        from fp8mm._slicing import slice_sparse
+
+        return slice_sparse(self, rows)
+
+    __setstate__ = restore_pickled
 
     def to(self, like: Array) -> Self:
         """As `Quantized.to`."""
@@ -96,20 +111,23 @@ def sparse_form(s: Sparse24, name: str) -> Form:
     return (_options.FORMATS[s.format], 0, 0, 0, *s.shape)
 
 
-def sparsify(x: Array, *, activation: str | None = None, format: Any = "e4m3") -> Sparse24:
-    """Keeps the two largest magnitudes of every four of `activation(x)` along K, and quantises them by rows.
+def sparsify(
+    x: Array, *, activation: str | None = None, format: Any = "e4m3", norm: RMSNorm | None = None
+) -> Sparse24:
+    """Keeps the two largest magnitudes of every four along K, and quantises them by rows.
 
-    `x` is float [..., K]. Ties go to the lower index. `activation` and `format` are those of `quantize`.
+    `x` is float [..., K]. Ties go to the lower index. The options are those of `quantize`, and `activation`
+    or `norm` applies first.
     """
     format_code = _options.format_code(format)
-    activation_code = 0 if activation is None else _options.activation_code(activation)
-    options = _bindings.options((format_code, 0, 0, 0), activation=activation_code)
+    arrays = {"x": _frameworks.framework_of(x, "x").as_matrix(x)}
+    options: Options = {"x_form": (format_code, 0, 0, 0)}
+    add_preparation(arrays, options, norm, activation)
     s = Sparse24.__new__(Sparse24)
-    rows = _frameworks.framework_of(x, "x").as_matrix(x)
-    s.values, s.meta, s.scale = _frameworks.run(_bindings.SPARSIFY, _bindings.slots(rows), options)
+    s.values, s.meta, s.scale = _frameworks.run("sparsify", arrays, options)
     *leading, cols = shape_of(x)
-    s.shape = (*leading, cols // 2 if activation == "swiglu" else cols)
-    s.format, s.input_scale = _options.FORMAT_NAMES[format_code], None
+    s.shape = (*leading, _options.activated_cols(cols, options))
+    s.format, s.input_scale, s.weight_only = _options.FORMAT_NAMES[format_code], None, False
     return s
 
 
@@ -124,7 +142,7 @@ def sparsity(x: Array) -> Sparsity:
 
     It waits for the device. Where JAX is tracing, the shares are arrays.
     """
-    *leading, cols = _frameworks.run(_bindings.FLOAT_SHAPE, _bindings.slots(x), _bindings.options())
+    *leading, cols = _frameworks.run("float_shape", {"x": x}, {})
     rows, whole = math.prod(leading), cols - cols % _GROUP
     framework = _frameworks.framework_of(x)
     with framework.arithmetic(x) as xp:

@@ -46,7 +46,7 @@ def test_a_chain_of_layers_sees_new_values_on_every_run(place):
 
 @everywhere
 def test_a_call_is_one_custom_call_and_is_compiled_once(place):
-    from fp8mm._frameworks.jax import _compiled
+    from fp8mm._frameworks.jax_call import _compiled
 
     x, w = place.put(X), place.put_quantized(W)
     assert jax.jit(fp8mm.linear).lower(x, w).as_text().count("custom_call @fp8mm_linear") == 1

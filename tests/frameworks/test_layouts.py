@@ -100,7 +100,7 @@ def test_overlaps_that_span_several_calls_are_refused():
     with pytest.raises(fp8mm.InvalidArgument, match="out overlaps bias"):
         fp8mm.linear(floats(2, 3, 48), w, whole[1, 0], out=whole[:, :3])
     with pytest.raises(fp8mm.InvalidArgument, match="out overlaps x"):
-        fp8mm.linear(whole, w, out=whole)
+        fp8mm.linear(whole[:, :3], w, out=whole[:, 1:4])
     assert_equal(whole, floats(2, 5, 48))
 
 
@@ -115,7 +115,7 @@ def test_numpy_inputs_are_not_copied():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert x.size <= peak < 1.2 * x.size, "only x's FP8 form takes memory"
+    assert x[0].size <= peak < 1.2 * x.size, "only x's FP8 form takes memory"
 
 
 @on("torch-cpu", "torch-cuda")
@@ -131,4 +131,4 @@ def test_torch_runs_no_operator_but_allocation(place):
     weight = fp8mm.Quantized(place.put(w.data).T, 1.0)
     with Recorder():
         fp8mm.linear(x, weight)
-    assert seen == ["new_empty", "new_empty"]
+    assert seen == ["new_empty", "empty"]

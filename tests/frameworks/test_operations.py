@@ -68,7 +68,7 @@ def test_views_whose_rows_no_one_stride_spans(place):
     fp8mm.linear(view, put(place, w), out=out[:, 1:])
     expected[:, 1:] = reference.linear(x, w)
     assert_equal(place.get(out), expected)
-    with pytest.raises(fp8mm.Unsupported, match="contiguous out"):
+    with pytest.raises(fp8mm.Unsupported, match="contiguous arrays"):
         fp8mm.linear(fp8mm.sparsify(view), put(place, quantized(136, 272)), out=out[:, 1:])
 
 

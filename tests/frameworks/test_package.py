@@ -42,7 +42,7 @@ def test_devices_and_kernels():
 def test_only_the_caller_sets_flags(monkeypatch, option, flag):
     x, w, flags, call = quantized(2, 16), quantized(3, 16), [], _bindings.call
     monkeypatch.setattr(
-        _bindings, "call", lambda *arguments: flags.append(arguments[4][6]) or call(*arguments)
+        _bindings, "call", lambda *arguments: flags.append(arguments[3].get("flags", 0)) or call(*arguments)
     )
     options = {option: True} if option else {}
     fp8mm.linear(floats(2, 16), w, **options)

@@ -52,11 +52,13 @@ def test_jax_names_rocm_devices_and_holds_their_handler():
     jax = pytest.importorskip("jax")
     from jaxlib import xla_client
 
-    from fp8mm._frameworks import jax as adapter
+    from fp8mm._frameworks import jax_devices as adapter
 
     def name(version):
         client = SimpleNamespace(platform_version=version)
-        return adapter._name.__wrapped__(SimpleNamespace(platform="gpu", local_hardware_id=3, client=client))
+        return adapter.name_of.__wrapped__(
+            SimpleNamespace(platform="gpu", local_hardware_id=3, client=client)
+        )
 
     names = [name(f"PJRT C API\n{version}") for version in ("rocm 70051831", "cuda 13000", "oneapi")]
     assert names == ["hip:3", "cuda:3", None]

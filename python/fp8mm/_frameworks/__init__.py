@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fp8mm._bindings import W_SCALE, X_SCALE, Array, Arrays, Operation, Options, X
+from fp8mm import _options
+from fp8mm._bindings import Array, Arrays, Options, input_of
 from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.base import Framework
 from fp8mm._frameworks.mixed import Mixed
@@ -25,27 +26,25 @@ _ADAPTERS = {
 _NUMBERS = (int, float, np.integer, np.floating)
 
 _by_type: dict[type, Framework] = {}
-# By the types in a call's slots, where all are arrays of one framework.
-_by_slot_types: dict[tuple[type, ...], Framework] = {}
+# By the types of a call's arrays, where all are of one framework.
+_by_call_types: dict[tuple[type, ...], Framework] = {}
 
 
-def run(operation: Operation, arrays: Arrays, options: Options, stream: Any = None) -> tuple[Any, ...]:
+def run(operation: str, arrays: Arrays, options: Options, stream: Any = None) -> tuple[Any, ...]:
     """Gives the operation's results."""
-    x, x_scale, w, w_scale, bias, out, indices = arrays
-    types = (type(x), type(x_scale), type(w), type(w_scale), type(bias), type(out), type(indices))
-    framework = _by_slot_types.get(types)
+    framework = _by_call_types.get(tuple(map(type, arrays.values())))
     if framework is not None and stream is None:
         return framework.call(operation, arrays, options)
-    framework = _choose(operation, arrays)
+    framework = _choose(arrays)
     if stream is None:
         return framework.call(operation, _fill_numbers(framework, arrays), options)
-    with framework.on_stream(stream, arrays[X]) as framework:
+    with framework.on_stream(stream, input_of(arrays)) as framework:
         return framework.call(operation, _fill_numbers(framework, arrays), options)
 
 
-def without_numbers(operation: Operation, arrays: Arrays) -> Arrays:
-    """Turns scales that are numbers into arrays beside the first one."""
-    return _fill_numbers(_choose(operation, arrays), arrays)
+def without_numbers(arrays: Arrays) -> Arrays:
+    """Turns scales that are numbers into arrays beside the input."""
+    return _fill_numbers(_choose(arrays), arrays)
 
 
 def move(array: Array, like: Array, format_code: int = 0) -> Array:
@@ -88,28 +87,26 @@ def _identify(array: Array, name: str) -> Framework:
     )
 
 
-def _choose(operation: Operation, arrays: Arrays) -> Framework:
-    present = [slot for slot, array in enumerate(arrays) if array is not None or slot == X]
+def _choose(arrays: Arrays) -> Framework:
+    first = next(iter(arrays))
+    present = {name: array for name, array in arrays.items() if array is not None or name == first}
     members = {
-        slot: framework_of(arrays[slot], operation.slots[slot])
-        for slot in present
-        if not _is_number(arrays, slot)
+        name: framework_of(array, name) for name, array in present.items() if not _is_number(name, array)
     }
-    if any(member is not members[X] for member in members.values()):
-        return Mixed(operation, arrays, members)
+    if any(member is not members[first] for member in members.values()):
+        return Mixed(arrays, members)
     if len(members) == len(present):
-        _by_slot_types[tuple(map(type, arrays))] = members[X]
-    return members[X]
+        _by_call_types[tuple(map(type, arrays.values()))] = members[first]
+    return members[first]
 
 
-def _is_number(arrays: Arrays, slot: int) -> bool:
-    return slot in (X_SCALE, W_SCALE) and isinstance(arrays[slot], _NUMBERS)
+def _is_number(name: str, array: Array) -> bool:
+    return name.endswith("scale") and isinstance(array, _NUMBERS)
 
 
 def _fill_numbers(framework: Framework, arrays: Arrays) -> Arrays:
-    x, _, w, *_ = arrays
-    x_scale, w_scale = (
-        framework.scalar(x, float(arrays[slot])) if _is_number(arrays, slot) else arrays[slot]
-        for slot in (X_SCALE, W_SCALE)
-    )
-    return x, x_scale, w, w_scale, *arrays[W_SCALE + 1 :]
+    like = input_of(arrays)
+    return {
+        name: framework.scalar(like, _options.scale(array, name)) if _is_number(name, array) else array
+        for name, array in arrays.items()
+    }

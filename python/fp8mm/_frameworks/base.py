@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from fp8mm import _bindings
-from fp8mm._bindings import OUT, Array, Arrays, Operation, Options
+from fp8mm._bindings import INSPECTIONS, Array, Arrays, Options
 from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.streams import HOST_MEMORY, ROCM
 from fp8mm._options import BYTES, FLOATS
@@ -44,7 +44,10 @@ class Arithmetic:
 
 
 class Framework(abc.ABC):
-    """cpp/bindings/python_caller.cpp uses the members from `exchange` to `current_stream`."""
+    """cpp/bindings/python_caller.cpp uses the members from `exchange` to `current_stream`.
+
+    A framework needs those unless it has a `call` of its own.
+    """
 
     name: str
     # The arrays' __dlpack_c_exchange_api__. It stands in for `export`, and for `current_stream`
@@ -53,24 +56,24 @@ class Framework(abc.ABC):
     # The result's type where no argument decides it.
     default_type: int = FLOATS["bfloat16"]
 
-    @abc.abstractmethod
     def export(self, array: Array, stream: int | None = None) -> tuple[object, str | None]:
         """A DLPack capsule, and the dtype's name if the capsule holds integers in its place.
 
         `stream`, if it isn't the framework's current one, has to wait until the array is ready.
         """
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
         """A contiguous array on the device of `like` and the current stream, and its address."""
+        raise NotImplementedError
 
     def workspace(self, like: Array, size: int) -> tuple[object, int] | None:
         """Memory that lasts for the call, and its address. None if the framework has none to give."""
         return self.allocate(like, (size,), BYTES)
 
-    @abc.abstractmethod
     def current_stream(self, like: Array) -> int:
         """The handle of the current stream on the GPU of `like`."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def on_stream(self, stream: Any, like: Array) -> AbstractContextManager["Framework"]:
@@ -129,20 +132,21 @@ class Framework(abc.ABC):
     def check_class(self, cls: type, name: str) -> None:  # noqa: B027
         """Refuses a subclass whose values aren't just its memory."""
 
-    def check_arrays(self, operation: Operation, arrays: Arrays) -> None:  # noqa: B027
+    def check_arrays(self, operation: str, arrays: Arrays) -> None:  # noqa: B027
         """Refuses arrays that would lose something in the operation."""
 
     def mark_written(self, out: Array) -> None:  # noqa: B027
         """Tells the framework that `out` changed."""
 
-    def call(self, operation: Operation, arrays: Arrays, options: Options) -> tuple[Any, ...]:
+    def call(self, operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:
         self.check_arrays(operation, arrays)
-        results = _bindings.call(self, operation.code, operation.slots, arrays, options)
-        if arrays[OUT] is not None and operation.computes:
-            self.mark_written(arrays[OUT])
+        results = _bindings.call(self, operation, arrays, options)
+        if (out := arrays.get("out")) is not None and operation not in INSPECTIONS:
+            self.mark_written(out)
         return results
 
 
 def in_plain_types(array: Array) -> Array:
     """A weight's numpy array for a framework without ml_dtypes' types. float32 holds any scale exactly."""
-    return array.view("uint8") if array.itemsize == 1 else array.astype("float32")
+    is_code = array.itemsize == 1 and array.dtype.name != "float8_e8m0fnu"
+    return array.view("uint8") if is_code else array.astype("float32")

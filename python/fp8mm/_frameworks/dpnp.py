@@ -12,7 +12,7 @@ from typing import Any
 import dpctl
 from dpctl.utils import SequentialOrderManager
 
-from fp8mm._bindings import Array, Arrays, Operation, Options, X
+from fp8mm._bindings import INSPECTIONS, Array, Arrays, Options, input_of
 from fp8mm._errors import InvalidArgument, Unsupported
 from fp8mm._frameworks.base import Arithmetic, Framework, in_plain_types
 from fp8mm._frameworks.streams import stream_elsewhere
@@ -80,12 +80,12 @@ class Dpnp(Framework):
     def from_numpy(self, array: Array, like: Array) -> Array:
         return _module(like).asarray(in_plain_types(array), order="C", **self._placement(like))
 
-    def call(self, operation: Operation, arrays: Arrays, options: Options) -> tuple[Any, ...]:
-        if not operation.computes:
+    def call(self, operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:
+        if operation in INSPECTIONS:
             return super().call(operation, arrays, options)
-        queue = arrays[X].sycl_queue if self._queue is None else self._queue
+        queue = input_of(arrays).sycl_queue if self._queue is None else self._queue
         # An array of another context is refused below, and its events mean nothing to this queue.
-        queues = {queue, *(array.sycl_queue for array in arrays if array is not None)}
+        queues = {queue, *(array.sycl_queue for array in arrays.values() if array is not None)}
         managers = [
             SequentialOrderManager[each] for each in queues if each.sycl_context == queue.sycl_context
         ]

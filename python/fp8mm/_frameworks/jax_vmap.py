@@ -5,54 +5,59 @@ from typing import Any
 
 import jax
 
-from fp8mm import _bindings
-from fp8mm._bindings import BIAS, INDICES, W_SCALE, X_SCALE, Array, Arrays, Operation, Options, W, X
+from fp8mm._bindings import Array, Arrays, Options, input_of
 
 Call = Callable[..., tuple[Any, ...]]
 
+_INPUT_SCALES = {"x.scale", "a_scale", "q.scale"}
+# The arrays that have a row for each row of the input.
+_ROW_WISE = {"x", "a", "q", "residual", "expert_ids", "expert_weights", *_INPUT_SCALES}
+_ROW_WISE_OPERATIONS = ("quantize", "dequantize", "linear", "feed_forward", "moe")
+# In a batch, these have one matrix or row for each product: the weight, its scale and the bias.
+_BATCHED = {"gemm": ("b", "b_scale", "bias"), "linear": ("w", "w.scale", "bias")}
 
-def mappable(call: Call, operation: Operation, options: Options) -> Call:
-    """`call` takes the slots, and under vmap runs in a loop."""
+
+def mappable(call: Call, operation: str, names: tuple[str, ...], options: Options) -> Call:
+    """`call` takes the arrays with these names, and under vmap runs in a loop."""
     wrapped = jax.custom_batching.custom_vmap(call)
 
-    def rule(size: int, mapped: Sequence[bool | None], *arrays: Array) -> tuple[Any, Any]:
-        if _takes_the_axis(operation, options, arrays, mapped):
-            results = wrapped(*arrays)
+    def rule(size: int, mapped: Sequence[bool | None], *values: Array) -> tuple[Any, Any]:
+        arrays = {name: array for name, array in zip(names, values, strict=True) if array is not None}
+        mapped_names = {name for name, is_mapped in zip(names, mapped, strict=True) if is_mapped}
+        if _takes_the_axis(operation, options, arrays, mapped_names):
+            results = wrapped(*values)
         else:
-            results = jax.vmap(call, tuple(0 if each else None for each in mapped), axis_size=size)(*arrays)
+            results = jax.vmap(call, tuple(0 if each else None for each in mapped), axis_size=size)(*values)
         return results, (True,) * len(results)
 
     wrapped.def_vmap(rule)
     return wrapped
 
 
-def _takes_the_axis(
-    operation: Operation, options: Options, arrays: Arrays, mapped: Sequence[bool | None]
-) -> bool:
-    """The arrays that are mapped have the axis first."""
-    x_form = options[0]
-    x, x_scale, w, w_scale, bias, *_ = arrays
-    _, block_rows, _, transposed, *sparse_shape = x_form
+def _takes_the_axis(operation: str, options: Options, arrays: Arrays, mapped: set[str]) -> bool:
+    """The arrays that are `mapped` have the axis first."""
+    x, row_wise = input_of(arrays), arrays.keys() & _ROW_WISE
+    _, block_rows, _, transposed, *sparse_shape = options.get("x_form", (0, 0, 0, 0))
     # The axis would become the rows of an x that has none, and rows may share scales.
-    if not mapped[X] or sparse_shape or (x.ndim == 2 and (block_rows > 1 or transposed)):
+    if sparse_shape or (x.ndim == 2 and (block_rows > 1 or transposed)):
         return False
-    if operation is _bindings.QUANTIZE:
-        return x_scale is None
-    is_gemm, is_linear = operation is _bindings.GEMM, operation.code == _bindings.LINEAR.code
-    if is_linear and x_form == _bindings.PLAIN:
-        x_fits = not mapped[X_SCALE]
-    else:
-        x_fits = bool(mapped[X_SCALE]) and _lines_up(x_scale, x)
-    if not (is_gemm or is_linear):
-        return x_fits and operation is _bindings.DEQUANTIZE
+    if options.get("per_tensor") or "scale" in arrays:
+        return False
+    if not all(_lines_up(arrays[name], x) for name in arrays.keys() & _INPUT_SCALES):
+        return False
+    if mapped == row_wise:
+        return operation in _ROW_WISE_OPERATIONS and ("w" not in arrays or arrays["w"].ndim == 2)
 
-    if not any(mapped[W:]):
-        return x_fits and is_linear and w.ndim == 2
-    is_batch = (
-        arrays[INDICES] is None and all(mapped[slot] for slot in (W, W_SCALE)) and x.ndim == w.ndim == 3
+    if operation not in _BATCHED or mapped != row_wise | (arrays.keys() & _BATCHED[operation]):
+        return False
+    w, w_scale, bias = (arrays.get(name) for name in _BATCHED[operation])
+    return (
+        w is not None
+        and x.ndim == w.ndim == 3
+        and "w.meta" not in arrays
+        and _lines_up(w_scale, w)
+        and (bias is None or bias.ndim == 2)
     )
-    bias_fits = bias is None or (bool(mapped[BIAS]) and bias.ndim == 2)
-    return x_fits and is_batch and bias_fits and _lines_up(w_scale, w)
 
 
 def _lines_up(scale: Array, data: Array) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from fp8mm._bindings import OUT, Array, Arrays, Operation, X
+from fp8mm._bindings import Array, Arrays
 from fp8mm._errors import InvalidArgument, Unsupported
 from fp8mm._frameworks.base import Framework
 from fp8mm._frameworks.producer import Producer, consumer_stream
@@ -14,21 +14,21 @@ from fp8mm._frameworks.streams import ONE_API
 class Mixed(Framework):
     name = "mixed"
 
-    def __init__(self, operation: Operation, arrays: Arrays, members: dict[int, Framework]) -> None:
-        other = next(slot for slot, member in members.items() if member is not members[X])
+    def __init__(self, arrays: Arrays, members: dict[str, Framework]) -> None:
+        first = next(iter(members))
+        other = next(name for name, member in members.items() if member is not members[first])
         self._difference = (
-            f"{operation.slots[X]} is a {members[X].name} array and "
-            f"{operation.slots[other]} is a {members[other].name} array"
+            f"{first} is a {members[first].name} array and {other} is a {members[other].name} array"
         )
         if any(member.name == "JAX" for member in members.values()):
             raise InvalidArgument(
                 f"{self._difference}, but JAX takes no out= and no other framework's arrays; "
                 "convert the inputs with jax.device_put"
             )
-        lead = min(members, key=lambda slot: (isinstance(members[slot], Producer), slot != OUT))
+        lead = min(members, key=lambda name: (isinstance(members[name], Producer), name != "out"))
         self._lead = members[lead]
         self._like = arrays[lead]
-        self._owners = {type(arrays[slot]): member for slot, member in members.items()}
+        self._owners = {type(arrays[name]): member for name, member in members.items()}
 
     def export(self, array: Array, stream: int | None = None) -> tuple[object, str | None]:
         # An array that no member owns is one that the lead has made.
@@ -62,9 +62,9 @@ class Mixed(Framework):
     def scalar(self, like: Array, value: float) -> Array:
         return self._lead.scalar(self._like, value)
 
-    def check_arrays(self, operation: Operation, arrays: Arrays) -> None:
+    def check_arrays(self, operation: str, arrays: Arrays) -> None:
         for member in set(self._owners.values()):
-            own = tuple(array if self._owners.get(type(array)) is member else None for array in arrays)
+            own = {name: array for name, array in arrays.items() if self._owners.get(type(array)) is member}
             member.check_arrays(operation, own)
 
     def mark_written(self, out: Array) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from fp8mm._bindings import Array
+from fp8mm._bindings import INSPECTIONS, Array, Arrays, Options
 from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.base import Arithmetic, Framework
 from fp8mm._frameworks.streams import CPU, stream_on_cpu
@@ -34,8 +34,10 @@ class Numpy(Framework):
         if view.dtype in STAND_INS:
             integers, name = STAND_INS[view.dtype]
             view = view.view(integers)
-        # A scalar becomes a new array above, and a result written there would be lost.
-        if isinstance(array, np.generic):
+        if _has_odd_strides(view):
+            view = view.copy()
+        # A result that is written to a new array would be lost.
+        if isinstance(array, np.generic) or _has_odd_strides(array):
             view.flags.writeable = False
         # A view of a GPU's managed memory would otherwise claim to be on that GPU, unlike the results.
         return view.__dlpack__(max_version=(1, 0), dl_device=(CPU, 0)), name
@@ -76,6 +78,21 @@ class Numpy(Framework):
             raise InvalidArgument(
                 f"{name} is a masked array, whose mask would be lost; pass {name}.filled(0)"
             )
+
+    def call(self, operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:
+        out = arrays.get("out")
+        if out is None or not _has_odd_strides(out) or not out.flags.writeable:
+            return super().call(operation, arrays, options)
+        results = super().call(operation, {**arrays, "out": out.copy()}, options)
+        if operation in INSPECTIONS:
+            return results
+        out[...] = results[0]
+        return (out,)
+
+
+def _has_odd_strides(array: Array) -> bool:
+    """DLPack counts strides in elements, which a field of packed records doesn't fit."""
+    return not array.flags.aligned and any(stride % array.itemsize for stride in array.strides)
 
 
 FRAMEWORK = Numpy()

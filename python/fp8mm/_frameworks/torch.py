@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from fp8mm._bindings import Array, Arrays, Operation
+from fp8mm._bindings import INSPECTIONS, Array, Arrays
 from fp8mm._errors import InvalidArgument, Unsupported
 from fp8mm._frameworks.base import Arithmetic, Framework
 from fp8mm._frameworks.streams import NO_STREAM, stream_elsewhere, stream_handle, stream_on_cpu
@@ -102,45 +102,38 @@ class Torch(Framework):
                 f"{name} is a {cls.__name__}, which may have no memory of its own; pass a plain tensor"
             )
 
-    def check_arrays(self, operation: Operation, arrays: Arrays) -> None:
-        if operation.computes and (forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes()):
+    def check_arrays(self, operation: str, arrays: Arrays) -> None:
+        computes = operation not in INSPECTIONS
+        if computes and (forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes()):
             _refuse_what_is_lost(operation, arrays)
         # DLPack carries neither of these two properties.
-        for tensor in arrays:
+        for name, tensor in arrays.items():
             if tensor is None:
                 continue
-            if tensor.requires_grad and operation.computes and torch.is_grad_enabled():
+            if tensor.requires_grad and computes and torch.is_grad_enabled():
                 raise Unsupported(
-                    f"{_name_of(tensor, operation, arrays)} requires grad, but {operation.function} has no "
-                    "gradient; call it under torch.no_grad(), detach the tensor, or use fp8mm.torch.Linear"
+                    f"{name} requires grad, but {operation} has no gradient; "
+                    "call it under torch.no_grad(), detach the tensor, or use fp8mm.torch.Linear"
                 )
             if tensor.is_neg():
-                name = _name_of(tensor, operation, arrays)
                 raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
 
     def mark_written(self, out: Array) -> None:
         _increment_versions((out,))
 
 
-def _refuse_what_is_lost(operation: Operation, arrays: Arrays) -> None:
+def _refuse_what_is_lost(operation: str, arrays: Arrays) -> None:
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     if _is_tracing() or get_proxy_mode() is not None:
         raise Unsupported(
-            f"{operation.function} is being traced, but only its allocations would be recorded; "
+            f"{operation} is being traced, but only its allocations would be recorded; "
             "trace the layers of fp8mm.torch instead"
         )
     unpack: Any = forward_ad.unpack_dual
-    for tensor in arrays:
+    for name, tensor in arrays.items():
         if tensor is not None and unpack(tensor).tangent is not None:
-            raise Unsupported(
-                f"{_name_of(tensor, operation, arrays)} has a tangent, but {operation.function} has no "
-                "gradient; detach the tensor"
-            )
-
-
-def _name_of(tensor: Array, operation: Operation, arrays: Arrays) -> str:
-    return next(name for name, array in zip(operation.slots, arrays, strict=False) if array is tensor)
+            raise Unsupported(f"{name} has a tangent, but {operation} has no gradient; detach the tensor")
 
 
 def _default(device: Any) -> Any:

@@ -1,0 +1,122 @@
+// The arrays of gemm or a layer, checked against each other, as the struct of fp8mm.h for each run of their
+// rows.
+#pragma once
+
+#include <optional>
+
+#include "bindings/rows.hpp"
+#include "bindings/stored.hpp"
+
+namespace fp8mm::bindings {
+
+struct Weight {
+  // `shape` is the dense one: [N, K], or a stack [G, N, K].
+  Weight(Caller& caller, Slot first_slot, const Form& form);
+
+  bool is_stack() const { return shape.rank == 3; }
+  int64_t rows() const { return shape.sizes[shape.rank - 2]; }
+
+  // Reads the other parts, once the shape has been found right. gemm also takes the scales as a row.
+  fp8mm_weight complete(Caller& caller, bool scale_may_be_a_row = false);
+
+  const Slot slot;
+  const Form& form;
+  Array values;
+  const Shape shape;
+  std::optional<Array> parts[kParts];  // Except kValues.
+};
+
+// What all layers have: x and the arrays with as many rows.
+class Layer {
+ public:
+  Array x, out;
+  std::optional<Array> residual, norm_weight;
+
+ protected:
+  Layer(Caller& caller, const Options& options, bool x_is_fp8);
+
+  // Reads `out` and the residual, or plans the former.
+  void read_output(Caller& caller, const Options& options, int64_t cols);
+  // The core sees one run at a time, so it can't find the overlaps between runs.
+  void expect_output_apart(const Weight& weight, std::initializer_list<const Array*> others) const;
+
+  template <class Args>
+  void set_options(Args& args, const Options& options) const {
+    args.struct_size = sizeof args;
+    args.device = x.device;
+    args.norm = with_weight(options.norm, norm_weight);
+    args.activation = options.activation;
+    args.flags = options.flags;
+    args.max_sms = options.max_sms;
+    args.kernel = options.kernel.empty() ? nullptr : options.kernel.c_str();
+  }
+
+  template <class Args>
+  void set_rows(Args& args, const Runs& runs, int64_t run) const {
+    args.m = runs.rows();
+    args.x = runs.matrix(x, run);
+    args.out = runs.matrix(out, run);
+    if (residual) args.residual = runs.matrix(*residual, run);
+  }
+};
+
+// gemm, linear, grouped_linear and selective_linear.
+class LinearLayer : public Layer {
+ public:
+  LinearLayer(Caller& caller, Operation operation, const Options& options);
+
+  // None for an empty batch, which has no arrays to show the core.
+  int64_t run_count() const { return w_.is_stack() && args.batch == 0 ? 0 : runs_->count(); }
+  void select_run(int64_t run);
+
+  fp8mm_status launch() const;
+  fp8mm_status scratch_bytes(size_t* bytes) const;
+  fp8mm_status explain(const char** text) const { return fp8mm_linear_explain(&args, text); }
+
+  fp8mm_linear_args args{};  // Without the stream and the scratch.
+
+ private:
+  void expect_shapes(const Shape& input, const Options& options) const;
+  void read_groups(Caller& caller);
+  fp8mm_gemm_args as_gemm() const;
+
+  const Operation operation_;
+  Weight w_;
+  std::optional<Scale> x_scale_;
+  std::optional<Array> x_meta_, group_sizes_;
+  std::optional<Runs> runs_;
+};
+
+// feed_forward and moe.
+class FeedForwardLayer : public Layer {
+ public:
+  FeedForwardLayer(Caller& caller, Operation operation, const Options& options);
+
+  int64_t run_count() const { return runs_->count(); }
+  void select_run(int64_t run);
+
+  fp8mm_status launch() const { return (ids_ ? fp8mm_moe : fp8mm_feed_forward)(&args); }
+  fp8mm_status scratch_bytes(size_t* bytes) const {
+    return (ids_ ? fp8mm_moe_scratch_bytes : fp8mm_feed_forward_scratch_bytes)(&args, bytes);
+  }
+  fp8mm_status explain(const char** text) const {
+    return (ids_ ? fp8mm_moe_explain : fp8mm_feed_forward_explain)(&args, text);
+  }
+
+  fp8mm_feed_forward_args args{};
+
+ private:
+  void expect_shapes(bool has_experts, fp8mm_activation activation) const;
+  void read_choices(Caller& caller, bool weights_are_optional);
+
+  Weight up_, down_;
+  std::optional<Array> ids_, weights_;
+  std::optional<Runs> runs_;
+};
+
+// The columns that are left of a weight's rows after `activation`, which the caller calls `argument`.
+int64_t activated_rows(const Weight& weight, const char* argument, fp8mm_activation activation);
+
+inline const Array* pointer_to(const std::optional<Array>& array) { return array ? &*array : nullptr; }
+
+}  // namespace fp8mm::bindings
