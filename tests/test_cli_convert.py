@@ -30,6 +30,7 @@ KEPT = {
     "model.layers.0.mlp.gate.weight": floats(4, 8),
     "model.layers.0.attention.relative_attention_bias.weight": floats(4, 8),
     "model.layers.0.norm.weight": floats(8),
+    "model.layers.0.attention.q_norm.weight": floats(2, 4),
     "model.conv.weight": floats(2, 3, 3),
     "tokens.weight": floats(50, 8),
     "lm_head.weight": floats(40, 8),

@@ -60,11 +60,13 @@ _SIZES |= dict.fromkeys(
 # What the names above get wrong, by model type.
 _OVERRIDES = {
     "bamba": {"attn_layer_indices": [1]},
-    "blt": {"encoder_hash_byte_group_vocab": 64},
     "codegen": {"n_head": 4},
+    "dbrx": {
+        "attn_config": {"rope_theta": 1e4, "clip_qkv": 8},
+        "ffn_config": {"hidden_size": 64, "ffn_hidden_size": 128},
+    },
     "deepseek_v2": {"num_experts_per_tok": 2},
     "dots1": {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_shared_experts": 1},
-    "dots3_note_text": {"shared_experts_intermediate_size": 96, "per_layer_config": {}},
     "esm": {"vocab_size": _VOCABULARY, "pad_token_id": 1},
     "gemma3n_text": {"num_kv_shared_layers": 0},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
@@ -79,7 +81,7 @@ _OVERRIDES = {
     "mimo_v2_flash": {"num_key_value_heads": 1},
     "ministral": {"head_dim": 32},
     "nemotron": {"num_key_value_heads": 2},
-    "nemotron_h": {"layers_block_type": ["moe", "mamba", "attention"]},
+    "nemotron_h": {"layers_block_type": ["moe", "mamba", "attention"], "use_cache": False},
     "qwen4_exp_text": {
         **{"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 32},
         **{"indexer_budget": 16, "indexer_compress_ratio": 4},
@@ -88,7 +90,12 @@ _OVERRIDES = {
     "reformer": {"axial_pos_embds_dim": [32, 32], "axial_pos_shape": [16, 16]},
     "xlstm": {"qk_dim_factor": 1.0, "num_blocks": _LAYERS},
     "xmod": {"default_language": "en_XX"},
-    "zamba": {"num_hidden_layers": 3, "layers_block_type": ["mamba", "hybrid", "hybrid"]},
+    "zamba": {
+        "num_hidden_layers": 3,
+        "attention_hidden_size": 128,
+        "attention_head_dim": 64,
+        "layers_block_type": ["mamba", "hybrid", "hybrid"],
+    },
     "zaya": {"num_experts_per_tok": 1},
 }
 

@@ -20,6 +20,8 @@ _EMBEDDING = re.compile(
     r"(\w*_)?(emb|embs|embed|embeds|embeddings?)(_\w*)?|wte|wpe|vte|shared|\w*attention_bias|bias_values"
     r"|\w*[eE]mbedder(_\d+)?|codebook|\w+_tokens?|query_feat|queries_features|reference_points"
 )
+# Matrices that multiply nothing, such as a norm's weights for each head.
+_ELEMENTWISE = re.compile(r"\w*[nN]orm(_?\d+)?|objective")
 # A small error in a router sends a token to another expert.
 _ROUTER = re.compile(r"(^|\.)(gate|shared_expert_gate|router)(\.\w+)?$")
 _CONV1D = ("c_attn", "q_attn", "c_proj", "c_fc")
@@ -50,8 +52,8 @@ class Plan:
         # By the name of the source's tensor. The others stay as they are.
         self.layers: dict[str, list[Layer]] = {}
         # The modules with a matrix that stays, and those of them that only `keep` holds back.
-        bare = (name for each in self.model_types for name in architectures.BARE_MODULES.get(each, ()))
-        self.floats = [rf"re:.*\.{re.escape(name)}$" for name in bare]
+        self._bare = [name for each in self.model_types for name in architectures.BARE_MODULES.get(each, ())]
+        self.floats = [rf"re:.*\.{re.escape(name)}$" for name in self._bare]
         self.kept: list[str] = []
         for name, tensor in tensors.items():
             found = self._layers_in(tensor) if tensor.dtype in FLOAT_TYPES and tensor.size else []
@@ -81,9 +83,16 @@ class Plan:
         # Outside the blocks of a model that is renamed, no pattern is sure to find a layer again.
         if not is_in_a_block(name) and (self.is_renamed or rows in self._vocabularies):
             return False
+        if any(f".{bare}." in f"{name}." for bare in self._bare):
+            return False
         is_head = name.rpartition(".")[2] in _HEADS or not _HEAD_MODULES.isdisjoint(name.split("."))
         own_name = next((part for part in reversed(name.split(".")) if not part.isdecimal()), "")
-        return not (is_head or _EMBEDDING.fullmatch(own_name) or _ROUTER.search(name))
+        return not (
+            is_head
+            or _EMBEDDING.fullmatch(own_name)
+            or _ELEMENTWISE.fullmatch(own_name)
+            or _ROUTER.search(name)
+        )
 
     def _experts_in(self, stack: Tensor) -> list[Layer]:
         """transformers and vLLM open FP8 experts as separate layers."""
