@@ -43,6 +43,15 @@ def test_info_summarises_a_checkpoint(tmp_path, capsys):
     assert lines[-1].startswith("3.fc.weight and 1 like it: ") and "'3.fc.weight_g_idx'" in lines[-1]
 
 
+def test_info_says_which_weights_are_weight_only(tmp_path, capsys):
+    fp8mm.save(tmp_path / "w", {"w": fp8mm.Quantized(codes(4, 8), 2.0, weight_only=True)})
+    assert main(["info", str(tmp_path / "w")]) == 0
+    out = capsys.readouterr().out
+    assert (
+        "Layout: saved by fp8mm" in out and "Quantized, e4m3, float32 scales per tensor, weight-only" in out
+    )
+
+
 def test_a_device_that_cannot_be_used_hides_no_other(capsys, monkeypatch):
     monkeypatch.setattr(fp8mm._library, "devices", lambda: ["cpu:7", "cpu"])
     assert main(["info"]) == 0

@@ -45,6 +45,18 @@ def every_kind():
     }
 
 
+def kinds_of_version_2():
+    """version_2.safetensors holds these."""
+    exponents = np.array([[126, 127], [0, 254]], np.uint8).view(ml_dtypes.float8_e8m0fnu)
+    sparse = every_kind()["sparse"]
+    return every_kind() | {
+        "sparse weight-only": Sparse24(sparse.values, sparse.meta, sparse.scale, (6, 8), weight_only=True),
+        "weight-only": Quantized(_codes(5, 7), _counting(5, 1), weight_only=True),
+        "column-major weight-only": Quantized(_codes(5, 7), 0.5, weight_only=True).column_major(),
+        "mx": Quantized(_codes(2, 64), exponents, block=(1, 32), input_power_of_two=True),
+    }
+
+
 def assert_same(actual, expected):
     assert type(actual) is type(expected)
     if isinstance(expected, np.ndarray):

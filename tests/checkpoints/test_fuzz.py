@@ -25,7 +25,7 @@ from checkpoints.files import (
     two_of_four,
     write_model,
 )
-from checkpoints.test_save import VERSION_1
+from checkpoints.test_save import VERSION_2
 
 ROUNDS = int(os.environ.get("FP8MM_FUZZ_ROUNDS", "400"))
 ODD_VALUES = [
@@ -144,7 +144,7 @@ def test_tensors_are_the_bytes_that_the_safetensors_package_finds(tmp_path):
 
 @pytest.mark.parametrize("level", ["header", "description"])
 def test_a_saved_file(level, tmp_path):
-    path = shutil.copyfile(VERSION_1, tmp_path / "model.safetensors")
+    path = shutil.copyfile(VERSION_2, tmp_path / "model.safetensors")
     header, data = split_file(path)
     description = json.loads(header["__metadata__"]["fp8mm"])
 

@@ -10,12 +10,23 @@ import numpy as np
 import pytest
 
 import fp8mm
-from checkpoints.files import BF16, assert_refused, assert_same_array, floats, join_file, split_file
-from checkpoints.kinds import assert_same, every_kind
+from checkpoints.files import (
+    BF16,
+    assert_refused,
+    assert_same_array,
+    assert_unreadable,
+    floats,
+    join_file,
+    split_file,
+)
+from checkpoints.kinds import assert_same, every_kind, kinds_of_version_2
 from frameworks.places import open_place
 
-# Written by the first release of the format. Never write it again: a new version gets a new file.
-VERSION_1 = Path(__file__).with_name("version_1.safetensors")
+# Written by the first release of each version. Never write one again: a new version gets a new file.
+VERSION_1, VERSION_2 = (Path(__file__).with_name(f"version_{version}.safetensors") for version in (1, 2))
+VERSIONS = pytest.mark.parametrize(
+    ("file", "kinds"), [(VERSION_1, every_kind), (VERSION_2, kinds_of_version_2)]
+)
 
 
 @pytest.fixture
@@ -31,19 +42,38 @@ def assert_holds(path, tensors):
 
 
 def test_every_kind_comes_back(path):
-    fp8mm.save(path, every_kind())
+    fp8mm.save(path, kinds_of_version_2())
     (path.parent / "config.json").write_text("of some other model")
-    assert_holds(path, every_kind())
-    assert_holds(path.parent, every_kind())
+    assert_holds(path, kinds_of_version_2())
+    assert_holds(path.parent, kinds_of_version_2())
 
 
-def test_version_1_still_loads():
-    assert_holds(VERSION_1, every_kind())
+@VERSIONS
+def test_each_version_still_loads(file, kinds):
+    assert_holds(file, kinds())
 
 
-def test_the_layout_changes_only_with_the_version(path):
-    fp8mm.save(path, every_kind())
-    assert split_file(path)[0] == split_file(VERSION_1)[0]
+@VERSIONS
+def test_the_layout_changes_only_with_the_version(file, kinds, path):
+    fp8mm.save(path, kinds())
+    assert split_file(path)[0] == split_file(file)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "version"), [("weight-only", 2), ("sparse weight-only", 2), ("mx", 1), ("sparse", 1)]
+)
+def test_only_a_weight_only_weight_needs_version_2(name, version, path):
+    fp8mm.save(path, {name: kinds_of_version_2()[name], "row": every_kind()["row"]})
+    assert json.loads(split_file(path)[0]["__metadata__"]["fp8mm"])["version"] == version
+
+
+def test_an_unknown_attribute_costs_its_weight_alone(path):
+    header, data = split_file(VERSION_1)
+    content = json.loads(header["__metadata__"]["fp8mm"])
+    content["weights"]["row"]["rotation"] = 4
+    path.write_bytes(join_file(header | {"__metadata__": {"fp8mm": json.dumps(content)}}, data))
+    loaded = assert_unreadable(path, "row", "'rotation'", kind=fp8mm.Unsupported)
+    assert_same(loaded["block"], every_kind()["block"])
 
 
 def test_a_column_major_weight_stays_in_the_file():
@@ -52,9 +82,9 @@ def test_a_column_major_weight_stays_in_the_file():
 
 def test_a_later_version_is_refused(path):
     header, data = split_file(VERSION_1)
-    header["__metadata__"]["fp8mm"] = json.dumps({"version": 2})
+    header["__metadata__"]["fp8mm"] = json.dumps({"version": 3})
     path.write_bytes(join_file(header, data))
-    assert_refused(path, str(path), "version 2", "upgrade", kind=fp8mm.Unsupported)
+    assert_refused(path, str(path), "version 3", "upgrade", kind=fp8mm.Unsupported)
 
 
 def test_a_missing_part(path):
@@ -79,7 +109,7 @@ def test_views_are_saved_as_their_values(path):
 def test_another_frameworks_values(framework, path):
     module = pytest.importorskip(framework)
     like = open_place(f"{framework.partition('.')[0]}-cpu").put(floats(2, 2))
-    weights = {name: each for name, each in every_kind().items() if not isinstance(each, np.ndarray)}
+    weights = {name: each for name, each in kinds_of_version_2().items() if not isinstance(each, np.ndarray)}
     del weights["bytes"]  # Moving it gives it an FP8 type.
     arrays = {"ids": np.arange(3, dtype=np.int32), "mask": np.array([True]), "step": np.array(7, np.int8)}
     moved = {name: each.to(like) for name, each in weights.items()}

@@ -8,7 +8,7 @@ import pytest
 
 import fp8mm
 from checkpoints.files import floats
-from checkpoints.kinds import assert_same, every_kind
+from checkpoints.kinds import assert_same, kinds_of_version_2
 from frameworks.examples import run_python
 
 jax = pytest.importorskip("jax")
@@ -44,11 +44,11 @@ def test_a_nested_tree_is_saved_under_dotted_names(tmp_path):
 
 def test_flax_serialises_every_kind(tmp_path):
     serialization = pytest.importorskip("flax.serialization")
-    fp8mm.save(tmp_path / "w", every_kind())
-    blank = jax.tree.map(np.zeros_like, every_kind())
-    for source in (every_kind(), fp8mm.load(tmp_path / "w")):
+    fp8mm.save(tmp_path / "w", kinds_of_version_2())
+    blank = jax.tree.map(np.zeros_like, kinds_of_version_2())
+    for source in (kinds_of_version_2(), fp8mm.load(tmp_path / "w")):
         restored = serialization.from_bytes(blank, serialization.to_bytes(source))
-        for name, expected in every_kind().items():
+        for name, expected in kinds_of_version_2().items():
             assert_same(restored[name], expected)
     with pytest.raises(fp8mm.InvalidArgument, match=r"scale \[5, 1\].*scale \[3, 2\]"):
         serialization.from_bytes(blank["block"], serialization.to_bytes(blank["row"]))

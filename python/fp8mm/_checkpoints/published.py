@@ -82,9 +82,9 @@ class Published:
             schemes = [dataclasses.replace(each, blocks=(halves, USUAL_BLOCK)) for each in schemes]
         fit = scales.find_fit(parts.name, stored, scale, schemes, False if halves else k_first)
         activations = _activations(parts, fit.scheme, stored)
-        values = scales.read_scale(scale, fit.stored_scale_shape(stored))
-        # Sparse24 has row scales only, and of the settings for activations only `input_scale`.
-        if masked and isinstance(fit.block, str) and activations.keys() <= {"input_scale"}:
+        values = scales.read_scale(scale, fit.stored_scale_shape(stored), fit.block)
+        # Sparse24 has row scales only, and of the settings for activations only these two.
+        if masked and isinstance(fit.block, str) and activations.keys() <= {"input_scale", "weight_only"}:
             rows = np.broadcast_to(values, (stored[0], 1)).astype(np.float32)
             return Sparse24(*masked.packed(), rows, stored, **activations)
         data = masked.dense() if masked else parts.data.mapped()
@@ -148,7 +148,7 @@ def _implied(parts: Parts, scale: Tensor) -> Scheme:
 def _activations(parts: Parts, scheme: Scheme, shape: tuple[int, ...]) -> dict[str, Any]:
     """The arguments of Quantized that say how x is quantised, where they aren't the defaults."""
     if scheme.weight_only:
-        raise parts.data.fault("is weight-only, and linear would quantise x", Unsupported)
+        return {"weight_only": True}
     scale = _only(parts, layouts.INPUT_SCALES, "input scales")
     if scale is not None and scheme.static_inputs is not False:
         return {"input_scale": scales.read_input_scale(scale, shape)}

@@ -14,8 +14,10 @@ from fp8mm._errors import InvalidArgument, Unsupported
 from fp8mm._quantized import Quantized
 from fp8mm._sparse import Sparse24
 
-VERSION = 1
+VERSION = 2
 _KEY = "fp8mm"
+# The attributes that version 2 added, with the values that version 1 implies.
+_SINCE_VERSION_2 = {"weight_only": False}
 _KINDS = {"Quantized": Quantized, "Sparse24": Sparse24}
 # The first is stored under the weight's own name, and the others as "<name>:<part>".
 _PARTS = {
@@ -31,8 +33,9 @@ _ATTRIBUTES: dict[str, dict[str, tuple[type, ...]]] = {
         "transposed": (bool,),
         "input_amax_limit": (float, int, type(None)),
         "input_power_of_two": (bool,),
+        "weight_only": (bool,),
     },
-    "Sparse24": {"format": (str,), "shape": (list,)},
+    "Sparse24": {"format": (str,), "shape": (list,), "weight_only": (bool,)},
 }
 
 
@@ -46,7 +49,16 @@ def split(name: str, weight: Quantized | Sparse24) -> tuple[dict[str, Any], dict
 
 
 def metadata(descriptions: dict[str, dict[str, Any]]) -> dict[str, str]:
-    return {_KEY: json.dumps({"version": VERSION, "weights": descriptions}, separators=(",", ":"))}
+    """In the oldest version that can hold these weights, so that older releases open all that they can."""
+    version = VERSION
+    added = _SINCE_VERSION_2.items()
+    if all(each.get(key, implied) == implied for each in descriptions.values() for key, implied in added):
+        version = 1
+        descriptions = {
+            name: {key: value for key, value in each.items() if key not in _SINCE_VERSION_2}
+            for name, each in descriptions.items()
+        }
+    return {_KEY: json.dumps({"version": version, "weights": descriptions}, separators=(",", ":"))}
 
 
 def describes(file: TensorFile) -> bool:
@@ -57,6 +69,8 @@ def read(file: TensorFile) -> dict[str, Maker]:
     makers: dict[str, Maker] = {name: tensor.mapped for name, tensor in file.tensors.items()}
     for name, description in _descriptions(file).items():
         where = f"{file.path}: tensor {brief(name)}"
+        if isinstance(description, dict):
+            description = _SINCE_VERSION_2 | description
         kind = _checked_kind(description, where)
         parts = {}
         for part in description["parts"]:
@@ -66,7 +80,7 @@ def read(file: TensorFile) -> dict[str, Maker]:
             parts[part] = file.tensors[stored]
             if stored != name:
                 del makers[stored]
-        attributes = {attribute: description[attribute] for attribute in _ATTRIBUTES[kind]}
+        attributes = {key: value for key, value in description.items() if key not in ("kind", "parts")}
         makers[name] = partial(_assemble, kind, parts, attributes)
     return makers
 
@@ -86,7 +100,7 @@ def _descriptions(file: TensorFile) -> dict[str, Any]:
             f"{file.path} is in version {brief(version)} of fp8mm's format, and this release reads up to "
             f"{VERSION}; upgrade fp8mm"
         )
-    if version != VERSION or not isinstance(weights, dict):
+    if type(version) is not int or version < 1 or not isinstance(weights, dict):
         raise InvalidArgument(f'{where} lacks a valid "version" or "weights"; the file is damaged')
     return weights
 
@@ -107,6 +121,10 @@ def _checked_kind(description: Any, where: str) -> str:
 
 
 def _assemble(kind: str, parts: dict[str, Tensor], attributes: dict[str, Any]) -> Any:
+    for key in sorted(attributes.keys() - _ATTRIBUTES[kind].keys()):
+        raise parts[_PARTS[kind][0]].fault(
+            f"is described with {brief(key)}, which this release doesn't know; upgrade fp8mm", Unsupported
+        )
     arguments: dict[str, Any] = {part: tensor.mapped() for part, tensor in parts.items()}
     arguments |= {
         key: tuple(value) if isinstance(value, list) else value for key, value in attributes.items()

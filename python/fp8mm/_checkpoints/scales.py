@@ -79,11 +79,13 @@ def find_fit(name: str, shape: Shape, scale: Tensor, schemes: Sequence[Scheme], 
     return fit
 
 
-def read_scale(scale: Tensor, shape: Shape) -> NDArray[Any]:
+def read_scale(scale: Tensor, shape: Shape, block: Block = "tensor") -> NDArray[Any]:
+    """MXFP8's many exponents stay in the file. The few of larger blocks become floats, as kernels prefer."""
     values = scale.mapped()
-    if scale.dtype == "U8":
+    is_exponent = scale.dtype in EXPONENT_TYPES
+    if is_exponent:
         values = values.view(DTYPES["F8_E8M0"])
-    if scale.dtype not in FLOAT_TYPES:
+    if scale.dtype not in FLOAT_TYPES and not (is_exponent and block == MX_BLOCK):
         values = values.astype(np.float32)
     return values.reshape(() if values.size < math.prod(shape) else shape)
 
@@ -107,7 +109,8 @@ def _check_type(scale: Tensor) -> None:
 
 
 def _usual_blocks(scale: Tensor) -> tuple[Block, ...]:
-    return ("tensor", "row", USUAL_BLOCK, *((MX_BLOCK, (32, 32)) if scale.dtype in EXPONENT_TYPES else ()))
+    usual: tuple[Block, ...] = ("tensor", "row", USUAL_BLOCK)
+    return (MX_BLOCK, *usual, (32, 32)) if scale.dtype in EXPONENT_TYPES else usual
 
 
 def _orders(shape: Shape, scheme: Scheme, k_first: bool | None) -> tuple[bool, ...]:

@@ -65,12 +65,12 @@ def _layouts(contents: Contents) -> list[str]:
 
 
 def _kind(value: Any) -> str:
-    if isinstance(value, Sparse24):
-        inputs = "dynamic" if value.input_scale is None else "static"
-        return f"Sparse24, {value.format}, {inputs} activations"
-    if not isinstance(value, Quantized):
+    if not isinstance(value, Quantized | Sparse24):
         return f"array, {value.dtype}"
     inputs = "dynamic activations" if value.input_scale is None else "static activations"
+    inputs = "weight-only" if value.weight_only else inputs
+    if isinstance(value, Sparse24):
+        return f"Sparse24, {value.format}, {inputs}"
     scales = f"{value.scale.dtype} scales {'in ' * isinstance(value.block, tuple)}{block_name(value.block)}"
     stack = " stack" * (len(value.shape) == 3)
     return f"Quantized{stack}, {value.format}, {scales}, {inputs}"
