@@ -27,7 +27,7 @@ def scaled_mm(
     A scale covers the tensor, a row of `input` or a column of `mat2`, or blocks of 1x128 or 128x128. The
     result is by default of `out`'s type, else `input`'s. Only an FP8 result is multiplied by `scale_result`.
     """
-    _check_tensors(input=input, mat2=mat2, scale_a=scale_a, scale_b=scale_b)
+    check_tensors(input=input, mat2=mat2, scale_a=scale_a, scale_b=scale_b)
     if input.dim() != 2 or mat2.dim() != 2 or input.shape[1] != mat2.shape[0]:
         raise InvalidArgument(
             f"input is {list(input.shape)} and mat2 is {list(mat2.shape)}; pass [M, K] and [K, N], "
@@ -46,10 +46,22 @@ def scaled_mm(
         out.resize_(m, n)
     b_scale = scale_b.t() if scale_b.dim() == 2 else scale_b
     blocks = _block("scale_a", scale_a, m, k), _block("scale_b", b_scale, n, k)
-    to_fp8 = dtype in _operators.FORMATS
-    operands = input, mat2.t(), scale_a, b_scale, None if bias is None else bias.reshape(-1)
-    arguments = *operands, torch.float32 if to_fp8 else dtype, use_fast_accum, *blocks
+    operands = input, mat2.t(), scale_a, b_scale, bias
+    return multiply(operands, blocks, dtype, use_fast_accum, scale_result, out)
 
+
+def multiply(
+    operands: tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None],
+    blocks: tuple[tuple[int, int] | None, tuple[int, int] | None],
+    dtype: torch.dtype,
+    fast_accum: bool,
+    scale_result: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`operands` are the arrays of `fp8mm.gemm` and the bias. An FP8 result saturates."""
+    to_fp8, bias = dtype in _operators.FORMATS, operands[4]
+    operands = *operands[:4], None if bias is None else bias.reshape(-1)
+    arguments = *operands, torch.float32 if to_fp8 else dtype, fast_accum, *blocks
     d: Tensor
     if _operators.is_watched(*operands, scale_result, out):
         d = _operators.watched_gemm(*arguments)
@@ -73,17 +85,17 @@ def f8f8bf16_rowwise(
 
     `XQ` is FP8 [..., K] and `WQ` FP8 [N, K], each with one scale for every row, in any shape.
     """
-    _check_tensors(XQ=XQ, WQ=WQ, x_scale=x_scale, w_scale=w_scale)
+    check_tensors(XQ=XQ, WQ=WQ, x_scale=x_scale, w_scale=w_scale)
     if XQ.dim() < 1 or WQ.dim() != 2 or XQ.shape[-1] != WQ.shape[1]:
         raise InvalidArgument(f"XQ is {list(XQ.shape)} and WQ is {list(WQ.shape)}; pass [..., K] and [N, K]")
     a = XQ if XQ.dim() == 2 else XQ.unsqueeze(0).flatten(0, -2)
     operands = a, WQ, x_scale.flatten(), w_scale.flatten(), bias
-    multiply = _operators.watched_gemm if _operators.is_watched(*operands) else _operators.gemm
-    d: Tensor = multiply(*operands, torch.bfloat16, use_fast_accum)
+    gemm = _operators.watched_gemm if _operators.is_watched(*operands) else _operators.gemm
+    d: Tensor = gemm(*operands, torch.bfloat16, use_fast_accum)
     return d if XQ.dim() == 2 else d.view(*XQ.shape[:-1], WQ.shape[0])
 
 
-def _check_tensors(**arguments: object) -> None:
+def check_tensors(**arguments: object) -> None:
     for name, value in arguments.items():
         if not isinstance(value, Tensor):
             raise InvalidArgument(f"{name} is a {type(value).__name__}; pass a torch tensor")
