@@ -8,7 +8,7 @@ from fp8mm._bindings import Array, Arrays, Options
 from fp8mm._blocks import Block
 from fp8mm._errors import InvalidArgument
 from fp8mm._norm import RMSNorm, add_preparation
-from fp8mm._quantized import Quantized, assemble, check_divisors, dense_form, shape_of
+from fp8mm._quantized import Quantized, assemble, check_divisors, dense_form, settled, shape_of
 from fp8mm._sparse import Sparse24, sparse_form
 
 
@@ -64,6 +64,7 @@ def quantize_transposed(x: Array, format: str = "e4m3") -> Quantized:
 def dequantize(q: Quantized | Sparse24, dtype: Any = "float32") -> Array:
     """The values of `q`, of `q.shape`: multiplied by their scales in float32, and rounded to `dtype`."""
     if isinstance(q, Quantized):
+        q = settled(q)
         form, arrays = dense_form(q, "q"), {"q": q.data, "q.scale": q.scale}
     elif isinstance(q, Sparse24):
         form, arrays = sparse_form(q, "q"), {"q.values": q.values, "q.scale": q.scale, "q.meta": q.meta}

@@ -42,6 +42,25 @@ def test_a_nested_tree_is_saved_under_dotted_names(tmp_path):
         fp8mm.save(tmp_path / "w", tree)
 
 
+def test_leaves_without_values_are_named(tmp_path):
+    def save(leaf):
+        with pytest.raises(fp8mm.InvalidArgument, match=r"tensors\['state'\]\['a'\] has no values"):
+            fp8mm.save(tmp_path / "w", {"state": {"a": leaf}})
+
+    save(jax.random.key(0))
+    jax.make_jaxpr(save)(floats(2))
+    assert not list(tmp_path.iterdir())
+
+
+def test_tensor_scales_that_vmap_gave_are_dequantised_and_saved(tmp_path, jax_cpus):
+    batch = floats(3, 3, 16)
+    mapped = jax.vmap(lambda a: fp8mm.quantize(a, block="tensor"))(batch)
+    fp8mm.save(tmp_path / "w", {"w": mapped})
+    expected = [fp8mm.dequantize(fp8mm.quantize(a, block="tensor")) for a in batch]
+    for w in (mapped, fp8mm.load(tmp_path / "w")["w"]):
+        np.testing.assert_array_equal(fp8mm.dequantize(w), expected)
+
+
 def test_flax_serialises_every_kind(tmp_path):
     serialization = pytest.importorskip("flax.serialization")
     fp8mm.save(tmp_path / "w", kinds_of_version_2())

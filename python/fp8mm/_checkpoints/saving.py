@@ -51,7 +51,13 @@ def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
 
 
 def _on_host(array: Any, argument: str) -> NDArray[Any]:
-    host = _frameworks.framework_of(array, argument).to_numpy(array)
+    framework = _frameworks.framework_of(array, argument)
+    try:
+        host = framework.to_numpy(array)
+    except (TypeError, NotImplementedError) as error:
+        # Such as a tracer, a random key of JAX, or a tensor on torch's meta device.
+        reason = str(error).partition("\n")[0]
+        raise InvalidArgument(f"{argument} has no values to save ({reason}); pass a concrete array") from None
     dtype = host.dtype if host.dtype.isnative else host.dtype.newbyteorder()
     if dtype not in DTYPES.values():
         raise InvalidArgument(f"{argument} has dtype {host.dtype}, which safetensors lacks; convert it")
