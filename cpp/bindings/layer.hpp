@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "bindings/joined_input.hpp"
 #include "bindings/rows.hpp"
 #include "bindings/stored.hpp"
 
@@ -31,6 +32,7 @@ class Layer {
  public:
   Array x, out;
   std::optional<Array> residual, norm_weight;
+  std::optional<JoinedInput> joined;  // If there is one, the layer reads it instead of x.
 
  protected:
   Layer(Caller& caller, const Options& options, bool x_is_fp8);
@@ -54,7 +56,7 @@ class Layer {
   template <class Args>
   void set_rows(Args& args, const Runs& runs, int64_t run) const {
     args.m = runs.rows();
-    args.x = runs.matrix(x, run);
+    args.x = runs.matrix(joined ? joined->values : x, run);
     args.out = runs.matrix(out, run);
     if (residual) args.residual = runs.matrix(*residual, run);
   }
@@ -78,6 +80,7 @@ class LinearLayer : public Layer {
  private:
   void expect_shapes(const Shape& input, const Options& options) const;
   void read_groups(Caller& caller);
+  bool gains_by_joining() const;
   fp8mm_gemm_args as_gemm() const;
 
   const Operation operation_;

@@ -32,6 +32,11 @@ LinearLayer::LinearLayer(Caller& caller, Operation operation, const Options& opt
                     : x_scale_                         ? walk_for(*x_scale_)
                                                        : Walk::kRows;
   if (runs_.emplace(Runs::Arrays{&x, scales, &out, pointer_to(residual)}, walk).count() == 1) return;
+  if (gains_by_joining()) {
+    expect_output_apart(w_, {});
+    runs_.emplace(Runs::Arrays{&joined.emplace(x, args).values, &out, pointer_to(residual)});
+    return;
+  }
   // Metadata is laid out for all the rows together.
   if (x_meta_) {
     unsupported("no one stride spans the rows of out", residual ? " and residual" : "",
@@ -88,9 +93,14 @@ void LinearLayer::read_groups(Caller& caller) {
   if (x.shape.rank == 3) args.flags |= FP8MM_MASKED_GROUPS | (caller.has(kOut) ? 0 : FP8MM_ZERO_MASKED_ROWS);
 }
 
+bool LinearLayer::gains_by_joining() const {
+  return operation_ == Operation::kLinear && is_float(x.type) && !(args.w.input_flags & FP8MM_WEIGHT_ONLY) &&
+         args.k > 0 && Runs{&out, pointer_to(residual)}.count() == 1;
+}
+
 void LinearLayer::select_run(int64_t run) {
   set_rows(args, *runs_, run);
-  if (x_scale_) args.x_scale = runs_->scale(*x_scale_, run);
+  if (x_scale_ || joined) args.x_scale = runs_->scale(joined ? joined->scale : *x_scale_, run);
 }
 
 // gemm goes through fp8mm_gemm, so that the core's errors use its names.

@@ -31,19 +31,23 @@ void run_layer(Caller& caller, Layer& layer) {
 
   layer.args.stream = caller.stream(layer.args.device);
   if (!caller.has(kOut)) layer.out.data = caller.result(layer.out.shape, layer.out.type);
-  const std::span<char> scratch = scratch_bytes ? caller.workspace(scratch_bytes) : std::span<char>();
-  layer.args.scratch = scratch.data();
-  layer.args.scratch_bytes = scratch.size();
+  const size_t input_bytes = layer.joined ? layer.joined->bytes() : 0, needed = input_bytes + scratch_bytes;
+  const std::span<char> memory = needed ? caller.workspace(needed) : std::span<char>();
+  const auto lack_memory = [&] {
+    unsupported("the call needs ", needed, " bytes to work in, but the framework of ", layer.x.name,
+                " gives fp8mm no memory on ", device_name(layer.args.device),
+                "; pass a Quantized x, or an out from torch or CuPy");
+  };
+  if (memory.size() < input_bytes) lack_memory();
+  layer.args.scratch_bytes = memory.size() - input_bytes;
+  layer.args.scratch = layer.args.scratch_bytes ? memory.data() + input_bytes : nullptr;
   const auto work = [&] {
+    if (layer.joined) layer.joined->fill(memory.data(), layer.args.stream);
     for (int64_t run = 0; run < layer.run_count(); ++run) {
       layer.select_run(run);
       const fp8mm_status status = layer.launch();
       // The query passed, so nothing but the lack of scratch is left to be unsupported.
-      if (status == FP8MM_UNSUPPORTED && scratch.size() < scratch_bytes) {
-        unsupported("the call needs ", scratch_bytes, " bytes to work in, but the framework of ",
-                    layer.x.name, " gives fp8mm no memory on ", device_name(layer.args.device),
-                    "; pass a Quantized x, or an out from torch or CuPy");
-      }
+      if (status == FP8MM_UNSUPPORTED && memory.size() < needed) lack_memory();
       check(status);
     }
   };
@@ -61,6 +65,9 @@ std::string explain(Caller& caller, const Options& options) {
     const char* text;
     layer.select_run(0);
     check(layer.explain(&text));
+    if (layer.joined)
+      return text +
+             std::string("\nNo one stride spans the rows of x, so each run of them is quantised first.");
     if (layer.run_count() <= 1) return text;
     return text + ("\nNo one stride spans the rows of x and out, so this is the first of " +
                    std::to_string(layer.run_count()) + " such calls. Contiguous arrays need one.");

@@ -19,7 +19,8 @@ void expect_matrix(const Array& array) {
 
 void expect_float_type(const Array& array) {
   if (is_float(array.type)) return;
-  invalid(array.name, " is ", type_name(array), ", but must be bfloat16, float16 or float32; convert it",
+  invalid(array.name, " is ", type_name(array),
+          ", but must be bfloat16, float16, float32 or, on the CPU, float64; convert it",
           is_fp8(array.type) || array.type == kBytes ? ", or pass FP8 values as Quantized(data, scale)" : "");
 }
 

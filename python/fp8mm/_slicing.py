@@ -83,7 +83,7 @@ def _rows_of_blocks(rows: Selection, height: int) -> tuple[Selection, int]:
     if isinstance(rows, range) and rows.step == 1 and rows.start % height == 0:
         return range(rows.start // height, -(-rows.stop // height)), height
     blocks = np.asarray(rows) // height
-    if len(rows) <= height and (blocks == blocks[0]).all():
+    if isinstance(rows, range) and len(rows) <= height and (blocks == blocks[0]).all():
         return range(blocks[0], blocks[0] + 1), height
     return blocks, 1
 

@@ -177,6 +177,22 @@ def test_the_quantisers_take_a_norm(place, function):
     np.testing.assert_allclose(place.get(fp8mm.dequantize(found)), reference.dequantize(expected), rtol=1e-6)
 
 
+@on(*MUTABLE)
+@pytest.mark.parametrize("block", ["row", (8, 16)])
+@pytest.mark.parametrize(
+    "rule",
+    [{}, {"input_scale": 0.5}, {"input_amax_limit": 1, "input_power_of_two": True}, {"weight_only": True}],
+)
+def test_rows_that_no_one_stride_spans_give_the_same_result(place, block, rule):
+    q = reference.quantize(integers(N, K), block=block)
+    w, whole = moved(place, Quantized(q.data, q.scale, block=block, **rule)), integers(3, 5, K)
+    options = {"norm": RMSNorm(), "residual": place.put(integers(3, 2, N)), "batch_invariant": True}
+    found = fp8mm.linear(place.put(whole)[:, 1:3], w, **options)
+    np.testing.assert_array_equal(
+        place.get(found), place.get(fp8mm.linear(place.put(whole[:, 1:3]), w, **options))
+    )
+
+
 def test_numpy_defaults_work():
     rng = np.random.default_rng(0)
     x, floats, bias = rng.normal(size=(6, K)), rng.normal(size=(2, N, K)), rng.normal(size=(2, N))

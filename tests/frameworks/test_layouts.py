@@ -115,7 +115,7 @@ def test_numpy_inputs_are_not_copied():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert x[0].size <= peak < 1.2 * x.size, "only x's FP8 form takes memory"
+    assert x.size <= peak < 1.2 * x.size, "only x's FP8 form takes memory"
 
 
 @on("torch-cpu", "torch-cuda")
