@@ -1,4 +1,4 @@
-/* A linear layer on a CUDA stream: quantises activations and weights, and multiplies them. */
+/* A linear layer on a CUDA stream: the weights are quantised once, and each use is one call from floats. */
 #include <cuda_runtime_api.h>
 #include <fp8mm.h>
 #include <stdio.h>
@@ -23,47 +23,54 @@ static void* allocate(size_t bytes, cudaStream_t stream) {
   return memory;
 }
 
-static void upload_and_quantize(const float* host, int rows, fp8mm_matrix* q, fp8mm_scale* scale,
-                                cudaStream_t stream) {
-  void* x = allocate(rows * K * sizeof(float), stream);
-  check_cuda(cudaMemcpyAsync(x, host, rows * K * sizeof(float), cudaMemcpyHostToDevice, stream));
-  *q = fp8mm_row_major(allocate(rows * K, stream), FP8MM_E4M3, K);
-  *scale = fp8mm_row_scale(allocate(rows * sizeof(float), stream), FP8MM_FLOAT32);
-  const fp8mm_quantize_args args = {.struct_size = sizeof args,
-                                    .device = gpu,
-                                    .stream = stream,
-                                    .rows = rows,
-                                    .cols = K,
-                                    .x = fp8mm_row_major(x, FP8MM_FLOAT32, K),
-                                    .q = *q,
-                                    .scale = *scale};
+static fp8mm_matrix upload(const float* host, int rows, cudaStream_t stream) {
+  void* memory = allocate(rows * K * sizeof(float), stream);
+  check_cuda(cudaMemcpyAsync(memory, host, rows * K * sizeof(float), cudaMemcpyHostToDevice, stream));
+  return fp8mm_row_major(memory, FP8MM_FLOAT32, K);
+}
+
+static fp8mm_weight quantize(fp8mm_matrix floats, cudaStream_t stream) {
+  const fp8mm_quantize_args args = {
+      .struct_size = sizeof args,
+      .device = gpu,
+      .stream = stream,
+      .rows = N,
+      .cols = K,
+      .x = floats,
+      .q = fp8mm_row_major(allocate(N * K, stream), FP8MM_E4M3, K),
+      .scale = fp8mm_row_scale(allocate(N * sizeof(float), stream), FP8MM_FLOAT32)};
   check(fp8mm_quantize(&args));
-  check_cuda(cudaFreeAsync(x, stream));
+  check_cuda(cudaFreeAsync(floats.data, stream));
+  return (fp8mm_weight){.values = args.q, .scale = args.scale};
 }
 
 int main(void) {
   const float x[M * K] = {1, 2, 4, 8, -1, 0, 0.5f, 2};
   const float w[N * K] = {1, 1, 1, 1, 2, -2, 1, -1, 0, 0, 0, 3};
-  float d[M][N];
+  float y[M][N];
 
   /* Optional. It also says what is missing: the plug-in, the driver or the GPU. */
   check(fp8mm_preload(gpu));
   cudaStream_t stream;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
 
-  fp8mm_gemm_args args = {
-      .struct_size = sizeof args, .device = gpu, .stream = stream, .m = M, .n = N, .k = K};
-  upload_and_quantize(x, M, &args.a, &args.a_scale, stream);
-  upload_and_quantize(w, N, &args.b, &args.b_scale, stream);
-  args.d = fp8mm_row_major(allocate(sizeof d, stream), FP8MM_FLOAT32, N);
-  /* Optional too: without scratch, a slower kernel takes a call that would use it. */
-  check(fp8mm_gemm_scratch_bytes(&args, &args.scratch_bytes));
+  fp8mm_linear_args args = {.struct_size = sizeof args,
+                            .device = gpu,
+                            .stream = stream,
+                            .m = M,
+                            .n = N,
+                            .k = K,
+                            .x = upload(x, M, stream),
+                            .w = quantize(upload(w, N, stream), stream),
+                            .out = fp8mm_row_major(allocate(sizeof y, stream), FP8MM_FLOAT32, N)};
+  /* The library allocates no arrays, so the quantised x goes into the caller's scratch. */
+  check(fp8mm_linear_scratch_bytes(&args, &args.scratch_bytes));
   args.scratch = allocate(args.scratch_bytes, stream);
-  check(fp8mm_gemm(&args));
+  check(fp8mm_linear(&args));
 
   /* So far, work has only been enqueued. */
-  check_cuda(cudaMemcpyAsync(d, args.d.data, sizeof d, cudaMemcpyDeviceToHost, stream));
+  check_cuda(cudaMemcpyAsync(y, args.out.data, sizeof y, cudaMemcpyDeviceToHost, stream));
   check_cuda(cudaStreamSynchronize(stream));
-  for (int row = 0; row < M; ++row) printf("%.2f %.2f %.2f\n", d[row][0], d[row][1], d[row][2]);
+  for (int row = 0; row < M; ++row) printf("%.2f %.2f %.2f\n", y[row][0], y[row][1], y[row][2]);
   return 0;
 }

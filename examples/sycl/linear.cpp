@@ -1,4 +1,4 @@
-// A linear layer on a SYCL queue: quantises float32 activations and weights by row, multiplies them, and
+// A linear layer on a SYCL queue: quantises the weights once, calls the layer on float32 activations, and
 // compares the result with the float32 product.
 #include <fp8mm.h>
 
@@ -25,33 +25,28 @@ fp8mm_device device_of(const sycl::queue& queue) {
   return {FP8MM_SYCL, static_cast<int32_t>(std::ranges::find(all, queue.get_device()) - all.begin())};
 }
 
-// A [rows, kK] matrix on the device, with a scale for each row. `host` must outlive the copy.
-struct Quantized {
-  Quantized(sycl::queue& queue, const std::vector<float>& host) : queue(queue) {
-    const int64_t rows = host.size() / kK;
-    values = sycl::malloc_device<float>(host.size(), queue);
-    codes = sycl::malloc_device<uint8_t>(host.size(), queue);
-    scales = sycl::malloc_device<float>(rows, queue);
-    queue.copy(host.data(), values, host.size());
-    const fp8mm_quantize_args args = {.struct_size = sizeof args,
-                                      .device = device_of(queue),
-                                      .stream = &queue,
-                                      .rows = rows,
-                                      .cols = kK,
-                                      .x = fp8mm_row_major(values, FP8MM_FLOAT32, kK),
-                                      .q = fp8mm_row_major(codes, FP8MM_E4M3, kK),
-                                      .scale = fp8mm_row_scale(scales, FP8MM_FLOAT32)};
-    check(fp8mm_quantize(&args));
+// Device memory that is freed once the queue has finished.
+class Memory {
+ public:
+  explicit Memory(sycl::queue& queue) : queue_(queue) {}
+
+  ~Memory() {
+    queue_.wait();
+    for (void* block : blocks_) sycl::free(block, queue_);
   }
 
-  ~Quantized() {
-    queue.wait();
-    for (void* memory : std::initializer_list<void*>{values, codes, scales}) sycl::free(memory, queue);
+  void* allocate(size_t bytes) { return blocks_.emplace_back(sycl::malloc_device(bytes, queue_)); }
+
+  // A matrix of kK columns. `host` must outlive the copy.
+  fp8mm_matrix upload(const std::vector<float>& host) {
+    auto* values = static_cast<float*>(allocate(host.size() * sizeof(float)));
+    queue_.copy(host.data(), values, host.size());
+    return fp8mm_row_major(values, FP8MM_FLOAT32, kK);
   }
 
-  sycl::queue& queue;
-  float *values, *scales;
-  uint8_t* codes;
+ private:
+  sycl::queue& queue_;
+  std::vector<void*> blocks_;
 };
 
 std::vector<float> wave(int64_t size, float step) {
@@ -65,26 +60,37 @@ std::vector<float> wave(int64_t size, float step) {
 int main() {
   sycl::queue queue{sycl::property::queue::in_order()};
   const std::vector<float> x = wave(kM * kK, 0.37f), w = wave(kN * kK, 0.371f);
-  const Quantized a(queue, x), b(queue, w);
-  float* d = sycl::malloc_device<float>(kM * kN, queue);
+  Memory memory(queue);
 
-  const fp8mm_gemm_args args = {.struct_size = sizeof args,
-                                .device = device_of(queue),
-                                .stream = &queue,
-                                .m = kM,
-                                .n = kN,
-                                .k = kK,
-                                .a = fp8mm_row_major(a.codes, FP8MM_E4M3, kK),
-                                .b = fp8mm_row_major(b.codes, FP8MM_E4M3, kK),
-                                .a_scale = fp8mm_row_scale(a.scales, FP8MM_FLOAT32),
-                                .b_scale = fp8mm_row_scale(b.scales, FP8MM_FLOAT32),
-                                .d = fp8mm_row_major(d, FP8MM_FLOAT32, kN)};
-  check(fp8mm_gemm(&args));
+  const fp8mm_weight weight = {.values = fp8mm_row_major(memory.allocate(kN * kK), FP8MM_E4M3, kK),
+                               .scale = fp8mm_row_scale(memory.allocate(kN * sizeof(float)), FP8MM_FLOAT32)};
+  const fp8mm_quantize_args quantize = {.struct_size = sizeof quantize,
+                                        .device = device_of(queue),
+                                        .stream = &queue,
+                                        .rows = kN,
+                                        .cols = kK,
+                                        .x = memory.upload(w),
+                                        .q = weight.values,
+                                        .scale = weight.scale};
+  check(fp8mm_quantize(&quantize));
+
+  fp8mm_linear_args args = {
+      .struct_size = sizeof args,
+      .device = device_of(queue),
+      .stream = &queue,
+      .m = kM,
+      .n = kN,
+      .k = kK,
+      .x = memory.upload(x),
+      .w = weight,
+      .out = fp8mm_row_major(memory.allocate(kM * kN * sizeof(float)), FP8MM_FLOAT32, kN)};
+  check(fp8mm_linear_scratch_bytes(&args, &args.scratch_bytes));
+  args.scratch = memory.allocate(args.scratch_bytes);
+  check(fp8mm_linear(&args));
 
   // Nothing has waited so far.
   std::vector<float> y(kM * kN);
-  queue.copy(d, y.data(), y.size()).wait();
-  sycl::free(d, queue);
+  queue.copy(static_cast<float*>(args.out.data), y.data(), y.size()).wait();
 
   // e4m3 keeps each value to 1/16 of itself, and a sum's errors mostly cancel.
   constexpr double kAllowed = 0.02;
