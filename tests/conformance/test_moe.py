@@ -62,6 +62,14 @@ def test_many_tokens(device, thorough):
     CheckedGemm(device, mixture(random_ids(tokens, 2, 37), 37, sizes=(16, 16, 16), activation="relu")).check()
 
 
+def test_the_most_tokens_experts_and_choices_at_once(device, thorough):
+    """A few distinct tokens repeat, so that the reference has little to do."""
+    few = mixture(random_ids(67, 16, 1024), 1024, sizes=(16, 16, 16), activation="relu")
+    rows = np.arange(65536 if thorough else 1000) % 67
+    alone = CheckedGemm(device, few).check(batch_invariant=True)
+    assert_same_bits(Gemm(device, few.rows(rows)).run(batch_invariant=True), alone[rows], "repeated tokens")
+
+
 def test_scratch_grows_linearly(device):
     query = Query(device, mixture(random_ids(1, 16, 4), 4))
     query.fields["experts"] = 1024

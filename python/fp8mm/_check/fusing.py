@@ -98,6 +98,9 @@ def blocks(forcing: Forcing) -> Iterator[Case]:
         yield Case(layer, {"down_b": PADDED} if kind != "columns" else {})
 
 
+SOURCES = (epilogues, masks, prologues, blocks)
+
+
 def _formats_from_floats(forcing: Forcing) -> tuple[str, str] | None:
     """A pair that the kernel takes, and that a bfloat16 x becomes."""
     usual = [("bfloat16", "e4m3"), ("bfloat16", "e4m3fnuz"), ("e4m3", "e4m3"), ("e4m3fnuz", "e4m3fnuz")]

@@ -95,16 +95,14 @@ class Layer(Problem):
             values = reference.dequantize(self.operand("a"), "float64").reshape(rows, self.shape[2])
             return Interval(values, values)
         y = intervals.prepared(self.a.reshape(rows, self.a.shape[-1]), self.norm, self.activation)
-        y = (
-            y.rounded(NAMES[self.a.dtype])
-            if self.weight_only
-            else intervals.quantized(y, **self.input_scaling)
-        )
+        stays_float = self.weight_only or self.selective
+        y = y.rounded(NAMES[self.a.dtype]) if stays_float else intervals.quantized(y, **self.input_scaling)
         return y if self.expert_ids is None else y.part(np.repeat(np.arange(rows), self.expert_ids.shape[1]))
 
     @functools.cached_property
     def _weights(self) -> Array:
-        return reference.dequantize(self.operand("b"), "float64").reshape(max(self.batch, 1), *self.shape[1:])
+        b = reference.dequantize(self.operand("b"), "float64").reshape(max(self.batch, 1), *self.shape[1:])
+        return np.where((self._input.low != 0).any(axis=0), b, 0) if self.selective else b
 
     def _multiplied(self, a: Interval, groups: Array, share: float) -> Interval:
         """`share` bounds the sum's error, as a share of the sum of its products' magnitudes."""

@@ -84,13 +84,10 @@ def _formats(device: str, kernel: KernelInfo, kind: str) -> int:
 
 def _in_layers(device: str, kernel: KernelInfo, kind: str) -> int:
     """What it may fuse: a gate and a residual on every kind, and on its first kind all the rest."""
-    if kind == "selective":
-        return 0
     forcing = Forcing(device, kernel, kind, [kernel.name, *few_variants(device, kernel, kind)])
-    sources = (fusing.epilogues, fusing.masks, fusing.prologues, fusing.blocks)
     count = None if forcing.main else 1
     fusing.check_cases(
-        forcing, [case for cases in sources for case in itertools.islice(cases(forcing), count)]
+        forcing, [case for cases in fusing.SOURCES for case in itertools.islice(cases(forcing), count)]
     )
     forcing.assert_each_ran(1)
     return sum(forcing.runs.values())
