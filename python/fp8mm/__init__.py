@@ -7,7 +7,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from fp8mm import _library
+from fp8mm import _library, _pytrees
 from fp8mm._errors import Error, InvalidArgument, Unsupported
 from fp8mm._explain import explain
 from fp8mm._feed_forward import feed_forward, moe
@@ -46,6 +46,8 @@ __all__ = [
     "stack",
 ]
 __version__ = _library.VERSION
+
+_pytrees.register_when_imported()
 
 if TYPE_CHECKING:
     from fp8mm import reference

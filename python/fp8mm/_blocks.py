@@ -11,6 +11,8 @@ from fp8mm._library import lib
 Block = str | tuple[int, int]
 Shape = tuple[int, ...]
 
+_WHOLE: int = lib.FP8MM_WHOLE
+
 
 def check(value: Any) -> Block:
     if isinstance(value, str) and value in ("row", "tensor"):
@@ -20,7 +22,7 @@ def check(value: Any) -> Block:
         raise InvalidArgument(
             f"block is {value!r}; pass 'row', 'tensor' or two positive integers (rows, cols)"
         )
-    return min(int(value[0]), lib.FP8MM_WHOLE), min(int(value[1]), lib.FP8MM_WHOLE)
+    return min(int(value[0]), _WHOLE), min(int(value[1]), _WHOLE)
 
 
 def sizes(block: Block) -> tuple[int, int]:
@@ -30,7 +32,7 @@ def sizes(block: Block) -> tuple[int, int]:
 
 def grid(block: tuple[int, int], shape: Shape) -> Shape:
     """The shape of the scales."""
-    counts = (-(-size // step) for size, step in zip(shape[::-1], block[::-1], strict=False))
+    counts = ((size + step - 1) // step for size, step in zip(shape[::-1], block[::-1], strict=False))
     return (*shape[:-2], *reversed(list(counts)))
 
 

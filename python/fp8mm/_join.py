@@ -1,6 +1,5 @@
 """Joins quantised weights as they are: every value stays the same."""
 
-import copy
 import functools
 from collections.abc import Iterable
 from typing import Any
@@ -92,7 +91,7 @@ def _traits(q: Quantized) -> list[tuple[str, Any, str]]:
 
 
 def _join(parts: list[Quantized], block: Block, *, new_axis: bool) -> Quantized:
-    joined = copy.copy(parts[0])
+    joined = parts[0]._copy()
     joined.block = block
     with _frameworks.framework_of(joined.data).arithmetic(joined.data) as xp:
         data = [xp.view(part.data, xp.uint8) for part in parts]

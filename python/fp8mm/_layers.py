@@ -12,6 +12,9 @@ from fp8mm._sparse import Sparse24, sparse_form
 
 Weight = Quantized | Sparse24
 
+_WEIGHT_ONLY: int = lib.FP8MM_WEIGHT_ONLY
+_POWER_OF_TWO: int = lib.FP8MM_POWER_OF_TWO
+
 
 class _Names:
     """What the bindings call the parts of one weight."""
@@ -109,14 +112,14 @@ def _add_input_rules(
 ) -> None:
     """How `w` wants a float input quantised."""
     if w.weight_only if weight_only is None else _options.switch(weight_only, "weight_only"):
-        options[names.input_flags] = lib.FP8MM_WEIGHT_ONLY
+        options[names.input_flags] = _WEIGHT_ONLY
     elif w.input_scale is not None:
         arrays[names.input_scale] = w.input_scale
     elif isinstance(w, Quantized):
         if w.input_amax_limit:
             options[names.input_amax_limit] = w.input_amax_limit
         if w.input_power_of_two:
-            options[names.input_flags] = lib.FP8MM_POWER_OF_TWO
+            options[names.input_flags] = _POWER_OF_TWO
 
 
 def _quantized_input(operation: str, options: Options, x: Weight, w: Weight) -> Arrays:

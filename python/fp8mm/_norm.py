@@ -8,6 +8,8 @@ from fp8mm._errors import InvalidArgument
 from fp8mm._library import lib
 from fp8mm._pytrees import Tree
 
+_RMS_NORM: int = lib.FP8MM_RMS_NORM
+
 
 class RMSNorm(Tree):
     """A value for `norm=`: `x * rsqrt(mean(x^2) + eps) * weight` along K, in float32.
@@ -41,6 +43,6 @@ def add_preparation(arrays: Arrays, options: Options, norm: Any, activation: str
         options["activation"] = _options.activation_code(activation, "activation")
     elif isinstance(norm, RMSNorm):
         arrays["norm.weight"] = norm.weight
-        options["norm"], options["eps"] = lib.FP8MM_RMS_NORM, norm.eps
+        options["norm"], options["eps"] = _RMS_NORM, norm.eps
     elif norm is not None:
         raise InvalidArgument(f"norm is a {type(norm).__name__}; pass fp8mm.RMSNorm(weight, eps), or None")

@@ -160,10 +160,14 @@ def _type_code(value: Any, argument: str, choices: dict[str, int]) -> int:
     )
 
 
-@functools.lru_cache(maxsize=256, typed=True)
 def _type_name(value: Any) -> str:
     if isinstance(value, str):
         return value
     if type(value).__module__ == "torch":
         return str(value).removeprefix("torch.")
+    return _numpy_name(value)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _numpy_name(value: Any) -> str:
     return str(np.dtype(value).name)

@@ -1,13 +1,12 @@
-"""Makes weights and norms pytrees of JAX, whether that is imported before or after the first is made."""
+"""Makes weights and norms pytrees of JAX and torch, whether those are imported before or after fp8mm."""
 
+import importlib
 from typing import Any, ClassVar, Self
 
 from fp8mm._after_import import after_import
 
 # None stands for a size that is free to change.
 Sizes = tuple[int | None, ...]
-
-_arranged = False
 
 
 class Tree:
@@ -17,11 +16,13 @@ class Tree:
     _LEAVES: ClassVar[tuple[str, ...]]
     _SIZES: ClassVar[str] = ""  # The slot that `_restore_sizes` sets, if there is one.
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        # Unpickling comes here too. A weight made of numpy arrays may be the first thing that jit sees.
-        if not _arranged:
-            _arrange()
-        return super().__new__(cls)
+    def _copy(self) -> Self:
+        """`copy.copy`, in a form that torch.compile can trace."""
+        copy = object.__new__(type(self))
+        names: tuple[str, ...] = type(self).__slots__
+        for name in names:
+            setattr(copy, name, getattr(self, name))
+        return copy
 
     def _fixed_sizes(self) -> Sizes:
         """The sizes that end inside a block, and so have to stay."""
@@ -41,11 +42,19 @@ def restore_pickled(weight: Any, state: tuple[None, dict[str, Any]]) -> None:
         setattr(weight, name, value)
 
 
-def _arrange() -> None:
-    global _arranged
+def register_when_imported() -> None:
     after_import("jax", _register_with_jax)
     after_import("flax", _register_with_flax)
-    _arranged = True
+    # Both torch.compile and torch.export import this, also to load a saved program.
+    after_import("torch._dynamo", _register_with_torch)
+
+
+def _register_with_torch() -> None:
+    importlib.import_module("fp8mm._frameworks.torch")
+    from fp8mm._frameworks.torch_pytrees import register
+
+    for cls in Tree.__subclasses__():
+        register(cls)
 
 
 def _register_with_jax() -> None:

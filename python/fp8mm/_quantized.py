@@ -1,6 +1,5 @@
 """FP8 data together with its scales."""
 
-import copy
 import math
 import numbers
 from typing import Any, Self
@@ -134,7 +133,7 @@ class Quantized(Tree):
             raise InvalidArgument(
                 f"data is {list(self.shape)}, but only a matrix [N, K] has columns; reshape it"
             )
-        result = copy.copy(self)
+        result = self._copy()
         with _frameworks.framework_of(self.data).arithmetic(self.data) as xp:
             columns = xp.moveaxis(xp.view(self.data, xp.uint8), -1, -2)
             result.data = xp.view(xp.contiguous(columns), self.data.dtype)
@@ -198,7 +197,7 @@ def settled(q: Quantized) -> Quantized:
         raise InvalidArgument(
             f"a Quantized of {list(shape)} has a scale of {list(given)}; map its data and its scale alike"
         )
-    result = copy.copy(q)
+    result = q._copy()
     result.block = "row" if len(given) == len(shape) - 1 else "tensor"
     with _frameworks.framework_of(q.scale).arithmetic(q.scale) as xp:
         scale = xp.reshape(q.scale, given + (1,) * (len(shape) - len(given)))

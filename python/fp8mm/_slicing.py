@@ -1,6 +1,5 @@
 """`q[rows]`: selects along the dimensions before K, and keeps every value."""
 
-import copy
 import math
 import operator
 from typing import Any
@@ -30,7 +29,7 @@ def slice_dense(q: Quantized, key: Any) -> Quantized:
     check_blocks_whole(q, "the weight")
     q = settled(q)
     selections = _selections(key, q.shape)
-    result = copy.copy(q)
+    result = q._copy()
     if not selections:
         return result
     *batch, rows = selections
@@ -55,11 +54,10 @@ def slice_dense(q: Quantized, key: Any) -> Quantized:
 def slice_sparse(s: Sparse24, key: Any) -> Sparse24:
     sparse_form(s, "the weight")
     *leading, cols = s.shape
-    all_rows = np.arange(math.prod(leading)).reshape(leading)
-    chosen = np.asarray(_take(None, all_rows, _selections(key, s.shape)))
-    rows = _as_range(chosen.ravel())
-    result = copy.copy(s)
-    result.shape = (*chosen.shape, cols)
+    selections = _selections(key, s.shape)
+    rows = _folded(selections, leading)
+    result = s._copy()
+    result.shape = (*(len(each) for each in selections if not isinstance(each, int)), cols)
     with _frameworks.framework_of(s.values).arithmetic(s.values) as xp:
         result.values = _take(xp, s.values, [rows])
         if math.prod(s.scale.shape) != 1:
@@ -88,16 +86,35 @@ def _rows_of_blocks(rows: Selection, height: int) -> tuple[Selection, int]:
     return blocks, 1
 
 
+def _folded(selections: list[Selection], sizes: list[int]) -> range | np.ndarray[Any, Any]:
+    """The chosen rows, once the dimensions of these sizes are folded into one."""
+    rows: range | np.ndarray[Any, Any] = range(1)
+    for selection, size in zip(selections, sizes, strict=True):
+        chosen = range(selection, selection + 1) if isinstance(selection, int) else selection
+        # torch.compile can follow ranges, but not the values of an array.
+        if (
+            isinstance(rows, range)
+            and isinstance(chosen, range)
+            and chosen.step == 1
+            and (len(rows) == 1 or len(chosen) == size)
+        ):
+            first = rows.start * size + chosen.start
+            rows = range(first, first + len(rows) * len(chosen))
+        else:
+            rows = _as_range((np.array(rows, np.int64)[:, None] * size + np.array(chosen, np.int64)).ravel())
+    return rows
+
+
 def _as_range(positions: np.ndarray[Any, Any]) -> range | np.ndarray[Any, Any]:
     start = int(positions[0]) if len(positions) else 0
     consecutive = range(start, start + len(positions))
     return consecutive if np.array_equal(positions, consecutive) else positions
 
 
-def _take(xp: Arithmetic | None, array: Array, selections: list[Selection]) -> Array:
+def _take(xp: Arithmetic, array: Array, selections: list[Selection]) -> Array:
     # Not every framework can gather FP8 elements.
     dtype = array.dtype
-    if xp is not None and dtype.itemsize == 1:
+    if dtype.itemsize == 1:
         array = xp.view(array, xp.uint8)
     # From the last dimension on, so that dropping one leaves the others in their places.
     for axis, selection in reversed(list(enumerate(selections))):
@@ -106,7 +123,7 @@ def _take(xp: Arithmetic | None, array: Array, selections: list[Selection]) -> A
             ascends = selection.step > 0
             index = slice(selection.start, selection.stop, selection.step) if ascends else np.array(selection)
         array = array[(*[slice(None)] * axis, index)]
-    return array if xp is None else xp.view(array, dtype)
+    return xp.view(array, dtype)
 
 
 def _selections(key: Any, shape: tuple[int, ...]) -> list[Selection]:

@@ -77,5 +77,4 @@ def test_a_tangent_or_a_trace_is_never_dropped_silently(place):
         assert fp8mm.linear(x, w).shape == (2, 2)
         with pytest.raises(fp8mm.Unsupported, match="x has a tangent"):
             fp8mm.linear(forward_ad.make_dual(x, x), w)
-    with pytest.raises(fp8mm.Unsupported, match="linear is being traced"):
-        make_fx(lambda x: fp8mm.linear(x, w))(x)
+    assert torch.equal(make_fx(lambda x: fp8mm.linear(x, w))(x)(-x), fp8mm.linear(-x, w))

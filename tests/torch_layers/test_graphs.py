@@ -7,19 +7,10 @@ import fp8mm
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
-from torch._inductor import config as inductor  # noqa: E402
 
 from fp8mm.torch import Linear, f8f8bf16_rowwise, scaled_mm  # noqa: E402
 
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-    # Around the operators, scalar C++ will do. Probing for vector instructions takes half a minute.
-    plain = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
-    # This cache's keys leave out an operator's gradient, so it could hide a change there.
-    with torch._functorch.config.patch(enable_autograd_cache=False), inductor.patch(plain):
-        yield
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
 def model_on(device):

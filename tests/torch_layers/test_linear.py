@@ -79,6 +79,72 @@ def test_from_quantized_keeps_how_inputs_are_quantised(place, options):
     assert torch.equal(layer(x), expected) and torch.equal(layer(x.requires_grad_()), expected)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"norm": True, "output_activation": "swiglu"},
+        {"activation": "geglu", "weight_only": True, "batch_invariant": True},
+        {
+            "activation": "relu2",
+            "output_activation": "gelu",
+            "out_dtype": "float16",
+            "constant_weights": True,
+        },
+    ],
+)
+@pytest.mark.usefixtures("fresh_compiler")
+def test_the_options_of_linear(place, options):
+    w, bias, x = fp8mm.quantize(place.put(WEIGHT)), place.put(BIAS), place.put(X)
+    if "norm" in options:
+        options = {**options, "norm": fp8mm.RMSNorm(place.put(normal(160)), 1e-5)}
+    if options.get("activation") == "geglu":
+        x = torch.cat([x, x.flip(0)], -1)
+    residual = place.put(DY)[..., : fp8mm.linear(x, w, **options).shape[-1]]
+    expected = fp8mm.linear(x, w, bias, residual=residual, **options)
+    layer = Linear.from_quantized(w, bias, **options)
+    for call in layer, layer, torch.compile(layer, fullgraph=True, backend="eager"):
+        assert torch.equal(call(x, residual), expected)
+
+    # Under autograd, torch's own norm or activation may round an input to the neighbouring FP8 value.
+    y = layer.requires_grad_()(x.requires_grad_(), residual.requires_grad_())
+    assert y.dtype == expected.dtype and (y.float() - expected).norm() < 1e-2 * expected.float().norm()
+    dresidual, *others = torch.autograd.grad(y.sum(), [residual, x, *layer.parameters()])
+    assert (dresidual == 1).all() and len(others) == 2 + ("norm" in options)
+
+
+@torch.no_grad()
+def test_a_layer_that_has_run_sees_every_change(place):
+    w, x = fp8mm.quantize(place.put(WEIGHT)), place.put(X)
+    layer = Linear.from_quantized(w)
+
+    def check(w, bias=None, **options):
+        for _ in range(2):
+            assert torch.equal(layer(x), fp8mm.linear(x, w, bias, **options))
+
+    check(w)
+    w.scale.mul_(3)
+    check(w)
+    other = fp8mm.quantize(place.put(WEIGHT[:40]), format="e5m2")
+    layer._buffers.update(weight=other.data.clone(), weight_scale=other.scale.clone())
+    check(other)
+    layer.weight.resize_(8, 160), layer.weight_scale.resize_(8, 1)
+    check(other[:8])
+    layer.register_parameter("bias", torch.nn.Parameter(x[0, 0, :8]))
+    check(other[:8], layer.bias)
+    layer.weight_only, layer.output_activation = True, "relu"
+    check(other[:8], layer.bias, weight_only=True, output_activation="relu")
+    torch.nn.utils.parametrize.register_parametrization(layer, "bias", torch.nn.Tanh())
+    check(other[:8], layer.bias, weight_only=True, output_activation="relu")
+
+
+def test_from_quantized_keeps_weight_only(place):
+    q, x = fp8mm.quantize(place.put(WEIGHT)), place.put(X)
+    w = fp8mm.Quantized(q.data, q.scale, input_scale=0.01, weight_only=True)
+    layer, expected = Linear.from_quantized(w), fp8mm.linear(x, w)
+    assert layer.weight_only and not Linear.from_quantized(w, weight_only=False).weight_only
+    assert all(torch.equal(layer(each), expected) for each in (x, x, x.clone().requires_grad_()))
+
+
 def test_from_a_column_major_weight(place):
     w, x = fp8mm.quantize(place.put(WEIGHT)).column_major(), place.put(X)
     assert torch.equal(Linear.from_quantized(w)(x), fp8mm.linear(x, w))

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.base import Framework
 from fp8mm._frameworks.mixed import Mixed
 from fp8mm._frameworks.producer import Producer
+
+if TYPE_CHECKING:
+    from fp8mm._frameworks.torch import Torch
 
 # By module and class. An adapter is imported only once the user has imported its framework.
 _ADAPTERS = {
@@ -25,6 +28,8 @@ _ADAPTERS = {
 }
 _NUMBERS = (int, float, np.integer, np.floating)
 
+# torch's adapter, once it is imported. Under torch.compile it is found without the tables below.
+compiled: "Torch | None" = None
 _by_type: dict[type, Framework] = {}
 # By the types of a call's arrays, where all are of one framework.
 _by_call_types: dict[tuple[type, ...], Framework] = {}
@@ -32,6 +37,8 @@ _by_call_types: dict[tuple[type, ...], Framework] = {}
 
 def run(operation: str, arrays: Arrays, options: Options, stream: Any = None) -> tuple[Any, ...]:
     """Gives the operation's results."""
+    if compiled is not None and compiled.is_compiling() and stream is None and _are_tensors(compiled, arrays):
+        return compiled.record(operation, _fill_numbers(compiled, arrays), options)
     framework = _by_call_types.get(tuple(map(type, arrays.values())))
     if framework is not None and stream is None:
         return framework.call(operation, arrays, options)
@@ -44,6 +51,8 @@ def run(operation: str, arrays: Arrays, options: Options, stream: Any = None) ->
 
 def without_numbers(arrays: Arrays) -> Arrays:
     """Turns scales that are numbers into arrays beside the input."""
+    if compiled is not None and compiled.is_compiling() and _are_tensors(compiled, arrays):
+        return _fill_numbers(compiled, arrays)
     return _fill_numbers(_choose(arrays), arrays)
 
 
@@ -66,6 +75,8 @@ def host_values(array: Array) -> Array | None:
 
 
 def framework_of(array: Array, name: str = "the array") -> Framework:
+    if compiled is not None and compiled.is_compiling() and compiled.owns(array):
+        return compiled
     if type(array) not in _by_type:
         _by_type[type(array)] = _identify(array, name)
     return _by_type[type(array)]
@@ -98,6 +109,12 @@ def _choose(arrays: Arrays) -> Framework:
     if len(members) == len(present):
         _by_call_types[tuple(map(type, arrays.values()))] = members[first]
     return members[first]
+
+
+def _are_tensors(torch: "Torch", arrays: Arrays) -> bool:
+    return torch.owns(input_of(arrays)) and all(
+        array is None or torch.owns(array) or _is_number(name, array) for name, array in arrays.items()
+    )
 
 
 def _is_number(name: str, array: Array) -> bool:

@@ -1,4 +1,4 @@
-"""PyTorch, in eager mode. Its ROCm builds call an AMD GPU "cuda", except to DLPack."""
+"""PyTorch. Its ROCm builds call an AMD GPU "cuda", except to DLPack."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,20 +6,26 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
-from fp8mm._bindings import INSPECTIONS, Array, Arrays
+from fp8mm import _bindings, _frameworks
+from fp8mm._bindings import INSPECTIONS, Array, Arrays, Options
 from fp8mm._errors import InvalidArgument, Unsupported
+from fp8mm._frameworks import torch_operator, torch_results
 from fp8mm._frameworks.base import Arithmetic, Framework
 from fp8mm._frameworks.streams import NO_STREAM, stream_elsewhere, stream_handle, stream_on_cpu
-from fp8mm._options import DTYPE_NAMES
+from fp8mm._frameworks.torch_results import DTYPES
 
 GPUS = ("cuda", "xpu")
-_DTYPES = {code: getattr(torch, name) for code, name in DTYPE_NAMES.items()}
 # The public forms of these cost a good part of a call.
-_increment_versions = torch._C._increment_version
+_increment_versions, _is_grad_enabled = torch._C._increment_version, torch._C.is_grad_enabled
 _is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
-_ARITHMETIC = Arithmetic(torch, torch.cat, torch.Tensor.contiguous, torch.Tensor.float)
+_ARITHMETIC = Arithmetic(torch, torch.cat, lambda tensor: tensor.contiguous(), lambda tensor: tensor.float())
+# What torch traces with.
+_STAND_INS = (FakeTensor, FunctionalTensor)
 
 
 class Torch(Framework):
@@ -35,7 +41,7 @@ class Torch(Framework):
 
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
         # Naming the size spares torch's argument parser a third of the call.
-        tensor = like.new_empty(size=shape, dtype=_DTYPES[type_code])
+        tensor = like.new_empty(size=shape, dtype=DTYPES[type_code])
         return tensor, tensor.data_ptr()
 
     def current_stream(self, like: Array) -> int:
@@ -67,7 +73,7 @@ class Torch(Framework):
         return contextlib.nullcontext(_ARITHMETIC)
 
     def has_values(self, array: Array) -> bool:
-        return not array.is_meta
+        return not (is_dynamo_compiling() or array.is_meta or _is_tracing() or _dispatch_modes())
 
     def on_host(self, array: Array) -> bool:
         return bool(array.is_cpu)
@@ -97,43 +103,80 @@ class Torch(Framework):
         return torch.from_numpy(integers).to(like.device).view(getattr(torch, array.dtype.name))
 
     def check_class(self, cls: Any, name: str) -> None:
-        if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ and cls not in _STAND_INS:
             raise Unsupported(
                 f"{name} is a {cls.__name__}, which may have no memory of its own; pass a plain tensor"
             )
 
     def check_arrays(self, operation: str, arrays: Arrays) -> None:
-        computes = operation not in INSPECTIONS
-        if computes and (forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes()):
-            _refuse_what_is_lost(operation, arrays)
-        # DLPack carries neither of these two properties.
-        for name, tensor in arrays.items():
-            if tensor is None:
-                continue
-            if tensor.requires_grad and computes and torch.is_grad_enabled():
+        if operation not in INSPECTIONS:
+            if _is_tracing() or _is_making_a_graph():
                 raise Unsupported(
-                    f"{name} requires grad, but {operation} has no gradient; "
-                    "call it under torch.no_grad(), detach the tensor, or use fp8mm.torch.Linear"
+                    f"{operation} is being traced, but not all its arrays are tensors; convert the others"
                 )
-            if tensor.is_neg():
-                raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+            _refuse_derivatives(operation, arrays)
+        _refuse_negated(arrays)
 
     def mark_written(self, out: Array) -> None:
         _increment_versions((out,))
 
+    def call(self, operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:
+        if _dispatch_modes() or _is_tracing():
+            return self.record(operation, arrays, options)
+        # One pass finds out whether there is anything to refuse.
+        needs_checks, has_grad = forward_ad._current_level >= 0, _is_grad_enabled()
+        for tensor in arrays.values():
+            if tensor is not None and (tensor.is_neg() or (has_grad and tensor.requires_grad)):
+                needs_checks = True
+        if needs_checks:
+            self.check_arrays(operation, arrays)
+        results = _bindings.call(self, operation, arrays, options)
+        if (out := arrays.get("out")) is not None and operation not in INSPECTIONS:
+            _increment_versions((out,))
+        return results
 
-def _refuse_what_is_lost(operation: str, arrays: Arrays) -> None:
+    is_compiling = staticmethod(is_dynamo_compiling)
+
+    def owns(self, array: Array) -> bool:
+        return isinstance(array, torch.Tensor)
+
+    def record(self, operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:
+        """`call`, where a compiler, a tracer or a dispatch mode has to see it."""
+        if operation in INSPECTIONS:
+            is_real = not is_dynamo_compiling() and not any(type(a) in _STAND_INS for a in arrays.values())
+            if is_real or operation == "explain":
+                return _bindings.call(self, operation, arrays, options)
+            return torch_results.inspect(operation, arrays, options)
+        # A program may be exported in grad mode and run outside it. The operator refuses a backward pass.
+        if not torch.compiler.is_exporting() or arrays.get("out") is not None:
+            _refuse_derivatives(operation, arrays)
+        return torch_operator.record(operation, arrays, options)
+
+
+def _is_making_a_graph() -> bool:
+    if not _dispatch_modes():
+        return False
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-    if _is_tracing() or get_proxy_mode() is not None:
-        raise Unsupported(
-            f"{operation} is being traced, but only its allocations would be recorded; "
-            "trace the layers of fp8mm.torch instead"
-        )
+    return get_proxy_mode() is not None
+
+
+def _refuse_derivatives(operation: str, arrays: Arrays) -> None:
     unpack: Any = forward_ad.unpack_dual
     for name, tensor in arrays.items():
-        if tensor is not None and unpack(tensor).tangent is not None:
+        if tensor is None:
+            continue
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise torch_operator.no_gradient(operation, name)
+        if forward_ad._current_level >= 0 and unpack(tensor).tangent is not None:
             raise Unsupported(f"{name} has a tangent, but {operation} has no gradient; detach the tensor")
+
+
+def _refuse_negated(arrays: Arrays) -> None:
+    """DLPack would give the values without their sign."""
+    for name, tensor in arrays.items():
+        if tensor is not None and tensor.is_neg():
+            raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
 
 
 def _default(device: Any) -> Any:
@@ -142,4 +185,5 @@ def _default(device: Any) -> Any:
     return torch.cuda.default_stream(device)
 
 
-FRAMEWORK = Torch()
+FRAMEWORK = _frameworks.compiled = Torch()
+torch_operator.register(FRAMEWORK)

@@ -1,34 +1,63 @@
 """A linear layer that multiplies in FP8."""
 
-from collections.abc import Callable
 from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 import fp8mm
-from fp8mm import InvalidArgument, Quantized, _blocks, _encodings
+from fp8mm import InvalidArgument, Quantized, RMSNorm, _bindings, _encodings, _layers, _options
+from fp8mm._bindings import Options
+from fp8mm._blocks import Block
+from fp8mm._frameworks.torch import FRAMEWORK
+from fp8mm._norm import add_preparation
 from fp8mm._quantized import assemble
-from fp8mm.torch import _operators
+from fp8mm.torch import _operators, _steps
+from fp8mm.torch._frozen import Freezable, quantize_weight
+from fp8mm.torch._operators import FLOATS
 
-FLOATS = (torch.bfloat16, torch.float16, torch.float32)
-_INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+# Looked up once, as a short call has no time for it.
+_call, _is_grad_enabled, _is_autocast_enabled = (
+    _bindings.call,
+    torch._C.is_grad_enabled,
+    torch._C._is_any_autocast_enabled,
+)
+_dispatch_modes, _is_tracing, _has_transforms = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_tracing,
+    torch._C._are_functorch_transforms_active,
+)
+_PLAIN_CLASSES = frozenset((Tensor, nn.Parameter))
 
 
-class Linear(nn.Module):
-    """Stands in for `torch.nn.Linear`.
+class Linear(Freezable):
+    """Stands in for `torch.nn.Linear`, and computes `fp8mm.linear`.
 
     It starts with a float weight, which it quantises on every call and which gets a gradient. After `freeze`
-    or `from_quantized`, `weight` is an FP8 buffer beside `weight_scale`, and gradients reach only the input
-    and the bias. `fast_accum` applies to the forward product.
+    or `from_quantized`, `weight` is an FP8 buffer beside `weight_scale`, and gets none.
+
+    The options are those of `fp8mm.linear`, and are attributes that may be changed. `in_features` and
+    `out_features` are the weight's K and N, so a gated activation doubles the input or halves the result.
+    The weight of `norm` becomes the layer's `norm_weight`.
     """
 
     __module__ = "fp8mm.torch"
 
-    weight: Tensor
-    weight_scale: Tensor | None
-    input_scale: Tensor | None
     bias: nn.Parameter | None
+    # The defaults also serve a layer that was pickled before it had these.
+    block: Block = "row"
+    input_amax_limit: float | None = None
+    input_power_of_two = weight_only = batch_invariant = constant_weights = False
+    norm_eps: float | None = None  # None without a norm.
+    activation: str | None = None
+    output_activation: str | None = None
+    out_dtype: torch.dtype | None = None
+    max_sms: int | None = None
+    kernel: str | None = None
+    # The bindings' options for a frozen call. They depend on no tensor, and setting any attribute drops them.
+    _ready: Options | None = None
 
     def __init__(
         self,
@@ -38,22 +67,47 @@ class Linear(nn.Module):
         device: Any = None,
         dtype: torch.dtype | None = None,
         *,
+        norm: RMSNorm | None = None,
+        activation: str | None = None,
+        output_activation: str | None = None,
+        weight_only: bool = False,
+        out_dtype: Any = None,
         fast_accum: bool = False,
+        batch_invariant: bool = False,
+        constant_weights: bool = False,
+        max_sms: int | None = None,
+        kernel: str | None = None,
     ) -> None:
         super().__init__()
-        self.in_features, self.out_features, self.fast_accum = in_features, out_features, fast_accum
-        self.block: str | tuple[int, int] = "row"
-        self.input_amax_limit: float | None = None
-        self.input_power_of_two = False
+        checked = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
+        add_preparation({}, {}, norm, activation)
+        if output_activation is not None:
+            _options.activation_code(output_activation, "output_activation")
+        self.in_features, self.out_features = in_features, out_features
+        self.activation, self.output_activation = activation, output_activation
+        self.weight_only = _options.switch(weight_only, "weight_only")
+        self.out_dtype = (
+            None if out_dtype is None else getattr(torch, _options.DTYPE_NAMES[checked["out_type"]])
+        )
+        self.fast_accum, self.batch_invariant = fast_accum, batch_invariant
+        self.constant_weights, self.max_sms, self.kernel = constant_weights, max_sms, kernel
         initial = nn.Linear(in_features, out_features, bias, device, dtype)
         self.weight = initial.weight
         self.register_parameter("bias", initial.bias)
         self.register_buffer("weight_scale", None)
         self.register_buffer("input_scale", None)
+        if norm is not None:
+            if norm.weight is not None and not isinstance(norm.weight, Tensor):
+                raise InvalidArgument(f"norm.weight is a {type(norm.weight).__name__}; pass a torch tensor")
+            self.norm_eps = norm.eps
+            self.register_parameter("norm_weight", _as_parameter(norm.weight))
 
     @classmethod
-    def from_quantized(cls, w: Quantized, bias: Tensor | None = None, *, fast_accum: bool = False) -> Self:
-        """A frozen layer on the memory of `w` [N, K], whose arrays are torch tensors."""
+    def from_quantized(cls, w: Quantized, bias: Tensor | None = None, **options: Any) -> Self:
+        """A frozen layer on the memory of `w` [N, K], whose arrays are torch tensors.
+
+        `options` are the constructor's. `weight_only` follows `w` unless it is given.
+        """
         if not isinstance(w, Quantized) or not isinstance(w.data, Tensor) or len(w.shape) != 2:
             raise InvalidArgument(
                 f"w is {w if isinstance(w, Quantized) else type(w).__name__}; pass a Quantized [N, K] of "
@@ -62,14 +116,15 @@ class Linear(nn.Module):
         if bias is not None and (not isinstance(bias, Tensor) or bias.shape != w.shape[:1]):
             found = list(bias.shape) if isinstance(bias, Tensor) else f"a {type(bias).__name__}"
             raise InvalidArgument(f"bias is {found}; pass a tensor [{w.shape[0]}], one for each row of w")
-        layer = cls(w.shape[1], w.shape[0], bias=False, device="meta", fast_accum=fast_accum)
+        if options.get("weight_only") is None:
+            options["weight_only"] = w.weight_only
+        layer = cls(w.shape[1], w.shape[0], bias=False, device="meta", **options)
         data = w.data.t() if w.transposed else w.data
         scale = w.scale.reshape(-1, 1) if w.block == "row" else w.scale
         layer._store(data.view(_operators.DTYPES[w.format]), scale)
         layer.block, layer.input_scale = w.block, w.input_scale
         layer.input_amax_limit, layer.input_power_of_two = w.input_amax_limit, w.input_power_of_two
-        if bias is not None:
-            layer.bias = bias if isinstance(bias, nn.Parameter) else nn.Parameter(bias, bias.requires_grad)
+        layer.bias = _as_parameter(bias)
         return layer
 
     def freeze(self, block: str | tuple[int, int] = "row") -> Self:
@@ -77,7 +132,7 @@ class Linear(nn.Module):
         if self.weight_scale is not None:
             raise InvalidArgument(f"this layer is already frozen, with block={self.block!r}")
         dtype = _operators.DTYPES[_encodings.native_format(self.weight)]
-        data, scale, self.block = _quantize(self.weight, block, dtype)
+        data, scale, self.block = quantize_weight(self.weight, block, dtype)
         self._store(data, scale)
         return self
 
@@ -87,129 +142,164 @@ class Linear(nn.Module):
             raise InvalidArgument("this layer is frozen, so it can't be initialised; load a state_dict")
         nn.Linear.reset_parameters(cast(nn.Linear, self))
 
-    def forward(self, input: Tensor) -> Tensor:
-        if not isinstance(input, Tensor):
-            raise InvalidArgument(f"input is a {type(input).__name__}; pass a torch tensor")
-        if input.dtype not in FLOATS:
-            raise InvalidArgument(
-                f"input is {input.dtype}; pass bfloat16, float16 or float32. If the model casts it to "
-                "weight.dtype, leave this layer out with convert's filter"
-            )
-        weight, scale, bias, input_scale = self.weight, self.weight_scale, self.bias, self.input_scale
-        device = input.device.type
-        autocast = device != "meta" and torch.is_autocast_enabled(device)
-        watched = _operators.is_watched(input, weight, scale, bias, input_scale) or device == "meta"
-        y: Tensor = (_operators.watched_linear if watched else _operators.linear)(
-            input,
-            weight,
-            scale,
-            bias,
-            torch.get_autocast_dtype(device) if autocast else input.dtype,
-            self.fast_accum,
-            None if isinstance(self.block, str) else self.block,
-            input_scale,
-            self.input_amax_limit,
-            self.input_power_of_two,
-        )
+    def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
+        # Decoding waits for the host, so a frozen layer on plain tensors that nothing watches goes straight
+        # to the bindings. Its tensors are read anew at each call.
+        if (
+            is_dynamo_compiling()
+            or (options := self._ready) is None
+            or type(input) is not Tensor
+            or input.dtype not in FLOATS
+            or _is_autocast_enabled()
+            or _dispatch_modes()
+            or _has_transforms()
+            or _is_tracing()
+            or forward_ad._current_level >= 0
+        ):
+            return self._forward_with_care(input, residual)
+        buffers, parameters = self._buffers, self._parameters
+        try:
+            arrays = {"x": input, "w": buffers["weight"], "w.scale": buffers["weight_scale"]}
+            if (bias := parameters["bias"]) is not None:
+                arrays["bias"] = bias
+            if (input_scale := buffers["input_scale"]) is not None and not self.weight_only:
+                arrays["w.input_scale"] = input_scale
+            if "norm" in options and (norm_weight := parameters["norm_weight"]) is not None:
+                arrays["norm.weight"] = norm_weight
+        except KeyError:
+            # A parametrization or a wrapper keeps one of them elsewhere.
+            return self._forward_with_care(input, residual)
+        if residual is not None:
+            arrays["residual"] = residual
+        has_grad = _is_grad_enabled()
+        tensor: Any
+        for tensor in arrays.values():
+            is_plain = type(tensor) in _PLAIN_CLASSES and not tensor.is_meta and not tensor.is_neg()
+            if not is_plain or (has_grad and tensor.requires_grad):
+                return self._forward_with_care(input, residual)
+        y: Tensor = _call(FRAMEWORK, "linear", arrays, options)[0]
         return y
 
     def extra_repr(self) -> str:
-        weight = "float" if self.weight_scale is None else f"{self.weight.dtype}, block={self.block!r}"
+        dtype = self._stored_weight().dtype
+        weight = "float" if self.weight_scale is None else f"{dtype}, block={self.block!r}"
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, bias={self.bias is not None}, weight={weight}"
+        names = "norm_eps", "activation", "output_activation", "weight_only"
+        options = "".join(f", {name}={value!r}" for name in names if (value := getattr(self, name)))
+        return f"{sizes}, bias={self.bias is not None}, weight={weight}{options}"
 
-    def _store(self, data: Tensor, scale: Tensor) -> None:
-        del self.weight
-        self.register_buffer("weight", data)
-        self.weight_scale = scale
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__.pop("_ready", None)
+        super().__setattr__(name, value)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`to`, `half` and their like come here. They may move the buffers, but not cast them."""
+    def _forward_with_care(self, input: Tensor, residual: Tensor | None) -> Tensor:
+        _check_inputs(input, residual)
+        weight, scale, device = self._stored_weight(), self.weight_scale, input.device.type
+        autocast = device != "meta" and torch.is_autocast_enabled(device)
+        dtype = self.out_dtype or (torch.get_autocast_dtype(device) if autocast else input.dtype)
+        norm = None if self.norm_eps is None else RMSNorm(self.norm_weight, self.norm_eps)
+        tensors = input, weight, scale, self.bias, self.input_scale, residual, norm.weight if norm else None
+        if _operators.is_watched(*tensors) or device == "meta":
+            is_fused = norm or self.activation or self.output_activation or residual is not None
+            if not is_fused or device == "meta" or _operators.needs_rules(*tensors):
+                return self._in_steps(input, residual, norm, dtype)
+        elif self._ready is None and scale is not None:
+            self.__dict__["_ready"] = self._frozen_options(norm)
+        w = _operators.as_weight(
+            weight,
+            scale,
+            self._block_sizes(),
+            self.input_scale,
+            self.input_amax_limit,
+            self.input_power_of_two,
+        )
+        y: Tensor = fp8mm.linear(
+            input,
+            w,
+            self.bias,
+            norm=norm,
+            activation=self.activation,
+            output_activation=self.output_activation,
+            residual=residual,
+            weight_only=self.weight_only,
+            out_dtype=dtype,
+            fast_accum=self.fast_accum,
+            batch_invariant=self.batch_invariant,
+            constant_weights=self.constant_weights and scale is not None,
+            max_sms=self.max_sms,
+            kernel=self.kernel,
+        )
+        return y
 
-        def keeping_types(tensor: Tensor) -> Tensor:
-            if not any(tensor is buffer for buffer in self._buffers.values()):
-                return fn(tensor)
-            bits = tensor.view(_INTEGERS_BY_SIZE[tensor.element_size()])
-            moved = fn(bits)
-            # Only Module.type casts integers too.
-            return moved.view(tensor.dtype) if moved.dtype == bits.dtype else tensor.to(moved.device)
+    def _in_steps(
+        self, x: Tensor, residual: Tensor | None, norm: RMSNorm | None, dtype: torch.dtype
+    ) -> Tensor:
+        """The product as an operator with gradients, and the steps around it in plain torch."""
+        prepared = x
+        if norm is not None:
+            prepared = _steps.normalize(x, norm.weight, norm.eps)
+        elif self.activation is not None:
+            prepared = _steps.activate(x, self.activation)
+        y = _operators.watched_linear(
+            prepared.to(x.dtype) if self.weight_only else prepared,
+            self._stored_weight(),
+            self.weight_scale,
+            self.bias,
+            dtype if self.output_activation is None and residual is None else torch.float32,
+            self.fast_accum,
+            self._block_sizes(),
+            self.input_scale,
+            self.input_amax_limit,
+            self.input_power_of_two,
+            self.weight_only,
+            self.batch_invariant,
+            self.constant_weights,
+            self.max_sms,
+            self.kernel,
+        )
+        if self.output_activation is not None:
+            y = _steps.activate(y, self.output_activation)
+        if residual is not None:
+            if residual.shape != y.shape:
+                shapes = f"residual is {list(residual.shape)}, but the result is {list(y.shape)}"
+                raise InvalidArgument(f"{shapes}; pass that shape")
+            y = y + residual
+        return y.to(dtype)
 
-        before = self.weight
-        super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
-        if self.weight_scale is not None and self.weight.device != before.device:
-            self._suit_device(before)
-        return self
+    def _block_sizes(self) -> tuple[int, int] | None:
+        return None if isinstance(self.block, str) else self.block
 
-    def _suit_device(self, before: Tensor) -> None:
-        """Changes the encoding as `Quantized.to` does."""
-        format = _operators.FORMATS[before.dtype]
-        suited = _encodings.suited_format(format, before, self.weight)
-        if suited == format:
-            return
-        if before.is_meta or self.weight.is_meta:
-            self.weight = self.weight.view(_operators.DTYPES[suited])
-        else:
-            parts = _recoded(self.weight, self.weight_scale, self.input_scale, suited)
-            self.weight, self.weight_scale, self.input_scale = parts
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        """torch would cast between float and FP8 weights, with no regard for the scales."""
-        key, scale_key = f"{prefix}weight", f"{prefix}weight_scale"
-        if scale_key in state_dict and _are_twins(state_dict.get(key), self.weight):
-            state_dict = self._agree_on_the_encoding(state_dict, prefix)
-        weight, frozen = state_dict.get(key), self.weight_scale is not None
-        if isinstance(weight, Tensor) and weight.dtype != self.weight.dtype:
-            is_float = weight.is_floating_point() and weight.element_size() > 1
-            if not is_float or scale_key in state_dict:
-                *_, errors = others
-                fix = "load it into a frozen layer of its format, as made by convert or from_quantized"
-                errors.append(f"{key} is quantised, as {weight.dtype}, but here {self.weight.dtype}; {fix}")
-                return
-            if frozen:
-                floats = weight if weight.dtype in FLOATS else weight.float()
-                data, scale, _ = _quantize(floats, self.block, self.weight.dtype)
-                state_dict = {**state_dict, key: data, scale_key: scale}
-        super()._load_from_state_dict(state_dict, prefix, *others)
-
-    def _agree_on_the_encoding(self, state_dict: dict[str, Any], prefix: str) -> dict[str, Any]:
-        """The weight takes the layer's if that is exact. Else, or without a device, the layer takes its."""
-        keys = [prefix + name for name in ("weight", "weight_scale", "input_scale")]
-        if not self.weight.is_meta:
-            weight, scale, input_scale = map(state_dict.get, keys)
-            parts = _recoded(cast(Tensor, weight), scale, input_scale, _operators.FORMATS[self.weight.dtype])
-            recoded = {key: part for key, part in zip(keys, parts, strict=True) if part is not None}
-            state_dict = {**state_dict, **recoded}
-        self.weight = self.weight.view(state_dict[keys[0]].dtype)
-        return state_dict
-
-
-def _are_twins(one: object, other: Tensor) -> bool:
-    """Whether they have the two encodings of one FP8 format."""
-    shorter, longer = sorted(
-        _operators.FORMATS.get(getattr(each, "dtype", None), "") for each in (one, other)
-    )
-    return longer == shorter + _encodings.FNUZ
+    def _frozen_options(self, norm: RMSNorm | None) -> Options:
+        options = _options.product(
+            self.out_dtype,
+            self.fast_accum,
+            self.batch_invariant,
+            self.constant_weights,
+            self.max_sms,
+            self.kernel,
+        )
+        w = assemble(None, None, self.block, "e4m3")
+        w.input_amax_limit, w.input_power_of_two = self.input_amax_limit, self.input_power_of_two
+        _layers.one_product(
+            "linear", options, None, w, None, norm, self.activation, self.output_activation, self.weight_only
+        )
+        # Without a format, the bindings take that of each call's weight.
+        return {**options, "w_form": (0, *options["w_form"][1:])}
 
 
-def _recoded(weight: Tensor, scale: Any, input_scale: Any, format: str) -> tuple[Any, Any, Any]:
-    """The three in the weight's other encoding, or as they are if that isn't exact."""
-    w = assemble(weight, scale, "row", _operators.FORMATS[weight.dtype])
-    w.input_scale = input_scale
-    w = _encodings.moved(w, weight, format)
-    return w.data, w.scale, w.input_scale
+def _as_parameter(tensor: Tensor | None) -> nn.Parameter | None:
+    if tensor is None or isinstance(tensor, nn.Parameter):
+        return tensor
+    return nn.Parameter(tensor, tensor.requires_grad)
 
 
-def _quantize(
-    weight: Tensor, block: str | tuple[int, int], format: torch.dtype
-) -> tuple[Tensor, Tensor, str | tuple[int, int]]:
-    """The data, scales and block. A weight on the meta device gives their shapes, for loading into."""
-    if not weight.is_meta:
-        w = fp8mm.quantize(weight.detach(), block=block, format=format)
-        return w.data, w.scale, w.block
-    n, k = weight.shape
-    block = _blocks.check(block)
-    if isinstance(block, str):
-        shape: tuple[int, ...] = (n, 1) if block == "row" else ()
-    else:
-        shape = _blocks.grid(block, (n, k))
-    return weight.new_empty((n, k), dtype=format), weight.new_empty(shape, dtype=torch.float32), block
+def _check_inputs(input: Tensor, residual: Tensor | None) -> None:
+    if not isinstance(input, Tensor):
+        raise InvalidArgument(f"input is a {type(input).__name__}; pass a torch tensor")
+    if residual is not None and not isinstance(residual, Tensor):
+        raise InvalidArgument(f"residual is a {type(residual).__name__}; pass a torch tensor, or None")
+    if input.dtype not in FLOATS:
+        raise InvalidArgument(
+            f"input is {input.dtype}; pass bfloat16, float16 or float32. If the model casts it to "
+            "weight.dtype, leave this layer out with convert's filter"
+        )

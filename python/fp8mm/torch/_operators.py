@@ -17,20 +17,43 @@ from fp8mm._quantized import assemble
 
 DTYPES = {name: getattr(torch, _options.DTYPE_NAMES[code]) for name, code in _options.FORMATS.items()}
 FORMATS = {dtype: name for name, dtype in DTYPES.items()}
+FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 
 def is_watched(*tensors: Tensor | None) -> bool:
     """Whether autograd or a tracer has to see a call on these tensors."""
-    if torch.compiler.is_compiling():
-        return True
-    # An operator would drop a tangent without a word, just as a direct call would.
-    if forward_ad._current_level >= 0 and any(_has_tangent(tensor) for tensor in tensors):
-        _no_tangents()
-    if torch._C._are_functorch_transforms_active():
-        return True
-    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
+    if torch.compiler.is_compiling() or needs_rules(*tensors):
         return True
     return torch._C._len_torch_dispatch_stack() > 0 or torch._C._get_tracing_state() is not None
+
+
+def needs_rules(*tensors: Tensor | None) -> bool:
+    """Whether a call on these tensors needs an operator's gradients or batching."""
+    if not torch.compiler.is_compiling():
+        # An operator would drop a tangent without a word, just as a direct call would.
+        if forward_ad._current_level >= 0 and any(_has_tangent(tensor) for tensor in tensors):
+            _no_tangents()
+        if torch._C._are_functorch_transforms_active():
+            return True
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def as_weight(
+    weight: Tensor,
+    scale: Tensor | None,
+    block: Sequence[int] | None,
+    input_scale: Tensor | None,
+    input_amax_limit: float | None,
+    input_power_of_two: bool,
+) -> Quantized:
+    """A weight without a scale is float, and is quantised by rows."""
+    if scale is None:
+        return fp8mm.quantize(weight, format=_encodings.native_format(weight))
+    # fp8mm.linear checks the arrays, so the constructor's checks would only cost time.
+    w = assemble(weight, scale, _pair(block) or "row", FORMATS.get(weight.dtype, "e4m3"))
+    w.input_scale, w.input_amax_limit = input_scale, input_amax_limit
+    w.input_power_of_two = input_power_of_two
+    return w
 
 
 def linear(
@@ -44,16 +67,25 @@ def linear(
     input_scale: Tensor | None = None,
     input_amax_limit: float | None = None,
     input_power_of_two: bool = False,
+    weight_only: bool = False,
+    batch_invariant: bool = False,
+    constant_weights: bool = False,
+    max_sms: int | None = None,
+    kernel: str | None = None,
 ) -> Tensor:
-    """`x @ weight.T + bias` for a float `x`. A weight without a scale is float, and is quantised by rows."""
-    if weight_scale is None:
-        w = fp8mm.quantize(weight, format=_encodings.native_format(weight))
-    else:
-        # fp8mm.linear checks the arrays, so the constructor's checks would only cost time.
-        w = assemble(weight, weight_scale, _pair(block) or "row", FORMATS.get(weight.dtype, "e4m3"))
-        w.input_scale, w.input_amax_limit = input_scale, input_amax_limit
-        w.input_power_of_two = input_power_of_two
-    y: Tensor = fp8mm.linear(x, w, bias, out_dtype=out_dtype, fast_accum=fast_accum)
+    """`x @ weight.T + bias` for a float `x`."""
+    y: Tensor = fp8mm.linear(
+        x,
+        as_weight(weight, weight_scale, block, input_scale, input_amax_limit, input_power_of_two),
+        bias,
+        weight_only=weight_only,
+        out_dtype=out_dtype,
+        fast_accum=fast_accum,
+        batch_invariant=batch_invariant,
+        constant_weights=constant_weights and weight_scale is not None,
+        max_sms=max_sms,
+        kernel=kernel,
+    )
     return y
 
 

@@ -1,0 +1,121 @@
+"""The state of a layer whose weight may be FP8: how it is stored, moved and loaded."""
+
+from collections.abc import Callable
+from typing import Any, Self, cast
+
+import torch
+from torch import Tensor, nn
+
+import fp8mm
+from fp8mm import _blocks, _encodings
+from fp8mm._blocks import Block
+from fp8mm._quantized import assemble
+from fp8mm.torch._operators import DTYPES, FLOATS, FORMATS
+
+_INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+_BUFFERS = ("weight", "weight_scale", "input_scale")
+
+
+class Freezable(nn.Module):
+    """`weight` is a float parameter, or else an FP8 buffer beside `weight_scale`."""
+
+    weight: Tensor
+    weight_scale: Tensor | None
+    input_scale: Tensor | None
+    block: Block
+
+    def _stored_weight(self) -> Tensor:
+        """A subclass may show floats as `weight`, for a model that reads it."""
+        return cast(Tensor, self._buffers["weight"]) if "weight" in self._buffers else self.weight
+
+    def _store(self, data: Tensor, scale: Tensor) -> None:
+        del self.weight
+        self.register_buffer("weight", data)
+        self.weight_scale = scale
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`to`, `half` and their like come here. They may move the buffers, but not cast them."""
+
+        def keeping_types(tensor: Tensor) -> Tensor:
+            if not any(tensor is self._buffers.get(name) for name in _BUFFERS):
+                return fn(tensor)
+            bits = tensor.view(_INTEGERS_BY_SIZE[tensor.element_size()])
+            moved = fn(bits)
+            # Only Module.type casts integers too.
+            return moved.view(tensor.dtype) if moved.dtype == bits.dtype else tensor.to(moved.device)
+
+        before = self._stored_weight()
+        super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
+        if self.weight_scale is not None and self._stored_weight().device != before.device:
+            self._suit_device(before)
+        return self
+
+    def _suit_device(self, before: Tensor) -> None:
+        """Changes the encoding as `Quantized.to` does."""
+        weight, format = self._stored_weight(), FORMATS[before.dtype]
+        suited = _encodings.suited_format(format, before, weight)
+        if suited == format:
+            return
+        if before.is_meta or weight.is_meta:
+            self._buffers["weight"] = weight.view(DTYPES[suited])
+        else:
+            parts = _recoded(weight, self.weight_scale, self.input_scale, suited)
+            self._buffers.update(zip(_BUFFERS, parts, strict=True))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        """torch would cast between float and FP8 weights, with no regard for the scales."""
+        key, scale_key = f"{prefix}weight", f"{prefix}weight_scale"
+        if scale_key in state_dict and _are_twins(state_dict.get(key), self._stored_weight()):
+            state_dict = self._agree_on_the_encoding(state_dict, prefix)
+        weight, dtype = state_dict.get(key), self._stored_weight().dtype
+        if isinstance(weight, Tensor) and weight.dtype != dtype:
+            is_float = weight.is_floating_point() and weight.element_size() > 1
+            if not is_float or scale_key in state_dict:
+                *_, errors = others
+                fix = "load it into a frozen layer of its format, as made by convert or from_quantized"
+                errors.append(f"{key} is quantised, as {weight.dtype}, but here {dtype}; {fix}")
+                return
+            if self.weight_scale is not None:
+                floats = weight if weight.dtype in FLOATS else weight.float()
+                data, scale, _ = quantize_weight(floats, self.block, dtype)
+                state_dict = {**state_dict, key: data, scale_key: scale}
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    def _agree_on_the_encoding(self, state_dict: dict[str, Any], prefix: str) -> dict[str, Any]:
+        """Recodes the incoming weight where that is exact. Otherwise the layer takes its encoding."""
+        keys, ours = [prefix + name for name in _BUFFERS], self._stored_weight()
+        if not ours.is_meta:
+            weight, scale, input_scale = map(state_dict.get, keys)
+            parts = _recoded(cast(Tensor, weight), scale, input_scale, FORMATS[ours.dtype])
+            recoded = {key: part for key, part in zip(keys, parts, strict=True) if part is not None}
+            state_dict = {**state_dict, **recoded}
+        self._buffers["weight"] = ours.view(state_dict[keys[0]].dtype)
+        return state_dict
+
+
+def _are_twins(one: object, other: Tensor) -> bool:
+    """Whether they have the two encodings of one FP8 format."""
+    shorter, longer = sorted(FORMATS.get(getattr(each, "dtype", None), "") for each in (one, other))
+    return longer == shorter + _encodings.FNUZ
+
+
+def _recoded(weight: Tensor, scale: Any, input_scale: Any, format: str) -> tuple[Any, Any, Any]:
+    """The three in the weight's other encoding, or as they are if that isn't exact."""
+    w = assemble(weight, scale, "row", FORMATS[weight.dtype])
+    w.input_scale = input_scale
+    w = _encodings.moved(w, weight, format)
+    return w.data, w.scale, w.input_scale
+
+
+def quantize_weight(weight: Tensor, block: Block, format: torch.dtype) -> tuple[Tensor, Tensor, Block]:
+    """The data, scales and block. A weight on the meta device gives their shapes, for loading into."""
+    if not weight.is_meta:
+        w = fp8mm.quantize(weight.detach(), block=block, format=format)
+        return w.data, w.scale, w.block
+    n, k = weight.shape
+    block = _blocks.check(block)
+    if isinstance(block, str):
+        shape: tuple[int, ...] = (n, 1) if block == "row" else ()
+    else:
+        shape = _blocks.grid(block, (n, k))
+    return weight.new_empty((n, k), dtype=format), weight.new_empty(shape, dtype=torch.float32), block
