@@ -45,7 +45,11 @@ def cubins(images, capability):
 
 @pytest.mark.parametrize("family", INSTRUCTIONS)
 def test_each_kernel_of_a_family_has_its_tensor_core_instructions(images, family):
-    own = {path: names for path, names in cubins(images, family).items() if f"sm{family}_dense" in str(names)}
+    own = {
+        path: names
+        for path, names in cubins(images, family).items()
+        if re.search(rf"sm{family}_(dense|block|weight)", str(names))
+    }
     assert len(own) >= 1
     for path, names in own.items():
         functions = run(tool("nvdisasm"), "--print-code", "--no-dataflow", path).split("\t.section\t.text.")[
@@ -69,7 +73,7 @@ def test_each_gpu_has_every_portable_kernel_and_later_ones_its_ptx(images, capab
     portable = plain(re.findall(r"\.entry (\w+)", ptx))
     native = plain(set().union(*cubins(images, capability).values()))
     assert all(any(word in name for name in portable) for word in ("sm80_dense", "general", "quantize"))
-    assert {name for name in portable - native if capability > 80 or "sm89_dense" not in name} == set()
+    assert {name for name in portable - native if capability > 80 or "sm89_" not in name} == set()
     assert [
         name for name in native - portable if not re.search(rf"sm{capability}_(dense|block|sparse)", name)
     ] == []

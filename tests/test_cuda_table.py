@@ -50,6 +50,7 @@ HOPPER_FAMILIES = {
     "sparse_b": "sm90_sparse_b_",
 }
 ROW_SCALED = ("dense", "e5m2_a", "grouped")
+PIPELINED = (*ROW_SCALED, "block", "grouped_block", "weight_only")
 OUTPUTS = ("bfloat16", "float16", "float32")
 MAX_SMS = (0, 1, 2, 7, 16, 100, 1000)
 BATCHES = (1, 2, 16, 17, 33, 64, 100, 128, 257, 1000, 4096, 50000)
@@ -156,17 +157,20 @@ def test_a_gpu_is_offered_only_the_instructions_that_it_has(ask, choose, name):
 
 
 @pytest.mark.parametrize("name", OTHERS)
-def test_every_kind_gets_a_kernel_and_row_scales_a_pipelined_one(choose, name):
+def test_every_kind_gets_a_kernel_and_dense_ones_a_pipelined_one(choose, name):
     gpu, mma, best = OTHERS[name]
-    calls = [call for kind in (*HOPPER_FAMILIES, "selective") for call in random_calls(kind, 20)]
+    calls = [
+        call for kind in (*HOPPER_FAMILIES, "weight_only", "selective") for call in random_calls(kind, 20)
+    ]
     for call, choice in choose(gpu, calls, best):
         assert 0 < choice.microseconds < math.inf, (call, choice)
-        if call.kind not in ROW_SCALED:
+        if call.kind not in PIPELINED:
             assert choice.variant.startswith(("general", "selective")), (call, choice)
             assert ("selective" in choice.variant) == (call.kind == "selective"), (call, choice)
-        # e5m2 has two tiles only, and the general kernel's may fit a narrow problem better.
-        elif min(call.n, call.k) > (16 if call.kind == "e5m2_a" else 2) * TINY:
-            assert choice.variant.startswith((mma, best)), (call, choice)
+        # The further kinds have few tiles, and the general kernel's may fit a narrow problem better.
+        elif min(call.n, call.k) > (2 if call.kind in ("dense", "grouped") else 16) * TINY:
+            families = "sm80_weight_only" if call.kind == "weight_only" else (mma, best)
+            assert choice.variant.startswith(families), (call, choice)
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -192,8 +196,10 @@ def test_decoding_keeps_enough_multiprocessors_busy(choose, name):
 def test_batch_invariant_calls_add_in_one_order(choose, name):
     gpu, mma, best = OTHERS[name]
     # The tiles whose warps don't split k.
-    in_order = {(16, 64, 256, 1), (64, 64, 128, 1), (128, 128, 64, 1)}
-    calls = [call._replace(m=m) for kind in ROW_SCALED for call in random_calls(kind, 2, 1) for m in BATCHES]
+    in_order = {(16, 64, 256, 1), (64, 64, 128, 1), (96, 128, 128, 1), (128, 128, 64, 1)}
+    calls = [
+        call._replace(m=m) for kind in PIPELINED[:-1] for call in random_calls(kind, 2, 1) for m in BATCHES
+    ]
     for call, choice in choose(gpu, calls, best):
         assert choice.variant.startswith(mma) and tile_and_split(choice) in in_order, (call, choice)
 

@@ -58,6 +58,7 @@ Gemm make_gemm(const Call& call) {
   if (call.groups) gemm.routing.sizes = contiguous(FP8MM_INT32, 1, batch);
   if (call.kind == "sparse_a") make_sparse(gemm.a, gemm.a_meta, m, k);
   if (call.kind == "sparse_b") make_sparse(gemm.b, gemm.b_meta, n, k);
+  if (call.kind == "weight_only") gemm.a.type = half, gemm.a_scale = {};
   if (call.kind == "selective") {
     gemm.selective = true;
     gemm.b = {nullptr, FP8MM_E4M3, 1, n, 0};

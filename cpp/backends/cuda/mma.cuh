@@ -19,32 +19,32 @@ __device__ inline void load_matrices(uint32_t (&parts)[4], const void* row) {
                : "memory");
 }
 
+#define FP8MM_MMA(shape, types)                                                       \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." types                        \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
 // 16 products for each sum.
-__device__ inline void mma_float16(float (&sums)[kMmaSums], const uint32_t (&a)[4], uint32_t b0,
-                                   uint32_t b1) {
-  asm volatile(
-      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+template <bool BFloat16>
+__device__ void mma_16_bits(float (&sums)[kMmaSums], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  if constexpr (BFloat16) {
+    FP8MM_MMA("m16n8k16", "bf16.bf16");
+  } else {
+    FP8MM_MMA("m16n8k16", "f16.f16");
+  }
 }
 
 // 32 products for each sum, from Ada on. a is e4m3.
 template <fp8mm_type BFormat>
 __device__ void mma_fp8(float (&sums)[kMmaSums], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-#define FP8MM_MMA(b_format)                                                 \
-  asm volatile("mma.sync.aligned.m16n8k32.row.col.f32.e4m3." b_format       \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "                  \
-               "{%8, %9}, {%0, %1, %2, %3};"                                \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (BFormat == FP8MM_E4M3) {
-    FP8MM_MMA("e4m3");
+    FP8MM_MMA("m16n8k32", "e4m3.e4m3");
   } else {
-    FP8MM_MMA("e5m2");
+    FP8MM_MMA("m16n8k32", "e4m3.e5m2");
   }
-#undef FP8MM_MMA
 }
+#undef FP8MM_MMA
 
 // The bits of a float32 that TF32 keeps.
 inline constexpr uint32_t kTf32Mask = 0xFFFFE000;

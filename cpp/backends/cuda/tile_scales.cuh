@@ -11,7 +11,7 @@ template <int Rows, int Cols>
 struct alignas(16) TileScales {
   float a_scale[Rows], b_scale[Cols], bias[Cols];
 
-  // Scales that vary along k are in the sums already. Rows past the last group get zeros. A barrier must
+  // Scales that vary along k are in the sums already. A barrier must
   // follow.
   template <int Threads>
   __device__ void load(const Gemm& gemm, const TileRows& rows, int64_t first_n, int thread) {
@@ -23,12 +23,10 @@ struct alignas(16) TileScales {
     for (int index = thread; index < Rows + Cols; index += Threads) {
       if (index < Rows) {
         const int64_t row = rows.first + index;
-        a_scale[index] = row < rows.end && !rows.past_groups
-                             ? scale_of(gemm.a_scale, rows.a_matrix, a_row_of(gemm, row))
-                             : 0.0f;
+        a_scale[index] = row < rows.end ? scale_of(gemm.a_scale, rows.a_matrix, a_row_of(gemm, row)) : 0.0f;
       } else {
         const int64_t col = first_n + index - Rows;
-        const bool wanted = col < gemm.n && !rows.past_groups;
+        const bool wanted = col < gemm.n;
         const float scale = wanted ? scale_of(gemm.b_scale, rows.b_matrix, b_row_of(gemm, col)) : 0.0f;
         bias[index - Rows] = wanted ? load_bias(gemm, rows.b_matrix, b_row_of(gemm, col)) : 0.0f;
         b_scale[index - Rows] = scale;

@@ -5,6 +5,7 @@
 #include "backends/gpu/general/general.hpp"
 #include "backends/gpu/passes/passes.hpp"
 #include "backends/gpu/quantize/quantize.hpp"
+#include "backends/gpu/split_k.hpp"
 
 namespace fp8mm::gpu {
 
@@ -19,9 +20,9 @@ GpuBackend::GpuBackend(std::initializer_list<KernelList (*)()> families) {
 Status GpuBackend::preload(const Device& device) const {
   const DeviceScope scope(device.index);
   Status status = scope.status();
-  for (const auto load_part :
-       {load_quantizers, load_sparsifiers, load_block_quantizers, load_transposing_quantizers,
-        load_dequantizer, load_normed_quantizers, load_transform, load_repack, load_route, load_combine}) {
+  for (const auto load_part : {load_quantizers, load_sparsifiers, load_block_quantizers,
+                               load_transposing_quantizers, load_dequantizer, load_normed_quantizers,
+                               load_transform, load_repack, load_route, load_combine, load_add_parts}) {
     if (status.ok()) status = load_part();
   }
   for (const auto& kernel : kernels_) {

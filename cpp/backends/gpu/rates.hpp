@@ -16,7 +16,9 @@ double product_microseconds(const Device& device);
 inline double memory_microseconds(const Gemm& gemm, const Device& device) {
   const double weights = gemm.grouped() ? std::min(gemm.batch, gemm.m) : gemm.batch;
   const double rows = gemm.grouped() ? gemm.m : gemm.m * gemm.batch;
-  return ((rows + weights * gemm.n) * gemm.k + rows * gemm.n * bytes_of(gemm.d.type)) / device.bytes_per_us;
+  return ((rows * bytes_of(gemm.a.type) + weights * gemm.n) * gemm.k +
+          rows * gemm.n * bytes_of(gemm.d.type)) /
+         device.bytes_per_us;
 }
 
 }  // namespace fp8mm::gpu

@@ -1,5 +1,5 @@
-# The table of Ampere and Ada kernels. Each line makes one for each. All fit the 99 KB of the smallest GPUs.
-set(tiles
+# The table of Ampere and Ada kernels. Most lines make one for each. All fit the 99 KB of the smallest GPUs.
+set(dense
   # m   n   k   warps along m, n and k, stages, format of a
   "8   32  256 1 1 4 4 e4m3"
   "16  32  256 1 1 4 4 e4m3"
@@ -13,6 +13,19 @@ set(tiles
   "16  64  256 1 4 1 4 e5m2"
   "128 128 64  2 2 1 4 e5m2"
 )
+set(block
+  "16  32  256 1 1 4 4 e4m3"
+  "64  64  128 2 2 1 4 e4m3"
+  "96  128 128 2 4 1 3 e4m3"
+)
+# These widen b to the type of a, so every GPU runs Ampere's.
+set(weight_only
+  "16  32  256 1 1 4 4 bfloat16"
+  "64  64  128 2 2 1 3 bfloat16"
+  "128 128 64  2 4 1 3 bfloat16"
+  "16  32  256 1 1 4 4 float16"
+  "64  64  128 2 2 1 3 float16"
+)
 
 # An Ada GPU can run Ampere's code for the rest, so it gets these even if it isn't named.
 set(from_ada ${FP8MM_CUDA_CAPABILITIES})
@@ -21,18 +34,20 @@ list(REMOVE_DUPLICATES from_ada)
 fp8mm_portable_code(code_89 ${from_ada})
 # Where FP8 mma is emulated, as on Hopper, Ada's kernels spill a little.
 set(code_80 ${portable} -Xptxas=-warn-spills)
-set(generations 80)
+set(families 80_dense 80_block 80_weight_only)
 if(newest GREATER_EQUAL 89)
-  list(APPEND generations 89)
+  list(APPEND families 89_dense 89_block)
 endif()
 
-foreach(generation IN LISTS generations)
-  foreach(tile IN LISTS tiles)
+foreach(family IN LISTS families)
+  string(SUBSTRING ${family} 0 2 generation)
+  string(SUBSTRING ${family} 3 -1 kind)
+  string(COMPARE NOTEQUAL ${kind} dense block_scales)
+  foreach(tile IN LISTS ${kind})
     string(REGEX MATCHALL "[^ ]+" tile ${tile})
     list(POP_FRONT tile m n k warps_m warps_n warps_k stages format)
     string(TOUPPER ${format} a_format)
-    fp8mm_add_instance(sm${generation}_dense_${m}x${n}x${k}_${format} ${code_${generation}})
+    fp8mm_add_instance(sm${family}_${m}x${n}x${k}_${format} ${code_${generation}})
   endforeach()
 endforeach()
-set_property(SOURCE combine.cu PROPERTY COMPILE_OPTIONS ${portable})
-fp8mm_add_family(sm80 combine.cu cost.cpp table.cpp)
+fp8mm_add_family(sm80 cost.cpp table.cpp)

@@ -7,9 +7,9 @@
 
 #include "backends/cuda/blend.hpp"
 #include "backends/cuda/families.hpp"
-#include "backends/cuda/sm80/combine.hpp"
 #include "backends/gpu/rates.hpp"
 #include "backends/gpu/rounds.hpp"
+#include "backends/gpu/split_k.hpp"
 
 namespace fp8mm::cuda::sm80 {
 namespace {
@@ -26,14 +26,15 @@ constexpr double kCombine = 1.12, kCombinePasses = 1.68;
 // These never limit an H100, so they are nominal: a read of shared memory, and the cache's rate over
 // memory's.
 constexpr double kReadCode = 3.5e-6, kCacheGain = 3;
+constexpr double kScaledSum = 1.3e-5;  // Nominal too: three instructions.
 constexpr int kSchedulers = 4, kReservedSharedBytes = 1024;
 
 }  // namespace
 
 double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, int split) {
-  const int resident =
-      std::clamp((device.shared_bytes + kReservedSharedBytes) / (tile.shared_bytes() + kReservedSharedBytes),
-                 1, gemm.max_sms ? 1 : tile.resident_blocks());
+  const int resident = std::clamp((device.shared_bytes + kReservedSharedBytes) /
+                                      (tile.shared_bytes(scales_vary_along_k(gemm)) + kReservedSharedBytes),
+                                  1, gemm.max_sms ? 1 : tile.resident_blocks());
   const int64_t blocks = count_tiles(gemm, tile.m, tile.n) * split;
   const double rounds = count_rounds(blocks, gemm, device);
   const double waves = std::ceil(rounds / resident);
@@ -41,8 +42,13 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, in
 
   const bool widens = tile.generation == Generation::kAmpere || emulates_fp8_mma(device);
   const double multiplying = tile.m * tile.n * tile.k * product_microseconds(device) / (widens ? 1 : 2);
-  const double codes_read = (tile.m * tile.warps_n + tile.n * tile.warps_m) * tile.k;
-  const double reading = (widens ? kWidenedCode : kReadCode) * codes_read + kCopiedByte * tile.stage_bytes();
+  const double codes_read =
+      ((tile.weight_only() ? 0 : tile.m * tile.warps_n) + tile.n * tile.warps_m) * tile.k;
+  const double scaled_sums = scales_vary_along_k(gemm)
+                                 ? tile.m * tile.n * std::max<double>(tile.warps_k, 1.0 * tile.k / kScaleCols)
+                                 : 0;
+  const double reading = (widens ? kWidenedCode : kReadCode) * codes_read + kScaledSum * scaled_sums +
+                         kCopiedByte * tile.stage_bytes();
   const double rows = std::min<int64_t>(gemm.m, tile.m);
   const double mainloop = blend(
       {stages * (rounds * (multiplying + reading) + kLoneWarp * waves * reading * kSchedulers / tile.warps()),

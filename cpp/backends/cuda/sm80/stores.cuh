@@ -1,7 +1,7 @@
 // Writes a lane's run of neighbouring results to d, in whole words where d allows it.
 #pragma once
 
-#include "backends/gpu/elements.cuh"
+#include "backends/gpu/epilogue.cuh"
 
 namespace fp8mm::cuda::sm80 {
 
@@ -25,26 +25,49 @@ __device__ __noinline__ void store_singly(Matrix d, int64_t row, int64_t col, in
   }
 }
 
+// Whether d allows it.
 template <int Count>
-__device__ void store_results(const Matrix& d, int64_t row, int64_t col, int64_t cols,
-                              const Results<Count>& results) {
-  const bool stored = col + Count <= cols && d.col_stride == 1 && with_float_type(d.type, [&]<class T>(T) {
-                        using Packed = Words<Count * sizeof(T) / 4>;
-                        T* const first = element<T>(d, row, 0) + col;
-                        if (reinterpret_cast<uintptr_t>(first) % alignof(Packed) != 0) return false;
-                        Packed words;
+__device__ bool store_words(const Matrix& d, int64_t row, int64_t col, int64_t cols,
+                            const Results<Count>& results) {
+  return col + Count <= cols && d.col_stride == 1 && with_float_type(d.type, [&]<class T>(T) {
+           using Packed = Words<Count * sizeof(T) / 4>;
+           T* const first = element<T>(d, row, 0) + col;
+           if (reinterpret_cast<uintptr_t>(first) % alignof(Packed) != 0) return false;
+           Packed words;
 #pragma unroll
-                        for (int i = 0; i < std::ssize(words.at); ++i) {
-                          if constexpr (sizeof(T) == 4) {
-                            words.at[i] = to_bits(results.at[i]);
-                          } else {
-                            words.at[i] = pack<T>(results.at[2 * i], results.at[2 * i + 1]);
-                          }
-                        }
-                        *reinterpret_cast<Packed*>(first) = words;
-                        return true;
-                      });
-  if (!stored) store_singly(d, row, col, cols, results);
+           for (int i = 0; i < std::ssize(words.at); ++i) {
+             if constexpr (sizeof(T) == 4) {
+               words.at[i] = to_bits(results.at[i]);
+             } else {
+               words.at[i] = pack<T>(results.at[2 * i], results.at[2 * i + 1]);
+             }
+           }
+           *reinterpret_cast<Packed*>(first) = words;
+           return true;
+         });
+}
+
+// The same with an activation or a residual, for the sums from `col` on. Not inlined, for the same reason.
+template <int Count>
+__device__ __noinline__ void finish_and_store(const Gemm& gemm, int matrix, uint32_t row, uint32_t col,
+                                              Results<Count> results) {
+  if (col >= gemm.n) return;
+  const int halves = is_gated(gemm.epilogue.activation), count = min(static_cast<int>(gemm.n - col), Count);
+  Packet values = {};
+#pragma unroll
+  for (int i = 0; i < Count; ++i) values.at[i] = results.at[i];
+  values = finish_run<Count>(gemm, values, matrix, row, col >> halves, count >> halves);
+  const auto store = [&]<int Length>(Results<Length> finished) {
+#pragma unroll
+    for (int i = 0; i < Length; ++i) finished.at[i] = values.at[i];
+    const Matrix d = matrix_at(gemm.d, matrix);
+    if constexpr (Length == 1) {
+      store_float(d, row, col >> halves, finished.at[0]);
+    } else if (!store_words(d, row, col >> halves, gemm.d_cols(), finished)) {
+      store_packet(d, values, row, col >> halves, count >> halves);
+    }
+  };
+  halves ? store(Results<Count / 2>()) : store(Results<Count>());
 }
 
 }  // namespace fp8mm::cuda::sm80

@@ -3,12 +3,13 @@
 
 #include <utility>
 
+#include "backends/cuda/driver.hpp"
 #include "backends/cuda/families.hpp"
 #include "backends/cuda/formats.hpp"
-#include "backends/cuda/sm80/combine.hpp"
 #include "backends/cuda/sm80/cost.hpp"
 #include "backends/cuda/sm80/instances.hpp"
 #include "backends/gpu/rounds.hpp"
+#include "backends/gpu/split_k.hpp"
 
 namespace fp8mm::cuda::sm80 {
 namespace {
@@ -18,18 +19,26 @@ constexpr int kSplits[] = {1, 2, 3, 4, 8};
 Kernel::Description describe(const Instance& instance) {
   Kernel::Description description{instance.name, instance.tile.m, instance.tile.n, instance.tile.k};
   for (const int split : kSplits) description.schedules.push_back("split" + std::to_string(split));
-  description.takes = kBatch | kGroups;
+  description.takes =
+      kBatch | kGroups | kBlockScales | kMaskedGroups | kGatheredRows | kActivation | kGate | kResidual;
+  if (instance.tile.block_scales)
+    description.needs = instance.tile.weight_only() ? kWeightOnly : kBlockScales;
   return description;
 }
 
 const char* refuse(const Gemm& gemm, const Tile& tile, int split) {
   if (const char* refusal = refuse_formats(gemm, tile.a_format)) return refusal;
+  const bool varying = scales_vary_along_k(gemm);
+  if (varying && !tile.block_scales) return "it is for row or tensor scales";
+  if (!varying && tile.block_scales && !tile.weight_only()) return "it is for scales that vary along k";
+  for (const int32_t width : {gemm.a_scale.block_cols, gemm.b_scale.block_cols}) {
+    if (width != kScaleCols && width != FP8MM_WHOLE) return "a scale's blocks are not 128 columns wide";
+  }
+  if (gemm.k * bytes_of(gemm.a.type) > INT32_MAX) return "it counts a row's bytes in 32 bits";
   if (count_tiles(gemm, tile.m, tile.n) > INT32_MAX) return "it counts tiles in 32 bits";
   // All the rest of a generation add their steps one after another, and so give the same bits.
-  if (gemm.batch_invariant && tile.warps_k * split > 1) return "batch_invariant rules out splitting k";
-  if (split == 1) return nullptr;
-  if (gemm.batch > 1 || gemm.grouped()) return "blocks split k only in a single product";
-  return gemm.max_sms ? "max_sms rules out splitting k among blocks" : nullptr;
+  if (gemm.batch_invariant && tile.warps_k > 1) return "batch_invariant rules out splitting k";
+  return refuse_split(gemm, split);
 }
 
 class MmaKernel final : public GpuKernel {
@@ -39,18 +48,17 @@ class MmaKernel final : public GpuKernel {
 
   bool runs_on(const Device& device) const override {
     return capability(device) >= static_cast<int>(tile_.generation) &&
-           device.shared_bytes >= tile_.shared_bytes();
+           device.shared_bytes >= tile_.shared_bytes(tile_.block_scales);
   }
 
   bool is_superseded_on(const Device& device) const override {
+    if (tile_.weight_only()) return runs_hopper_kernels(device);
     const bool runs_ada_kernels = FP8MM_HAS_SM89 && capability(device) >= static_cast<int>(Generation::kAda);
     return runs_hopper_kernels(device) || (tile_.generation == Generation::kAmpere && runs_ada_kernels);
   }
 
   bool can_read(const Matrix& operand, int64_t, int64_t) const override {
-    const uintptr_t bits =
-        reinterpret_cast<uintptr_t>(operand.data) | operand.row_stride | operand.batch_stride;
-    return operand.col_stride == 1 && bits % kChunk == 0 && std::in_range<uint32_t>(operand.row_stride);
+    return has_aligned_rows(operand) && std::in_range<uint32_t>(operand.row_stride * bytes_of(operand.type));
   }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
@@ -60,10 +68,7 @@ class MmaKernel final : public GpuKernel {
             .scratch_bytes = bytes_of_parts(gemm, split)};
   }
 
-  Status preload(const Device& device) const override {
-    const Status status = permit_.ensure({function_}, device);
-    return status.ok() ? load_combine() : status;
-  }
+  Status preload(const Device& device) const override { return permit_.ensure({function_}, device); }
 
  private:
   Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
@@ -71,18 +76,15 @@ class MmaKernel final : public GpuKernel {
     if (!status.ok()) return status;
     const int split = kSplits[schedule];
     if (split == 1) return multiply(gemm, split, device, stream);
-
-    Gemm unscaled = gemm;
-    unscaled.d = parts_in(gemm.scratch, gemm);
-    unscaled.a_scale.values = unscaled.b_scale.values = unscaled.epilogue.bias = {};
-    status = multiply(unscaled, split, device, stream);
-    return status.ok() ? combine(gemm, split, device, stream) : status;
+    status = multiply(problem_of_parts(gemm), split, device, stream);
+    return status.ok() ? add_parts(gemm, split, device, stream) : status;
   }
 
   Status multiply(const Gemm& gemm, int split, const Device& device, void* stream) const {
     const dim3 grid(grid_size(count_tiles(gemm, tile_.m, tile_.n), gemm.max_sms), split);
-    return cuda::launch({function_, grid, dim3(tile_.threads()), kNoCluster, tile_.shared_bytes()}, &gemm,
-                        device, stream);
+    return cuda::launch(
+        {function_, grid, dim3(tile_.threads()), kNoCluster, tile_.shared_bytes(scales_vary_along_k(gemm))},
+        &gemm, device, stream);
   }
 
   const Tile tile_;
