@@ -56,11 +56,12 @@ Status check(CUresult error, const char* doing) {
 Status SharedMemoryPermit::ensure(std::initializer_list<const void*> kernels, const Device& device) const {
   unsigned long long context = 0;
   Status status = check(functions.context_id(nullptr, &context), "finding the context");
-  if (context == context_) return status;
+  auto& permitted = contexts_[device.index % kDevices];
+  if (permitted == context + 1) return status;
   for (const void* kernel : kernels) {
     if (status.ok()) status = allow_all_shared_memory(kernel, device);
   }
-  if (status.ok()) context_ = context;
+  if (status.ok()) permitted = context + 1;
   return status;
 }
 

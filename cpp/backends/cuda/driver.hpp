@@ -37,7 +37,9 @@ class SharedMemoryPermit {
   Status ensure(std::initializer_list<const void*> kernels, const Device& device) const;
 
  private:
-  mutable std::atomic<unsigned long long> context_ = ~0ull;
+  // For each device, the last context that got it, as its id plus one. Devices past these share entries.
+  static constexpr int kDevices = 16;
+  mutable std::atomic<unsigned long long> contexts_[kDevices] = {};
 };
 
 }  // namespace fp8mm::cuda
