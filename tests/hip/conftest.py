@@ -1,6 +1,7 @@
 """These tests need what .ci/hip builds: the plug-in, and the stand-in that FP8MM_HIP_STAND_IN names.
 
-A test that takes `gpu` runs on both of the stand-in's devices, and one that takes `ck` on each CK kernel.
+A test that takes `gpu` runs on both of the stand-in's devices, one that takes `any_ck` on each CK kernel, and
+one that takes `ck` on those for row scales.
 """
 
 import os
@@ -26,6 +27,7 @@ def gpu(request):
 
 
 def pytest_generate_tests(metafunc):
-    if "ck" in metafunc.fixturenames:
-        kernels = {kernel.name: kernel for kernel in ck_kernels()} if PRESENT else {"none": None}
-        metafunc.parametrize("ck", kernels.values(), ids=list(kernels))
+    for name, family in (("ck", "ck_dense"), ("any_ck", "ck_")):
+        if name in metafunc.fixturenames:
+            kernels = {kernel.name: kernel for kernel in ck_kernels(family)} if PRESENT else {"none": None}
+            metafunc.parametrize(name, kernels.values(), ids=list(kernels))

@@ -13,8 +13,8 @@ GPUS = {"gfx942": GFX942, "gfx950": GFX950}
 NATIVE_FORMAT = {GFX942: "e4m3fnuz", GFX950: "e4m3"}
 
 
-def ck_kernels():
-    kernels = [kernel for kernel in kernel_table(GFX942) if kernel.name.startswith("ck_")]
+def ck_kernels(family="ck_dense"):
+    kernels = [kernel for kernel in kernel_table(GFX942) if kernel.name.startswith(family)]
     assert kernels
     return kernels
 

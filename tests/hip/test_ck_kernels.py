@@ -41,7 +41,7 @@ def test_types_and_kinds_of_scale(gpu, ck):
 
 
 @pytest.mark.parametrize("layout", [MISALIGNED, COLUMN_MAJOR, REVERSED, SCATTERED], ids=repr)
-def test_any_layout_of_the_output_and_the_factors(gpu, ck, layout):
+def test_any_layout_of_the_output_the_scales_and_the_bias(gpu, ck, layout):
     layouts = dict.fromkeys(("d", "a_scale", "b_scale", "bias"), layout)
     for out_dtype in ("float16", "float32"):
         check(gpu, ck, native_problem(gpu, 35, 41, 32, "epilogue", out_dtype=out_dtype), **layouts)
@@ -78,7 +78,7 @@ def test_max_sms_bounds_the_blocks(stand_in, gpu, ck):
 
 
 @pytest.mark.parametrize("tiles", [(1, 1, 9), (1, 9, 1), (1, 7, 5), (3, 6, 3), (2, 8, 2)], ids=str)
-def test_the_walk_reaches_every_tile(gpu, tiles):
+def test_the_order_reaches_every_tile(gpu, tiles):
     ck = min(ck_kernels(), key=lambda kernel: kernel.tile_m * kernel.tile_n * kernel.tile_k)
     batch, m, n = np.multiply(tiles, (1, ck.tile_m, ck.tile_n)).tolist()
     check(gpu, ck, native_problem(gpu, m - 3, n - 3, 16, kind="batched_rows", batch=batch))

@@ -52,7 +52,7 @@ def test_k(gpu, k, reason):
     assert_goes_to_the_general_kernel(gemm, reason)
 
 
-@pytest.mark.parametrize("kind", ["blocks", "grouped_rows", "sparse_a", "sparse_b", "selective"])
+@pytest.mark.parametrize("kind", ["sparse_a", "sparse_b", "selective"])
 def test_other_kinds(gpu, kind):
     """`explain` leaves out kernels that are for another kind of problem."""
     gemm = CheckedGemm(gpu, native_problem(gpu, 3, 16, 256, kind=kind))
@@ -145,7 +145,7 @@ def choice(gpu, m, n, k, **options):
     query.fields.update(m=m, n=n, k=k)
     for name, width in {"a": k, "b": k, "d": n}.items():
         query.fields[name]["row_stride"] = width
-    name = query.chosen_kernel(**options)
+    name = query.chosen_kernel(**options).partition("/")[0]
     return next((ck for ck in ck_kernels() if ck.name == name), None)
 
 

@@ -4,6 +4,7 @@ import json
 import sys
 
 from fp8mm import cli
+from fp8mm._check.trials import OPERATIONS
 from fp8mm._library import kernel_table
 from fp8mm.bench.rig import Rig
 from hip.harness import GFX942
@@ -12,7 +13,7 @@ from hip.harness import GFX942
 def test_check_passes_every_kernel(capsys):
     assert cli.main(["info", "--check", "--device", GFX942]) == 0
     passed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if " ok " in line]
-    assert passed == [kernel.name for kernel in kernel_table(GFX942)] + ["quantize", "sparsify", "dequantize"]
+    assert passed == [kernel.name for kernel in kernel_table(GFX942)] + [each.__name__ for each in OPERATIONS]
 
 
 def test_bench_has_row_scales_beside_tensor_scales(gpu, monkeypatch, tmp_path):

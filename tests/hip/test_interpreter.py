@@ -9,8 +9,9 @@ from fp8mm._runtime import open_runtime
 from hip.harness import GFX942, native_problem
 
 
-def test_swapped_scales_are_found(stand_in, gpu, ck):
-    gemm = CheckedGemm(gpu, native_problem(gpu, 24, 24, 64))
+def test_swapped_scales_are_found(stand_in, gpu, any_ck):
+    ck, kind = any_ck, "thin_blocks" if "block" in any_ck.name else "rows"
+    gemm = CheckedGemm(gpu, native_problem(gpu, 24, 24, 144, kind=kind))
     a_scale, b_scale = (gemm.inputs[name].address for name in ("a_scale", "b_scale"))
 
     def swap(launch):

@@ -63,18 +63,18 @@ def test_there_and_back_between_spread_arrays(gpu, block, column_major):
 
 
 def test_more_rows_than_a_grid_has_blocks(stand_in, gpu):
-    """Only the blocks near the seam between the two launches run."""
-    first = MOST_BLOCKS - PADDING
+    """The rows then take two runs of the grid. Only the last blocks run."""
+    first = MOST_BLOCKS
     x = np.zeros((MOST_BLOCKS + 3, 8), DTYPES["bfloat16"])
     x[first:] = make_rows(len(x) - first, 8)
 
     def skip_to_the_end(launch):
-        launch.first_block[0] = max(launch.blocks - PADDING, 0)
+        launch.first_block[0] = max(launch.blocks - 2 * PADDING, 0)
 
     with stand_in.observing(skip_to_the_end) as launches:
         codes, scale = calls.quantize(gpu, x)
         values, meta, sparse_scale = calls.sparsify(gpu, x)
-    assert [launch.blocks for launch in launches] == [MOST_BLOCKS, 3, MOST_BLOCKS, PADDING]
+    assert [launch.blocks for launch in launches] == [MOST_BLOCKS + 4, MOST_BLOCKS + PADDING]
 
     dense, sparse = reference.quantize(x[first:]), reference.sparsify(x[first:])
     assert_same_bits(codes[first:], dense.data, "the codes")

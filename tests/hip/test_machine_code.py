@@ -38,15 +38,15 @@ def inspect(ck, architecture, program, option):
 
 
 @pytest.mark.parametrize("architecture", GPUS)
-def test_fp8_matrix_instructions_and_no_atomics(ck, architecture):
-    listing = inspect(ck, architecture, "llvm-objdump", "--disassemble")
+def test_fp8_matrix_instructions_and_no_atomics(any_ck, architecture):
+    listing = inspect(any_ck, architecture, "llvm-objdump", "--disassemble")
     assert set(re.findall(r"v_mfma\w+", listing)) == {FP8_MFMA[architecture]}
     assert "atomic" not in listing
 
 
 @pytest.mark.parametrize("architecture", GPUS)
-def test_no_spills(ck, architecture):
-    notes = inspect(ck, architecture, "llvm-readelf", "--notes")
+def test_no_spills(any_ck, architecture):
+    notes = inspect(any_ck, architecture, "llvm-readelf", "--notes")
     for key in ("vgpr_spill_count", "sgpr_spill_count", "private_segment_fixed_size"):
         assert re.findall(rf"\.{key}: +(\d+)", notes) == ["0"], key
 
@@ -54,4 +54,4 @@ def test_no_spills(ck, architecture):
 def test_the_table_is_the_one_that_the_build_was_given():
     table = Path(__file__).parents[2].joinpath("cpp/backends/hip/ck/CMakeLists.txt").read_text()
     tiles = [tuple(map(int, tile)) for tile in re.findall(r'^  "(\d+) +(\d+) +(\d+)', table, re.MULTILINE)]
-    assert [(ck.tile_m, ck.tile_n, ck.tile_k) for ck in ck_kernels()] == tiles
+    assert [(ck.tile_m, ck.tile_n, ck.tile_k) for ck in ck_kernels("ck_")] == tiles

@@ -35,6 +35,12 @@ void add_comparisons(Opcodes& table, const std::string& type) {
         wave.scc = holds(condition, wave.scalar<T>(in[0]), wave.scalar<T>(in[1]));
       }};
     }
+    if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
+      table["s_cmpk_" + suffix] = {[condition](Wave& wave, const Instruction& in) {
+        using Short = std::conditional_t<std::is_signed_v<T>, i16, u16>;
+        wave.scc = holds<T>(condition, wave.scalar<T>(in[0]), wave.scalar<Short>(in[1]));
+      }};
+    }
   }
 }
 

@@ -56,6 +56,7 @@ void fused_mixed(Wave& wave, const Instruction& in) {
 
 void add_arithmetic_opcodes(Opcodes& table) {
   table["v_add_f32"] = lanewise(+[](float a, float b) { return a + b; });
+  table["v_sub_f32"] = lanewise(+[](float a, float b) { return a - b; });
   table["v_mul_f32"] = lanewise(+[](float a, float b) { return a * b; });
   table["v_fma_f32"] = table["v_fmamk_f32"] = table["v_fmaak_f32"] = lanewise(fused);
   table["v_fmac_f32"] = {[](Wave& wave, const Instruction& in) {
@@ -72,6 +73,7 @@ void add_arithmetic_opcodes(Opcodes& table) {
   table["v_med3_f32"] = lanewise(median);
   table["v_trunc_f32"] = lanewise(+[](float a) { return std::trunc(a); });
   table["v_rcp_f32"] = table["v_rcp_iflag_f32"] = lanewise(+[](float a) { return 1 / a; });
+  table["v_rsq_f32"] = lanewise(+[](float a) { return float(1 / std::sqrt(double{a})); });
 
   // These three are steps of one correctly rounded division. The last has both its operands, so it divides.
   table["v_div_scale_f32"] = {[](Wave& wave, const Instruction& in) {
@@ -85,10 +87,13 @@ void add_arithmetic_opcodes(Opcodes& table) {
 
 void add_conversion_opcodes(Opcodes& table) {
   table["v_cvt_f32_u32"] = lanewise(+[](u32 a) { return float(a); });
+  table["v_cvt_f32_i32"] = lanewise(+[](i32 a) { return float(a); });
   table["v_cvt_f32_ubyte0"] = lanewise(+[](u32 a) { return float(a & 0xFF); });
   table["v_cvt_u32_f32"] = lanewise(saturate<u32>);
   table["v_cvt_f32_f16"] = lanewise(+[](f16 a) { return float(a); });
   table["v_cvt_f16_f32"] = lanewise(+[](float a) { return f16(a); });
+  table["v_cvt_pk_f16_f32"] = lanewise(+[](float a, float b) { return std::array{f16(a), f16(b)}; });
+  table["v_pack_b32_f16"] = lanewise(+[](f16 a, f16 b) { return std::array{a, b}; });
   table["v_cvt_pk_fp8_f32"] = to_fp8(FP8MM_E4M3, FP8MM_E4M3FNUZ);
   table["v_cvt_pk_bf8_f32"] = to_fp8(FP8MM_E5M2, FP8MM_E5M2FNUZ);
 }

@@ -58,6 +58,7 @@ void add_ordering_opcodes(Opcodes& table, const std::string& type) {
     table["v_pk_max_" + type] = packed(+[](T a, T b) { return std::max(a, b); });
   } else {
     table["v_max3_" + type] = lanewise(+[](T a, T b, T c) { return std::max({a, b, c}); });
+    table["v_min3_" + type] = lanewise(+[](T a, T b, T c) { return std::min({a, b, c}); });
     table["v_med3_" + type] =
         lanewise(+[](T a, T b, T c) { return std::clamp(c, std::min(a, b), std::max(a, b)); });
   }
@@ -69,6 +70,7 @@ void add_arithmetic_opcodes(Opcodes& table) {
   table["v_sub_u32"] = {subtract, kSdwa + std::string(" clamp")};
   table["v_subrev_u32"] = lanewise(+[](u32 a, u32 b) { return b - a; });
   table["v_add3_u32"] = lanewise(+[](u32 a, u32 b, u32 c) { return a + b + c; });
+  table["v_add_lshl_u32"] = lanewise(+[](u32 a, u32 b, u32 c) { return (a + b) << c % 32; });
   table["v_lshl_add_u32"] = lanewise(+[](u32 a, u32 b, u32 c) { return (a << b % 32) + c; });
   table["v_lshl_add_u64"] = lanewise(+[](u64 a, u32 b, u64 c) { return (a << b % 8) + c; });
   table["v_add_co_u32"] = table["v_addc_co_u32"] = carrying([](u64 a, u64 b, u64 c) { return a + b + c; });
@@ -117,6 +119,7 @@ void add_bit_opcodes(Opcodes& table) {
   table["v_not_b32"] = lanewise(+[](u32 a) { return ~a; });
   table["v_and_b32"] = lanewise(+[](u32 a, u32 b) { return a & b; });
   table["v_or_b32"] = lanewise(+[](u32 a, u32 b) { return a | b; });
+  table["v_or3_b32"] = lanewise(+[](u32 a, u32 b, u32 c) { return a | b | c; });
   table["v_xor_b32"] = lanewise(+[](u32 a, u32 b) { return a ^ b; });
   table["v_and_or_b32"] = lanewise(+[](u32 a, u32 b, u32 c) { return (a & b) | c; });
   table["v_lshl_or_b32"] = lanewise(+[](u32 a, u32 b, u32 c) { return a << b % 32 | c; });
@@ -134,6 +137,7 @@ void add_bit_opcodes(Opcodes& table) {
   table["v_bfe_u32"] = lanewise(extract<u32>);
   table["v_perm_b32"] = lanewise(permute);
   table["v_bfrev_b32"] = lanewise(+[](u32 a) { return __builtin_bitreverse32(a); });
+  table["v_ffbl_b32"] = lanewise(+[](u32 a) { return a ? std::countr_zero(a) : -1; });
   table["v_bcnt_u32_b32"] = lanewise(+[](u32 a, u32 b) { return std::popcount(a) + b; });
 }
 

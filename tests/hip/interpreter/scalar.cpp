@@ -45,6 +45,7 @@ void add_bit_opcodes(Opcodes& table) {
   const std::pair<std::string, T (*)(bool&, T, T)> logic[] = {
       {"s_and", [](bool& scc, T a, T b) { return nonzero(scc, a & b); }},
       {"s_or", [](bool& scc, T a, T b) { return nonzero(scc, a | b); }},
+      {"s_nor", [](bool& scc, T a, T b) { return nonzero<T>(scc, ~(a | b)); }},
       {"s_xor", [](bool& scc, T a, T b) { return nonzero(scc, a ^ b); }},
       {"s_andn2", [](bool& scc, T a, T b) { return nonzero(scc, a & ~b); }},
       {"s_orn2", [](bool& scc, T a, T b) { return nonzero(scc, a | ~b); }}};
@@ -59,6 +60,7 @@ void add_bit_opcodes(Opcodes& table) {
     }
   }
   table["s_mov_b" + bits] = scalar(+[](bool&, T a) { return a; });
+  table["s_not_b" + bits] = scalar(+[](bool& scc, T a) { return nonzero<T>(scc, ~a); });
   table["s_cselect_b" + bits] = scalar(+[](bool& scc, T a, T b) { return scc ? a : b; });
   table["s_lshl_b" + bits] = scalar(+[](bool& scc, T a, u32 b) { return nonzero(scc, a << b % kBits); });
   table["s_lshr_b" + bits] = scalar(+[](bool& scc, T a, u32 b) { return nonzero(scc, a >> b % kBits); });
@@ -86,6 +88,7 @@ void add_arithmetic_opcodes(Opcodes& table) {
   table["s_sub_i32"] = scalar(+[](bool& scc, i32 a, i32 b) { return overflowing<i32>(scc, i64{a} - b); });
   table["s_addk_i32"] = scalar(+[](bool& scc, i32 a, i16 b) { return overflowing<i32>(scc, i64{a} + b); });
   table["s_mul_i32"] = scalar(+[](bool&, u32 a, u32 b) { return a * b; });
+  table["s_mulk_i32"] = scalar(+[](bool&, u32 a, i16 b) { return a * b; });
   table["s_mul_hi_u32"] = scalar(+[](bool&, u32 a, u32 b) { return u32(u64{a} * b >> 32); });
   table["s_mul_hi_i32"] = scalar(+[](bool&, i32 a, i32 b) { return i32(i64{a} * b >> 32); });
   table["s_min_i32"] = scalar(+[](bool& scc, i32 a, i32 b) { return (scc = a < b) ? a : b; });

@@ -66,13 +66,13 @@ Opcode transfer(Addressing addressing, Width width, Access access) {
           kModifiers};
 }
 
-// The kind of atomic maximum that returns nothing.
-Opcode maximum(Addressing addressing) {
+// The kind of atomic that returns nothing.
+Opcode atomic(Addressing addressing, u32 (*function)(u32, u32)) {
   return {[=](Wave& wave, const Instruction& in) {
             const Lanes<u64> addresses = addressing(wave, in, in[0]);
             wave.for_active_lanes([&](int lane) {
               u32& word = *reinterpret_cast<u32*>(locate(wave, addresses[lane], 4, kAtomic));
-              word = std::max(word, wave.v[in[1].index][lane]);
+              word = function(word, wave.v[in[1].index][lane]);
             });
           },
           "offset sc1"};
@@ -140,8 +140,10 @@ void add_transfer_opcodes(Opcodes& table) {
   add_transfers(table, kWords, kWrite);
   add_transfers(table, kNarrowLoads, kRead);
   add_transfers(table, kNarrowStores, kWrite);
-  table["global_atomic_umax"] = maximum(global);
-  table["ds_max_u32"] = maximum(lds);
+  const auto larger = [](u32 a, u32 b) { return std::max(a, b); };
+  table["global_atomic_umax"] = atomic(global, larger);
+  table["ds_max_u32"] = atomic(lds, larger);
+  table["ds_add_u32"] = atomic(lds, [](u32 a, u32 b) { return a + b; });
   table["buffer_load_dwordx4"] = {load_buffer, kModifiers + std::string(" offen")};
   for (const std::string words : {"", "x2", "x4", "x8", "x16"})
     table["s_load_dword" + words] = {load_scalars, "offset"};

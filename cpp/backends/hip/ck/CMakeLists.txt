@@ -7,12 +7,18 @@ set(tiles
   "64  64  256 2 2   Compute"
   "128 128 128 2 2   Compute"
   "192 256 128 2 2   Compute"
+  "16  32  128 1 2   Blocks"
+  "64  64  128 2 2   Blocks"
+  "96  128 128 2 2   Blocks"
 )
 
 foreach(tile IN LISTS tiles)
   string(REGEX MATCHALL "[^ ]+" tile ${tile})
   list(POP_FRONT tile m n k waves_m waves_n pipeline)
   set(name ck_dense_${m}x${n}x${k})
+  if(pipeline STREQUAL Blocks)
+    set(name ck_block_${m}x${n}x${k})
+  endif()
   configure_file(instance.cu.in ${name}.cu @ONLY)
   list(APPEND instances ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
   list(APPEND calls "${name}()")

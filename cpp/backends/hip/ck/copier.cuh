@@ -9,7 +9,7 @@
 
 namespace fp8mm::hip::xdl {
 
-// The rows of an operand that a tile needs, of which `count` exist. Each has `k` bytes.
+// Rows of an operand, among which are those that a tile needs. Each has `k` bytes.
 struct Rows {
   const void* data;
   int count, stride, k;
@@ -25,28 +25,34 @@ class Copier {
   static_assert(kRows % kRowsAtOnce == 0);
 
  public:
-  // Past k it reads zeros. Rows past the last are out of the buffer's range, or else repeat parts of others;
-  // their sums are not stored.
-  template <int kSlot = 0>
-  __device__ void RunRead(const Rows& rows, std::nullptr_t, ck::Number<kSlot> = {}) {
+  // source(row) says which of `rows` a row of the tile takes.
+  template <class Source>
+  __device__ Copier(const Rows& rows, Source source) {
+#pragma unroll
+    for (int i = 0; i < kRows / kRowsAtOnce; ++i) starts_[i] = source(row(i)) * rows.stride;
+  }
+
+  // Past k it reads zeros.
+  template <int kBuffer = 0>
+  __device__ void RunRead(const Rows& rows, std::nullptr_t, ck::Number<kBuffer> = {}) {
     const int extent = (rows.count - 1) * rows.stride + rows.k;
 #pragma unroll
     for (int i = 0; i < kRows / kRowsAtOnce; ++i) {
-      const unsigned offset = row(i) * rows.stride + col_;
-      packets_[kSlot][i] = ck::amd_buffer_load_invalid_element_return_zero<int32_t, kPacket / kWord>(
+      const unsigned offset = starts_[i] + col_;
+      packets_[kBuffer][i] = ck::amd_buffer_load_invalid_element_return_zero<int32_t, kPacket / kWord>(
           static_cast<const int32_t*>(rows.data), offset / kWord, col_ < rows.k, extent / kWord);
     }
   }
 
   __device__ void MoveSrcSliceWindow(const Rows&, int step) { col_ += step; }
 
-  template <class Layout, class Buffer, int kSlot = 0>
-  __device__ void RunWrite(const Layout& layout, Buffer& lds, ck::Number<kSlot> = {}) const {
+  template <class Layout, class Buffer, int kBuffer = 0>
+  __device__ void RunWrite(const Layout& layout, Buffer& lds, ck::Number<kBuffer> = {}) const {
 #pragma unroll
     for (int i = 0; i < kRows / kRowsAtOnce; ++i) {
       const int offset = layout.CalculateOffset(ck::make_multi_index(packet(), row(i), 0));
       using Target = Packet __attribute__((may_alias));
-      *reinterpret_cast<Target*>(lds.p_data_ + offset) = packets_[kSlot][i];
+      *reinterpret_cast<Target*>(lds.p_data_ + offset) = packets_[kBuffer][i];
     }
   }
 
@@ -55,6 +61,7 @@ class Copier {
   __device__ static int row(int i) { return threadIdx.x / kPacketsPerRow + i * kRowsAtOnce; }
 
   int col_ = packet() * kPacket;
+  int starts_[kRows / kRowsAtOnce];
   Packet packets_[kInFlight][kRows / kRowsAtOnce];
 };
 

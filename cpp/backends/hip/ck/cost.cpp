@@ -7,7 +7,7 @@
 
 #include "backends/gpu/rates.hpp"
 #include "backends/gpu/rounds.hpp"
-#include "core/numerics.hpp"
+#include "backends/gpu/split_k.hpp"
 
 namespace fp8mm::hip::xdl {
 namespace {
@@ -22,25 +22,29 @@ constexpr double kStoreBytesPerClock = 32;
 
 constexpr double kStepClocks = 200;   // The barriers of a step of k.
 constexpr double kTileClocks = 3000;  // Filling the pipeline, and draining it.
-constexpr int kFewestSteps = 3;       // A shorter k is padded.
+constexpr double kScaledSumsPerClock = 32;
+constexpr int kFewestSteps = 3;  // A shorter k is padded.
 
 }  // namespace
 
-double microseconds(const Gemm& gemm, const Device& device, const Tile& tile) {
+double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, int split) {
   const double rows = std::min<int64_t>(gemm.m, tile.m), cols = std::min<int64_t>(gemm.n, tile.n);
   const double d_bytes = bytes_of(gemm.d.type);
   const double rate = device.architecture == "gfx942" ? kProductsPerClock : 2 * kProductsPerClock;
   const double step = std::max(tile.m * tile.n * tile.k / rate, (rows + cols) * tile.k / kLoadBytesPerClock);
-  const double steps = std::max<int64_t>(divide_up(gemm.k, tile.k), kFewestSteps);
+  const double steps = std::max<int64_t>(divide_up(gemm.k, tile.k * split), kFewestSteps);
+  const double scaling = tile.has_block_scales() ? tile.m * tile.n / kScaledSumsPerClock : 0;
   const double clocks =
-      kTileClocks + steps * (step + kStepClocks) + rows * cols * d_bytes / kStoreBytesPerClock;
+      kTileClocks + steps * (step + scaling + kStepClocks) + rows * cols * d_bytes / kStoreBytesPerClock;
 
-  const double rounds = gpu::count_rounds(gpu::count_tiles(gemm, tile.m, tile.n), gemm, device);
+  const double rounds = gpu::count_rounds(gpu::count_tiles(gemm, tile.m, tile.n) * split, gemm, device);
   const double busiest = rounds * clocks / kClocksPerUs;
   const double memory = gpu::memory_microseconds(gemm, device);
   // The two never overlap fully, which also ranks the tiles that memory bounds.
   constexpr double kExposed = 0.25;
-  return kLaunchUs + std::max(busiest, memory) + kExposed * std::min(busiest, memory);
+  const double adding =
+      split > 1 ? kLaunchUs / 2 + 2 * gpu::bytes_of_parts(gemm, split) / device.bytes_per_us : 0;
+  return kLaunchUs + adding + std::max(busiest, memory) + kExposed * std::min(busiest, memory);
 }
 
 }  // namespace fp8mm::hip::xdl

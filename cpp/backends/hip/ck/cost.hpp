@@ -6,6 +6,6 @@
 
 namespace fp8mm::hip::xdl {
 
-double microseconds(const Gemm& gemm, const Device& device, const Tile& tile);
+double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, int split);
 
 }  // namespace fp8mm::hip::xdl

@@ -1,12 +1,15 @@
-// The GEMM kernel for row and tensor scales on gfx942 and gfx950.
+// The GEMM kernel for gfx942 and gfx950.
 //
 // A block computes whole tiles, one after another, and each of its waves an interleaved share of 16x16
 // pieces. LDS holds one step of k for both operands, while the next steps wait in registers; CK's pipeline
 // moves them and issues the FP8 matrix instructions, which sum in float32. The epilogue then reuses that LDS.
+// In decode, blocks may split k.
 #pragma once
 
+#include "backends/gpu/warp.cuh"
+#include "backends/hip/ck/block_mainloop.cuh"
 #include "backends/hip/ck/epilogue.cuh"
-#include "backends/hip/ck/walk.cuh"
+#include "backends/hip/ck/tile_order.cuh"
 
 namespace fp8mm::hip::xdl {
 
@@ -18,31 +21,81 @@ __device__ inline const Gemm& argument() {
   return *(const Gemm*)address;  // Only this kind of cast leaves the constant address space.
 }
 
-__device__ inline Rows rows_of(const Matrix& operand, int64_t matrix, int64_t first, int count, int k) {
-  const char* data = static_cast<const char*>(operand.data) + matrix * operand.batch_stride;
-  return {data + first * operand.row_stride, count, static_cast<int>(operand.row_stride), k};
+// Tells the compiler that all lanes agree.
+__device__ inline int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
+struct Columns {
+  int first, count;
+};
+
+// Whole steps, so the last parts of a short k may be empty.
+template <Tile kTile>
+__device__ Columns own_columns(int k) {
+  if constexpr (!kTile.is_for_decode()) return {0, k};
+  const int steps = (k - 1) / kTile.k + 1, length = ((steps - 1) / gridDim.y + 1) * kTile.k;
+  const int first = min(own_part<kTile>() * length, k);
+  return {first, min(length, k - first)};
+}
+
+__device__ inline Rows rows_of(const Matrix& operand, int64_t matrix, int64_t first, int count,
+                               Columns columns) {
+  const char* data = static_cast<const char*>(operand.data) + matrix * operand.batch_stride + columns.first;
+  return {data + first * operand.row_stride, count, static_cast<int>(operand.row_stride), columns.count};
+}
+
+// Rows past the tile's last repeat it, and their sums are not stored.
+template <Tile kTile>
+__device__ __forceinline__ void multiply_window(const Gemm& gemm, const Window& window, auto& mainloop,
+                                                auto& lds) {
+  const auto a_row = [&](int row) { return gpu::a_row_of(gemm, window.row + min(row, window.rows - 1)); };
+  const auto b_row = [&](int col) { return gpu::b_row_of(gemm, window.col + min(col, window.cols - 1)); };
+  const bool gathered = gemm.routing.a_rows.type;
+  const int first_a = gathered ? 0 : window.row, first_b = b_row(0);
+  const Columns columns = own_columns<kTile>(gemm.k);
+  const Rows a =
+      rows_of(gemm.a, window.a_matrix, first_a, gathered ? gemm.routing.a_height : window.rows, columns);
+  const Rows b = rows_of(gemm.b, window.b_matrix, first_b, b_row(kTile.n) + 1 - first_b, columns);
+  const auto a_source = [&](int row) { return a_row(row) - first_a; };
+  const auto b_source = [&](int col) { return b_row(col) - first_b; };
+  if constexpr (kTile.has_block_scales()) {
+    mainloop.run(a, a_source, ScaleRow(gemm.a_scale, window.a_matrix, a_row(threadIdx.x)), b, b_source,
+                 ScaleRow(gemm.b_scale, window.b_matrix, b_row(threadIdx.x)), columns.first, lds);
+  } else {
+    mainloop.run(a, a_source, b, b_source, lds);
+  }
 }
 
 template <Tile kTile>
 __device__ __forceinline__ void multiply_tiles() {
+  using Loop = std::conditional_t<kTile.has_block_scales(), BlockMainloop<kTile>, Mainloop<kTile>>;
   __shared__ union {
-    alignas(kPacket) char operands[kTile.step_bytes()];
+    typename Loop::Storage operands;
     typename Epilogue<kTile>::Storage epilogue;
   } lds;
 
   for (uint32_t index = blockIdx.x;; index += gridDim.x) {
     const Gemm& gemm = argument();
-    const int m = gemm.m, n = gemm.n, k = gemm.k;
-    const uint32_t matrices = gemm.batch, tiles_m = (m - 1) / kTile.m + 1, tiles_n = (n - 1) / kTile.n + 1;
+    const int n = gemm.n;
+    const uint32_t matrices = gemm.a_batch(), tiles_n = (n - 1) / kTile.n + 1;
+    const uint32_t tiles_m =
+        gemm.grouped() ? gpu::count_row_tiles(gemm, kTile.m) : (static_cast<int>(gemm.m) - 1) / kTile.m + 1;
     if (index >= matrices * tiles_m * tiles_n) return;
     const TileIndex tile = tile_at(index, matrices, tiles_m, tiles_n);
-    const int row = tile.m * kTile.m, col = tile.n * kTile.n;
-    const Window window{tile.matrix, row, col, min(m - row, kTile.m), min(n - col, kTile.n)};
+    const gpu::TileRows rows =
+        gpu::find_tile_rows(gpu::Thread(), gemm, tile.matrix * tiles_m + tile.m, kTile.m);
+    if (rows.empty()) continue;
+    const int row = uniform(rows.first), col = tile.n * kTile.n;
+    const Window window{
+        uniform(rows.a_matrix), uniform(rows.b_matrix), row, col, min(uniform(rows.end) - row, kTile.m),
+        min(n - col, kTile.n)};
+    if (uniform(rows.past_groups)) {
+      Epilogue<kTile>::clear(argument(), window);
+      continue;
+    }
 
-    const Epilogue<kTile> epilogue(gemm, window);
-    Mainloop<kTile> mainloop;
-    mainloop.run(rows_of(gemm.a, tile.matrix, row, window.rows, k),
-                 rows_of(gemm.b, tile.matrix, col, window.cols, k), lds.operands);
+    const Epilogue<kTile> epilogue(argument(), window);
+    Loop mainloop;
+    multiply_window<kTile>(argument(), window, mainloop, lds.operands);
     epilogue.run(argument(), mainloop, lds.epilogue);
   }
 }

@@ -69,12 +69,17 @@ class Mainloop {
   }
 
  public:
-  // All threads of the block call it. `lds` has kTile.step_bytes().
-  __device__ __forceinline__ void run(const Rows& a, const Rows& b, void* lds) {
-    Copier<kTile, kTile.m, Pipe::GlobalBufferNum> a_copier;
-    Copier<kTile, kTile.n, Pipe::GlobalBufferNum> b_copier;
-    auto a_lds = A::buffer(static_cast<Code*>(lds));
-    auto b_lds = B::buffer(static_cast<Code*>(lds) + kTile.m * kTile.k);
+  struct Storage {
+    alignas(kPacket) char bytes[kTile.step_bytes()];
+  };
+
+  // All threads of the block call it. The sources are those of Copier.
+  __device__ __forceinline__ void run(const Rows& a, auto a_source, const Rows& b, auto b_source,
+                                      Storage& lds) {
+    Copier<kTile, kTile.m, Pipe::GlobalBufferNum> a_copier(a, a_source);
+    Copier<kTile, kTile.n, Pipe::GlobalBufferNum> b_copier(b, b_source);
+    auto a_lds = A::buffer(reinterpret_cast<Code*>(lds.bytes));
+    auto b_lds = B::buffer(reinterpret_cast<Code*>(lds.bytes) + kTile.m * kTile.k);
     pipe_.template Run<true, kTail>(b, B::by_packet(), b_copier, nullptr, b_lds, kTile.k,  //
                                     a, A::by_packet(), a_copier, nullptr, a_lds, kTile.k,  //
                                     pipe_.GetCThreadBuffer(), steps_for(a.k));

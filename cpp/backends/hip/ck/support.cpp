@@ -23,12 +23,7 @@ const char* refuse_formats(const Gemm& gemm, fp8mm_type native) {
   return gemm.b.type == native ? "a is not e4m3fnuz" : "b is not e4m3fnuz";
 }
 
-bool has_aligned_rows(const Matrix& operand) {
-  const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(operand.data));
-  return operand.col_stride == 1 && (address | operand.row_stride | operand.batch_stride) % kPacket == 0;
-}
-
-bool is_within_reach(int64_t stride, int rows, int64_t k) {
+bool is_within_reach(int64_t stride, int64_t rows, int64_t k) {
   return stride >= 0 && k <= kLargestReach && stride <= (kLargestReach - k) / rows;
 }
 
@@ -40,14 +35,20 @@ fp8mm_type native_format(const Device& device) {
 }
 
 bool can_read(const Matrix& operand, int64_t k, const Tile& tile) {
-  return has_aligned_rows(operand) && is_within_reach(operand.row_stride, std::max(tile.m, tile.n), k);
+  return gpu::has_aligned_rows(operand) && is_within_reach(operand.row_stride, std::max(tile.m, tile.n), k);
 }
 
 const char* refuse(const Gemm& gemm, const Device& device, const Tile& tile) {
   if (const char* refusal = refuse_formats(gemm, native_format(device))) return refusal;
+  for (const int32_t width : {gemm.a_scale.block_cols, gemm.b_scale.block_cols}) {
+    if (width != kScaleCols && width != FP8MM_WHOLE) return "a scale's blocks are not 128 columns wide";
+  }
   if (gemm.k == 0) return "k is 0";
   if (gemm.k % kPacket) return "k is not a multiple of 16";
-  if (!can_read(gemm.a, gemm.k, tile) || !can_read(gemm.b, gemm.k, tile))
+  const int64_t a_rows = std::max<int64_t>(tile.m, gemm.routing.a_rows.type ? gemm.routing.a_height : 0);
+  const int64_t b_rows = tile.n + (is_gated(gemm.epilogue.activation) ? gemm.n / 2 : 0);
+  if (!is_within_reach(gemm.a.row_stride, a_rows, gemm.k) ||
+      !is_within_reach(gemm.b.row_stride, b_rows, gemm.k))
     return "the rows of a tile span over 1 GiB";
   if (gpu::count_tiles(gemm, tile.m, tile.n) > INT32_MAX) return "there are over 2^31 tiles";
   if (gemm.batch_invariant && tile.k != kInvariantK) return "batch_invariant needs a tile whose k is 128";

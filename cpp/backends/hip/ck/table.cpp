@@ -1,6 +1,8 @@
+// A schedule is the number of blocks that split k.
 #include "backends/hip/ck/table.hpp"
 
 #include "backends/gpu/rounds.hpp"
+#include "backends/gpu/split_k.hpp"
 #include "backends/hip/ck/cost.hpp"
 #include "backends/hip/ck/instances.hpp"
 #include "backends/hip/ck/support.hpp"
@@ -8,13 +10,22 @@
 namespace fp8mm::hip::xdl {
 namespace {
 
+constexpr int kSplits[] = {1, 2, 4, 8};
+
+Kernel::Description describe(const Instance& instance) {
+  Kernel::Description description{instance.name, instance.tile.m, instance.tile.n, instance.tile.k};
+  description.takes = kBatch | kGroups | kMaskedGroups | kGatheredRows | kActivation | kGate | kResidual;
+  if (instance.tile.has_block_scales()) description.needs = kBlockScales;
+  if (instance.tile.is_for_decode()) {
+    for (const int split : kSplits) description.schedules.push_back("split" + std::to_string(split));
+  }
+  return description;
+}
+
 class XdlKernel final : public gpu::GpuKernel {
  public:
   explicit XdlKernel(const Instance& instance)
-      : GpuKernel(
-            {instance.name, instance.tile.m, instance.tile.n, instance.tile.k, false, false, {}, kBatch}),
-        tile_(instance.tile),
-        function_(instance.function) {}
+      : GpuKernel(describe(instance)), tile_(instance.tile), function_(instance.function) {}
 
   bool runs_on(const Device& device) const override { return native_format(device) != 0; }
 
@@ -22,17 +33,23 @@ class XdlKernel final : public gpu::GpuKernel {
     return xdl::can_read(operand, cols, tile_);
   }
 
-  Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
+  Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
     if (const char* refusal = refuse(gemm, device, tile_)) return {refusal};
-    return {.microseconds = microseconds(gemm, device, tile_)};
+    const int split = kSplits[schedule];
+    if (const char* refusal = gpu::refuse_split(gemm, split)) return {refusal};
+    return {.microseconds = microseconds(gemm, device, tile_, split),
+            .scratch_bytes = gpu::bytes_of_parts(gemm, split)};
   }
 
   Status preload(const Device&) const override { return gpu::load(function_); }
 
  private:
-  Status enqueue(const Gemm& gemm, const Device& device, int, void* stream) const override {
-    const dim3 grid(gpu::grid_size(gpu::count_tiles(gemm, tile_.m, tile_.n), gemm.max_sms));
-    return gpu::launch({function_, grid, dim3(tile_.threads())}, &gemm, device, stream);
+  Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
+    const int split = kSplits[schedule];
+    const dim3 grid(gpu::grid_size(gpu::count_tiles(gemm, tile_.m, tile_.n), gemm.max_sms), split);
+    const Gemm first = split > 1 ? gpu::problem_of_parts(gemm) : gemm;
+    const Status status = gpu::launch({function_, grid, dim3(tile_.threads())}, &first, device, stream);
+    return split > 1 && status.ok() ? gpu::add_parts(gemm, split, device, stream) : status;
   }
 
   const Tile tile_;

@@ -7,10 +7,12 @@ inline constexpr int kWave = 64;            // Lanes.
 inline constexpr int kMfma = 16;            // The rows and columns of d that one matrix instruction computes.
 inline constexpr int kPacket = 16;          // The bytes of a row that a lane loads at once.
 inline constexpr int kLdsBytes = 64 << 10;  // Of a gfx942 compute unit; gfx950 has more.
+inline constexpr int kScaleCols = 128;      // The width of the blocks whose scales may vary along k.
 
 enum class Pipeline {
-  kMemory,  // CK's v2: several steps of k are on their way from memory at once.
-  kCompute  // CK's v3: loads are spread between the matrix instructions.
+  kMemory,   // CK's v2: several steps of k are on their way from memory at once.
+  kCompute,  // CK's v3: loads are spread between the matrix instructions.
+  kBlocks    // Ours, which applies block scales to each step of k.
 };
 
 struct Tile {
@@ -18,6 +20,8 @@ struct Tile {
   int waves_m, waves_n;
   Pipeline pipeline;
 
+  constexpr bool has_block_scales() const { return pipeline == Pipeline::kBlocks; }
+  constexpr bool is_for_decode() const { return m <= 32; }  // Its blocks can split k.
   constexpr int threads() const { return waves_m * waves_n * kWave; }
   // The matrix instructions that cover one wave's share of the tile.
   constexpr int repeats_m() const { return m / (waves_m * kMfma); }
