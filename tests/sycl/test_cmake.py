@@ -41,4 +41,4 @@ def test_xmx_kernels_are_compiled_only_for_targets_that_have_the_instructions(tm
         for entry in json.loads((tmp_path / "compile_commands.json").read_text())
     }
     assert targets["general"] == ["pvc", "pvc_vg", "acm_g10"]
-    assert targets["xmx_dense_8x64x32"] == ["pvc"]
+    assert targets["instances"] == ["pvc"]

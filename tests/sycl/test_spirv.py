@@ -8,7 +8,8 @@ from sycl import spirv
 from sycl.harness import PLUGIN
 
 XMX_EXTENSIONS = {"SPV_INTEL_2d_block_io", "SPV_INTEL_subgroup_matrix_multiply_accumulate"}
-FLOAT16_OPERANDS = 0x400 | 0x800
+FLOAT16_OPERANDS, BFLOAT16_OPERANDS = 0x400 | 0x800, 0x1000 | 0x2000
+KINDS = ("dense", "block", "weight_only")
 
 
 @pytest.fixture(scope="module")
@@ -26,11 +27,12 @@ def test_each_kernel_is_a_module_that_needs_no_other(modules):
 def test_xmx_kernels_have_matrix_instructions_and_block_loads(modules, ask):
     tiles = []
     for module in modules:
-        if sizes := re.search(r"xmx7ProductIJ(.*)", module.kernels[0]):
-            m, n, *_ = re.findall(r"\d+", sizes[1])
-            tiles.append(f"xmx_dense_{m}x{n}x32")
+        if sizes := re.search(r"xmx7ProductI.*?KindE(\d)EJLi(\d+)ELi(\d+)E", module.kernels[0]):
+            kind = KINDS[int(sizes[1])]
+            tiles.append(f"xmx_{kind}_{sizes[2]}x{sizes[3]}x32")
+            types = {FLOAT16_OPERANDS, BFLOAT16_OPERANDS} if kind == "weight_only" else {FLOAT16_OPERANDS}
             products = module.operands(spirv.MATRIX_MULTIPLY)
-            assert {operands[-1] for operands in products} == {FLOAT16_OPERANDS}
+            assert {operands[-1] for operands in products} == types
             assert module.extensions >= XMX_EXTENSIONS
             for opcode in (spirv.BLOCK_LOAD, spirv.BLOCK_LOAD_TRANSPOSE, spirv.BLOCK_PREFETCH):
                 assert module.operands(opcode)

@@ -4,6 +4,7 @@ import ctypes
 
 import fp8mm
 from fp8mm._check import calls, gemm
+from fp8mm._check.layers import make_feed_forward, random_ids
 from fp8mm._check.problems import KINDS, make_problem
 from fp8mm._check.quantizing import make_rows
 from fp8mm._library import check, lib, parse_device
@@ -23,7 +24,7 @@ class Marked:
             ctypes.CDLL(None).puts(b"LEAVE")
             return status
 
-        return marked if name.endswith(("preload", "gemm", "quantize", "sparsify")) else function
+        return marked if name.endswith(("preload", "gemm", "quantize", "sparsify", "moe")) else function
 
 
 if __name__ == "__main__":
@@ -34,6 +35,9 @@ if __name__ == "__main__":
         for kernel in fp8mm.kernels(DEVICE):
             if not product.refusal(kernel=kernel):
                 product.run(kernel=kernel)
+    for kind in ("blocks", "weight_only"):
+        options = {"expert_ids": random_ids(3, 2, 3), "experts": 3, "norm_dtype": "float32"}
+        gemm.Gemm(DEVICE, make_feed_forward(3, 16, 256, 16, kinds=(kind, kind), **options)).run()
     for shape in [(2, 16), (40, 4096)]:
         calls.sparsify(DEVICE, make_rows(*shape))
         for block in ("row", "tensor"):

@@ -48,7 +48,8 @@ target_link_libraries(fp8mm_sycl_host PRIVATE fp8mm_options)
 target_include_directories(fp8mm_sycl_host SYSTEM PRIVATE ${toolchain}/include)
 target_compile_definitions(fp8mm_sycl_host PRIVATE SYCL_DISABLE_FSYCL_SYCLHPP_WARNING)
 
-fp8mm_add_sycl_kernels(fp8mm_sycl_portable SOURCES decode.cpp dequantize.cpp general.cpp quantize.cpp selective.cpp)
+fp8mm_add_sycl_kernels(fp8mm_sycl_portable SOURCES
+  decode.cpp dequantize.cpp experts.cpp general.cpp quantize.cpp selective.cpp transform.cpp)
 add_subdirectory(xmx)
 fp8mm_add_sycl_plugin(fp8mm_sycl fp8mm_xmx)
 

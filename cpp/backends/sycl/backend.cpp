@@ -9,6 +9,11 @@
 namespace fp8mm::intel {
 namespace {
 
+// No kernel here overrides can_read(), so the core has no reason to plan one.
+void enqueue(const Repack&, const Device&, Queue&) {
+  fail_unsupported("SYCL kernels read their operands in place");
+}
+
 class SyclBackend final : public Backend {
  public:
   SyclBackend() {
@@ -29,7 +34,10 @@ class SyclBackend final : public Backend {
   }
 
   Status describe(int index, Device& device) const override {
-    return guarded("describing the device", [&] { device = describe_device(index); });
+    return guarded("describing the device", [&] {
+      device = describe_device(index);
+      xmx::mark_old_driver(device, all_devices()[index]);
+    });
   }
 
   // The runtime keeps what it has compiled with the context, where a launch finds it.
@@ -41,6 +49,8 @@ class SyclBackend final : public Backend {
       };
       compile(quantize_functions());
       compile(dequantize_functions());
+      compile(transform_functions());
+      compile(expert_functions());
       for (const Kernel* kernel : table_) {
         if (kernel->runs_on(device)) compile(static_cast<const SyclKernel*>(kernel)->functions());
       }
@@ -53,15 +63,8 @@ class SyclBackend final : public Backend {
   Status run(const Pass& pass, const Device& device, void* stream) const override {
     return guarded("enqueuing a pass", [&] {
       Queue queue(device, stream);
-      if (const auto* job = std::get_if<Quantize>(&pass)) {
-        queue.check_arrays(*job);
-        intel::quantize(*job, device, queue);
-      } else if (const auto* job = std::get_if<Dequantize>(&pass)) {
-        queue.check_arrays(*job);
-        intel::dequantize(*job, queue);
-      } else {
-        throw Status{FP8MM_UNSUPPORTED, "the SYCL back end lacks this pass"};
-      }
+      queue.check_arrays(pass);
+      std::visit([&](const auto& job) { enqueue(job, device, queue); }, pass);
     });
   }
 

@@ -1,11 +1,11 @@
 // The GEMM for a few rows of a, where reading b is all that matters. A sub-group streams a few rows of b,
 // each lane taking 16 bytes of every 256, and meets a in the cache. There is no local memory and no barrier,
 // and the lanes add up their sums only at the end.
-#include "backends/sycl/bands.hpp"
 #include "backends/sycl/codes.hpp"
 #include "backends/sycl/cost.hpp"
 #include "backends/sycl/epilogue.hpp"
 #include "backends/sycl/portable.hpp"
+#include "backends/sycl/tiles.hpp"
 
 namespace fp8mm::intel {
 namespace {
@@ -15,13 +15,13 @@ constexpr int kWords = 4, kRun = kWords * kWordCodes, kStep = kLanes * kRun;
 // The scales of a run at column k, for the rows from `first` on. Those that don't vary along k wait for the
 // epilogue.
 template <int Count>
-void load_factors(const Gemm& gemm, const Scale& scale, int64_t first, int64_t end, uint32_t k,
-                  float (&factors)[Count]) {
+void load_run_scales(const Gemm& gemm, const Scale& scale, int64_t first, int64_t end, uint32_t k,
+                     float (&scales)[Count]) {
 #pragma unroll
-  for (float& factor : factors) factor = 1.0f;
+  for (float& each : scales) each = 1.0f;
   if (!gpu::scales_vary_along_k(gemm) || k >= gemm.k) return;
 #pragma unroll
-  for (int i = 0; i < Count; ++i) factors[i] = load_scale(scale, std::min(first + i, end - 1), k);
+  for (int i = 0; i < Count; ++i) scales[i] = load_scale(scale, std::min(first + i, end - 1), k);
 }
 
 // A sub-group computes Rows by Cols elements of d. Rows that don't exist repeat the last that does.
@@ -66,13 +66,13 @@ struct Stream {
       }
     }
 
-    float a_factors[Rows], b_factors[Cols];
-    load_factors(gemm, gemm.a_scale, row, gemm.m, k, a_factors);
-    load_factors(gemm, gemm.b_scale, col, gemm.n, k, b_factors);
+    float a_scales[Rows], b_scales[Cols];
+    load_run_scales(gemm, gemm.a_scale, row, gemm.m, k, a_scales);
+    load_run_scales(gemm, gemm.b_scale, col, gemm.n, k, b_scales);
 #pragma unroll
     for (int index = 0; index < Rows * Cols; ++index) {
       const int i = index / Cols, j = index % Cols;
-      sums[i][j] = sycl::fma(partial[i][j] * a_factors[i], b_factors[j], sums[i][j]);
+      sums[i][j] = scale_sum(partial[i][j], a_scales[i], b_scales[j], sums[i][j]);
     }
   }
 
@@ -88,17 +88,12 @@ struct Stream {
     row += item.lane() / Cols;
     col += item.lane() % Cols;
     if (item.lane() < Rows * Cols && row < gemm.m && col < gemm.n)
-      Column(gemm, col).store(row, mine, final_factor(gemm, gemm.a_scale, row));
+      Column(gemm, col).store(row, mine, final_scale(gemm, gemm.a_scale, row));
   }
 };
 
 bool splits_runs(const Scale& scale) {
   return scale.block_cols != FP8MM_WHOLE && scale.block_cols % kRun != 0;
-}
-
-bool has_aligned_rows(const Matrix& matrix) {
-  return is_aligned_for<Words<kWords>>(matrix.data) && matrix.row_stride % kRun == 0 &&
-         matrix.batch_stride % kRun == 0;
 }
 
 template <int Rows, int Cols>
@@ -109,12 +104,11 @@ class Decode final : public SyclKernel {
                     .tile_m = Rows,
                     .tile_n = kWidth,
                     .tile_k = kStep,
-                    .takes = kGeneralFeatures}) {}
+                    .takes = kGeneralFeatures | kMaskedGroups | Column::kTakes}) {}
 
   bool runs_on(const Device&) const override { return true; }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    if (gemm.selective) return {.refusal = "it reads every column of b, which a selective call forbids"};
     if (gemm.batch_invariant) return {.refusal = "it sums in another order than the kernels for many rows"};
     if (gemm.b.col_stride != 1) return {.refusal = "the rows of b aren't contiguous"};
     if (splits_runs(gemm.a_scale) || splits_runs(gemm.b_scale))
@@ -124,7 +118,7 @@ class Decode final : public SyclKernel {
     const auto operations = static_cast<double>(kOperations * round_up(gemm.k + 1, kStep));
     return {.microseconds =
                 microseconds(gemm, device, count_tiles(gemm, Rows, kWidth), operations, weight_bytes(gemm)),
-            .advice = has_aligned_rows(gemm.b)
+            .advice = gpu::has_aligned_rows(gemm.b)
                           ? nullptr
                           : "b is read slowly, as its rows aren't aligned; make its address and "
                             "its row stride multiples of 16"};

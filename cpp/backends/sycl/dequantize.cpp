@@ -26,7 +26,7 @@ struct Expand {
 
 }  // namespace
 
-void dequantize(const Dequantize& job, Queue& queue) {
+void enqueue(const Dequantize& job, const Device&, Queue& queue) {
   launch_groups(queue, divide_up(job.rows * divide_up(job.cols, kPacket), kItems), 0, Expand{job});
 }
 

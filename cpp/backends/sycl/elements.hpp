@@ -28,9 +28,12 @@ inline float load_float(const Matrix& matrix, int64_t row, int64_t col) {
   return to_float(gpu::load_bits(matrix.data, matrix.type, index), matrix.type);
 }
 
-// The scale of an element.
+// The scale of an element. An absent one is 1.
 inline float load_scale(const Scale& scale, uint32_t row, uint32_t col) {
-  return load_float(scale.values, row / scale.block_rows, col / scale.block_cols);
+  const Matrix& values = scale.values;
+  const uint32_t bits = gpu::load_scale_bits(
+      values, row / scale.block_rows * values.row_stride + col / scale.block_cols * values.col_stride);
+  return values.type == FP8MM_E8M0 ? decode_e8m0(bits) : to_float(bits, values.type);
 }
 
 inline void store_float(const Matrix& matrix, int64_t row, int64_t col, float value) {

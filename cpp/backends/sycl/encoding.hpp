@@ -1,20 +1,9 @@
-// One packet's way from x to q: activation, keeping two of every four, and encoding.
+// One packet's way from prepared values to q: keeping two of every four, and encoding.
 #pragma once
 
-#include "backends/sycl/packets.hpp"
+#include "backends/sycl/input.hpp"
 
 namespace fp8mm::intel {
-
-inline Packet load_activated(const Quantize& job, const Place& place) {
-  Packet values = load_packet(job.x, place);
-  if (job.activation == FP8MM_NO_ACTIVATION) return values;
-  Packet ups = {};
-  if (job.activation == FP8MM_SWIGLU)
-    ups = load_packet(job.x, {place.row, static_cast<uint32_t>(place.col + job.cols), place.count});
-#pragma unroll
-  for (int i = 0; i < kPacket; ++i) values.at[i] = activate(job.activation, values.at[i], ups.at[i]);
-  return values;
-}
 
 // As bits, which sort as the magnitudes do.
 template <int Count>
@@ -42,7 +31,8 @@ inline void store_quantized(const Quantize& job, const Place& place, const Packe
 // The two kinds of packet that a block's scale is found for.
 class DensePacket {
  public:
-  DensePacket(const Quantize& job, const Place& place) : values_(load_activated(job, place)) {}
+  DensePacket(const Quantize& job, const Place& place, float inverse_rms)
+      : values_(load_prepared(job, place, inverse_rms)) {}
 
   uint32_t amax() const { return largest_finite(values_.at); }
 
@@ -57,9 +47,9 @@ class DensePacket {
 // It may lie in the format's padding at the end of a row, which counts as zeros.
 class SparsePacket {
  public:
-  SparsePacket(const Quantize& job, const Place& place) {
+  SparsePacket(const Quantize& job, const Place& place, float inverse_rms) {
     const int count = job.cols - place.col;
-    const Packet values = load_activated(job, {place.row, place.col, count});
+    const Packet values = load_prepared(job, {place.row, place.col, count}, inverse_rms);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const float x0 = values.at[4 * i], x1 = values.at[4 * i + 1], x2 = values.at[4 * i + 2],

@@ -1,12 +1,13 @@
-// The GEMM for any shape, stride, alignment, format and scaling. A work-group computes square tiles of d. For
-// each slice of k it decodes a and b once, to float32 in local memory. A sub-group then owns 16 rows by 32
-// columns: a lane reads one value of a and two of b, and gets the other rows' values by broadcast, which on
-// an Intel GPU is only a way to address a register. So three reads feed 32 multiplications.
-#include "backends/sycl/bands.hpp"
-#include "backends/sycl/codes.hpp"
+// The GEMM for any shape, stride, alignment, format and scaling, also with floats for a. A work-group
+// computes square tiles of d. For each slice of k it decodes a and b once, to float32 in local memory. A
+// sub-group then owns 16 rows by 32 columns: a lane reads one value of a and two of b, and gets the other
+// rows' values by broadcast, which on an Intel GPU is only a way to address a register. So three reads feed
+// 32 multiplications.
 #include "backends/sycl/cost.hpp"
 #include "backends/sycl/epilogue.hpp"
+#include "backends/sycl/packets.hpp"
 #include "backends/sycl/portable.hpp"
+#include "backends/sycl/tiles.hpp"
 
 namespace fp8mm::intel {
 namespace {
@@ -32,13 +33,23 @@ union Local {
 };
 
 // Neighbouring lanes take neighbouring rows, so that they also write side by side.
+template <bool MayBeFloat>
 void stage(const Item& item, const Matrix& matrix, const Matrix& meta, int64_t first_row, int64_t end_row,
            uint32_t start, int length, Slice& slice) {
   const int row = item.sub_group() % kSide * kLanes + item.lane();
   const int col = item.sub_group() / kSide * kWords * kWordCodes;
   if (col >= length) return;
-  const Words codes =
-      load_codes<kWords>(matrix, meta, std::min(first_row + row, end_row - 1), start + col, length - col);
+  const uint32_t source = std::min(first_row + row, end_row - 1);
+  if (MayBeFloat && is_float(matrix.type)) {
+#pragma nounroll
+    for (int first = col; first < col + kWords * kWordCodes; first += kPacket) {
+      const Packet values = load_packet(matrix, {source, start + first, length - first});
+#pragma unroll
+      for (int i = 0; i < kPacket; ++i) slice[first + i][row] = values.at[i];
+    }
+    return;
+  }
+  const Words codes = load_codes<kWords>(matrix, meta, source, start + col, length - col);
   const Decoder decode(matrix.type);
 #pragma unroll
   for (int i = 0; i < kWords * kWordCodes; ++i)
@@ -73,7 +84,7 @@ struct Sums {
       const float b = load_scale(gemm.b_scale, std::min(col + j * kLanes, gemm.n - 1), k);
 #pragma unroll
       for (int i = 0; i < kLanes; ++i)
-        at[i][j] = sycl::fma(partial.at[i][j] * sycl::group_broadcast(item.lanes, a, i), b, at[i][j]);
+        at[i][j] = scale_sum(partial.at[i][j], sycl::group_broadcast(item.lanes, a, i), b, at[i][j]);
     }
   }
 
@@ -92,7 +103,7 @@ void store_tile(const Item& item, const Gemm& gemm, int64_t first_row, int64_t f
   if (first_col + col >= gemm.n) return;
   const Column column(gemm, first_col + col);
   for (int row = item.sub_group() / kSide; row < kTile && first_row + row < gemm.m; row += kSubGroups / kSide)
-    column.store(first_row + row, totals[row][col], final_factor(gemm, gemm.a_scale, first_row + row));
+    column.store(first_row + row, totals[row][col], final_scale(gemm, gemm.a_scale, first_row + row));
 }
 
 // Scales that vary along k take a second set of sums, so the others have a function without it.
@@ -110,8 +121,8 @@ struct Multiply {
       for (uint32_t start = 0, end; start < gemm.k; start = end) {
         end = gpu::slice_end(gemm, start, kSlice);
         const int length = end - start;
-        stage(item, gemm.a, gemm.a_meta, first_row, gemm.m, start, length, slices.a);
-        stage(item, gemm.b, gemm.b_meta, first_col, gemm.n, start, length, slices.b);
+        stage<true>(item, gemm.a, gemm.a_meta, first_row, gemm.m, start, length, slices.a);
+        stage<false>(item, gemm.b, gemm.b_meta, first_col, gemm.n, start, length, slices.b);
         sycl::group_barrier(item.group);
         if (busy) {
           Sums partial;
@@ -138,12 +149,11 @@ class General final : public SyclKernel {
                     .tile_n = kTile,
                     .tile_k = kSlice,
                     .general = true,
-                    .takes = kGeneralFeatures}) {}
+                    .takes = kGeneralFeatures | kWeightOnly | kMaskedGroups | Column::kTakes}) {}
 
   bool runs_on(const Device&) const override { return true; }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    if (gemm.selective) return {.refusal = "it reads every column of b, which a selective call forbids"};
     // For each k. Staging and waiting at barriers cost about what a whole tile's products do.
     const int64_t operations = kTile * kTile + round_up(std::min<int64_t>(gemm.m, kTile), kLanes) * kTile;
     return {.microseconds = microseconds(gemm, device, count_tiles(gemm, kTile, kTile),

@@ -1,8 +1,9 @@
-// What a work-item quantises or dequantises at once: eight neighbours in a row, which is one 16-byte access
-// of a 16-bit type, and one byte of 2:4 metadata.
+// What a work-item moves at once in a pass over floats: eight neighbours in a row, which is one 16-byte
+// access of a 16-bit type, and one byte of 2:4 metadata.
 #pragma once
 
 #include "backends/sycl/codes.hpp"
+#include "core/epilogue.hpp"
 
 namespace fp8mm::intel {
 
@@ -97,6 +98,16 @@ inline void store_packet(Packet packet, const Matrix& matrix, const Place& place
       pairs.at[i / 2] |= uint32_t{to_16_bits(packet.at[i], matrix.type)} << i % 2 * 16;
     *whole = pairs;
   }
+}
+
+// `residual` may be absent.
+inline Packet add_residual(Packet packet, const Matrix& residual, const Place& place) {
+  if (!residual.type) return packet;
+  const Packet added = load_packet(residual, place);
+#pragma unroll
+  for (int i = 0; i < kPacket; ++i)
+    packet.at[i] = finish(FP8MM_NO_ACTIVATION, packet.at[i], 0.0f, added.at[i]);
+  return packet;
 }
 
 inline Packet repeat(float value) {

@@ -9,10 +9,17 @@ const SyclKernel& general_kernel();
 std::span<const SyclKernel* const> decode_kernels();
 const SyclKernel& selective_kernel();
 
-void quantize(const Quantize& job, const Device& device, Queue& queue);
+void enqueue(const Quantize& job, const Device& device, Queue& queue);
 Functions quantize_functions();
 
-void dequantize(const Dequantize& job, Queue& queue);
+void enqueue(const Dequantize& job, const Device& device, Queue& queue);
 Functions dequantize_functions();
+
+void enqueue(const Transform& job, const Device& device, Queue& queue);
+Functions transform_functions();
+
+void enqueue(const Route& job, const Device& device, Queue& queue);
+void enqueue(const Combine& job, const Device& device, Queue& queue);
+Functions expert_functions();
 
 }  // namespace fp8mm::intel

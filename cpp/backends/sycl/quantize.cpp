@@ -1,7 +1,8 @@
 // Quantising and sparsifying. A team, which is a sub-group for a small block and a work-group for a large
 // one, reads its block twice: for the scale, and then from the cache for the codes. Blocks that are too few
 // and too large for that, such as the whole tensor, take three kernels: the scales are reset, raised by many
-// work-groups, and applied.
+// work-groups, and applied. A norm needs a work-group for each row, so under one, scales other than a row's
+// own have a separate kernel.
 #include "backends/sycl/encoding.hpp"
 #include "backends/sycl/launch.hpp"
 #include "backends/sycl/portable.hpp"
@@ -43,10 +44,11 @@ float scale_of(const Quantize& job, uint32_t amax) {
 }
 
 template <class Kind>
-uint32_t find_amax(const Quantize& job, const Rectangle& area, uint32_t worker, uint32_t workers) {
+uint32_t find_amax(const Quantize& job, const Rectangle& area, uint32_t worker, uint32_t workers,
+                   float inverse_rms = 1.0f) {
   uint32_t amax = 0;
   for_each_packet(area, worker, workers,
-                  [&](const Place& place) { amax = sycl::max(amax, Kind(job, place).amax()); });
+                  [&](const Place& place) { amax = sycl::max(amax, Kind(job, place, inverse_rms).amax()); });
   return amax;
 }
 
@@ -73,13 +75,15 @@ struct QuantizeBlocks {
         pad_metadata(job.meta, area, member, TeamSize);
         continue;
       }
-      const uint32_t mine = find_amax<Kind>(job, area, member, TeamSize);
+      if (!job.row_map.in_use(area.row)) continue;
+      const float inverse_rms = kTeams == 1 ? find_inverse_rms(item, job, area.row) : 1.0f;
+      const uint32_t mine = find_amax<Kind>(job, area, member, TeamSize, inverse_rms);
       const float scale =
           scale_of(job, kTeams == 1 ? sycl::reduce_over_group(item.group, mine, sycl::maximum<>())
                                     : sycl::reduce_over_group(item.lanes, mine, sycl::maximum<>()));
       if (member == 0) *blocks.scale(index) = scale;
       for_each_packet(area, member, TeamSize,
-                      [&](const Place& place) { Kind(job, place).store(job, place, scale); });
+                      [&](const Place& place) { Kind(job, place, inverse_rms).store(job, place, scale); });
     }
   }
 };
@@ -111,15 +115,63 @@ struct RaiseScales {
   }
 };
 
+void apply_to_area(const Quantize& job, const Rectangle& area, uint32_t worker, uint32_t workers,
+                   float inverse_rms) {
+  for_each_packet(area, worker, workers, [&](const Place& place) {
+    if (job.row_map.in_use(place.row))
+      store_quantized(job, place, load_prepared(job, place, inverse_rms), load_scales(job.scale, place));
+  });
+}
+
 struct ApplyScales {
   Quantize job;
 
   void operator()(const Item& item) const {
     const Rectangle all{0, 0, static_cast<uint32_t>(job.rows), static_cast<uint32_t>(job.cols)};
-    for_each_packet(all, item.group_index() * kItems + item.index(), item.groups() * kItems,
-                    [&](const Place& place) {
-                      store_quantized(job, place, load_activated(job, place), load_scales(job.scale, place));
-                    });
+    apply_to_area(job, all, item.group_index() * kItems + item.index(), item.groups() * kItems, 1.0f);
+  }
+};
+
+// A work-group takes a strip of rows that share their scales. It goes down the strip to find those, unless
+// they are fixed, and again to apply them.
+struct QuantizeNormedStrips {
+  Quantize job;
+  uint32_t height;
+
+  void operator()(const Item& item) const {
+    const uint32_t cols = job.cols;
+    for (int64_t first = int64_t{item.group_index()} * height; first < job.rows;
+         first += int64_t{item.groups()} * height) {
+      if (!job.row_map.in_use(first)) continue;
+      float inverse_rms = 1.0f;
+      for (int round = job.fixed_scale; round < 2; ++round) {
+        for (uint32_t row = first; row < std::min(first + height, job.rows); ++row) {
+          if (round == job.fixed_scale || height > 1) inverse_rms = find_inverse_rms(item, job, row);
+          if (round == 0) raise_scales(item, row, inverse_rms);
+          if (round == 1) apply_to_area(job, {row, 0, 1, cols}, item.index(), kItems, inverse_rms);
+        }
+        sycl::group_barrier(item.group);
+      }
+    }
+  }
+
+  // Sub-groups take turns at a row's blocks, or share its only one. The same work-item writes a scale for
+  // every row.
+  void raise_scales(const Item& item, uint32_t row, float inverse_rms) const {
+    const uint32_t cols = job.cols, width = std::min<uint32_t>(job.scale.block_cols, cols);
+    const bool shared = width == cols;
+    const uint32_t member = shared ? item.index() : item.lane(), team = shared ? 0 : item.sub_group();
+    // Every sub-group makes every round, so that all reach the work-group's reduction together.
+    for (uint64_t first = 0; first * width < cols; first += kSubGroups) {
+      const uint32_t block = first + team, col = std::min<uint64_t>((first + team) * width, cols);
+      const Rectangle area{row, col, 1, std::min(width, cols - col)};
+      uint32_t amax = find_amax<DensePacket>(job, area, member, shared ? kItems : kLanes, inverse_rms);
+      amax = shared ? sycl::reduce_over_group(item.group, amax, sycl::maximum<>())
+                    : sycl::reduce_over_group(item.lanes, amax, sycl::maximum<>());
+      if (member != 0 || col == cols) continue;
+      float& scale = *element<float>(job.scale.values, row / height, block);
+      scale = sycl::fmax(scale_of(job, amax), row % height ? scale : 0.0f);
+    }
   }
 };
 
@@ -129,7 +181,7 @@ void apply_scales(const Quantize& job, Queue& queue) {
 
 template <class Kind>
 void quantize_by_teams(const Quantize& job, const Blocks& blocks, Queue& queue) {
-  if (blocks.packets_in_each() < kItems)
+  if (blocks.packets_in_each() < kItems && !job.norm.present)
     return launch_groups(queue, divide_up(blocks.count(), kSubGroups), 0,
                          QuantizeBlocks<Kind, kLanes>{job, blocks});
   launch_groups(queue, blocks.count(), 0, QuantizeBlocks<Kind, kItems>{job, blocks});
@@ -137,7 +189,13 @@ void quantize_by_teams(const Quantize& job, const Blocks& blocks, Queue& queue) 
 
 }  // namespace
 
-void quantize(const Quantize& job, const Device& device, Queue& queue) {
+void enqueue(const Quantize& given, const Device& device, Queue& queue) {
+  Quantize job = given;
+  if (job.rows == 0 || job.cols == 0) job.norm = {};
+  if (job.norm.present && (job.fixed_scale || !job.scale.by_row())) {
+    const uint32_t height = job.fixed_scale ? 1 : std::min<int64_t>(job.scale.block_rows, job.rows);
+    return launch_groups(queue, divide_up(job.rows, height), 0, QuantizeNormedStrips{job, height});
+  }
   if (job.fixed_scale) return apply_scales(job, queue);
   const Blocks blocks(job);
   if (job.meta.type) return quantize_by_teams<SparsePacket>(job, blocks, queue);
@@ -147,7 +205,7 @@ void quantize(const Quantize& job, const Device& device, Queue& queue) {
   const int64_t parts =
       std::min(kGroupsPerUnit * device.units / blocks.count(), blocks.packets_in_each() / (kItems * kRounds));
   // Not every GPU has atomics in the host's memory.
-  if (parts < 2 || queue.is_host_memory(job.scale.values.data))
+  if (parts < 2 || job.norm.present || queue.is_host_memory(job.scale.values.data))
     return quantize_by_teams<DensePacket>(job, blocks, queue);
   launch_groups(queue, 1, 0, ResetScales{blocks});
   launch_groups(queue, blocks.count() * parts, 0, RaiseScales{job, blocks, static_cast<uint32_t>(parts)});
@@ -157,7 +215,7 @@ void quantize(const Quantize& job, const Device& device, Queue& queue) {
 Functions quantize_functions() {
   return functions_of<QuantizeBlocks<DensePacket, kLanes>, QuantizeBlocks<DensePacket, kItems>,
                       QuantizeBlocks<SparsePacket, kLanes>, QuantizeBlocks<SparsePacket, kItems>, ResetScales,
-                      RaiseScales, ApplyScales>();
+                      RaiseScales, ApplyScales, QuantizeNormedStrips>();
 }
 
 }  // namespace fp8mm::intel

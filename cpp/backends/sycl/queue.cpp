@@ -39,36 +39,24 @@ Queue::Queue(const Device& device, void* stream)
                "; pass a queue of that device");
 }
 
-void Queue::check_arrays(const Gemm& gemm) const {
-  if (gemm.k > 0) {
-    check("a", gemm.a);
-    check("b", gemm.b);
-    check("a_meta", gemm.a_meta);
-    check("b_meta", gemm.b_meta);
-  }
-  // Blocks of no columns have no scales.
-  if (gemm.k > 0 || gemm.a_scale.block_cols == FP8MM_WHOLE) check("a_scale", gemm.a_scale.values);
-  if (gemm.k > 0 || gemm.b_scale.block_cols == FP8MM_WHOLE) check("b_scale", gemm.b_scale.values);
-  check("bias", gemm.epilogue.bias);
-  check("group_sizes", gemm.routing.sizes);
-  check("d", gemm.d);
+// An array without elements may have any pointer.
+
+void Queue::check_arrays(Gemm gemm) const {
+  if (gemm.k == 0) gemm.a = gemm.b = gemm.a_meta = gemm.b_meta = {};
+  gemm.for_each_array([&](const char* name, const Matrix& array) { check(name, array); });
   if (gemm.scratch) check("scratch", {gemm.scratch, FP8MM_UINT8, 0, 1});
 }
 
-void Queue::check_arrays(const Quantize& job) const {
-  if (job.rows > 0 && job.cols > 0) {
-    check("x", job.x);
-    check(job.meta.type ? "values" : "q", job.q);
-    check("meta", job.meta);
+void Queue::check_arrays(Pass pass) const {
+  if (auto* job = std::get_if<Quantize>(&pass)) {
+    if (job->rows == 0 || job->cols == 0) job->x = job->q = job->meta = job->norm.weight = {};
+    if (job->meta.type) check("values", job->q);
   }
-  check("scale", job.scale.values);
-}
-
-void Queue::check_arrays(const Dequantize& job) const {
-  check("q", job.q);
-  check("meta", job.meta);
-  check("scale", job.scale.values);
-  check("x", job.x);
+  std::visit(
+      [&](auto& job) {
+        job.for_each_array([&](const char* name, const Matrix& array) { check(name, array); });
+      },
+      pass);
 }
 
 bool Queue::is_host_memory(const void* pointer) const {

@@ -9,9 +9,8 @@ class Queue {
  public:
   // These throw a Status that names the argument at fault, so they come before the first kernel.
   Queue(const Device& device, void* stream);
-  void check_arrays(const Gemm& gemm) const;
-  void check_arrays(const Quantize& job) const;
-  void check_arrays(const Dequantize& job) const;
+  void check_arrays(Gemm gemm) const;
+  void check_arrays(Pass pass) const;
 
   bool is_host_memory(const void* pointer) const;
 

@@ -2,11 +2,11 @@
 // rows by 64 columns of d, so that what it reads of a column of b is a cache line, a word in each lane. Its
 // sub-groups take turns along k. Each looks at 16 columns of a at once, one in each lane, and fetches the
 // needed ones several at a time. At the end the sub-groups' sums meet in local memory, in a fixed order.
-#include "backends/sycl/bands.hpp"
 #include "backends/sycl/codes.hpp"
 #include "backends/sycl/cost.hpp"
 #include "backends/sycl/epilogue.hpp"
 #include "backends/sycl/portable.hpp"
+#include "backends/sycl/tiles.hpp"
 
 namespace fp8mm::intel {
 namespace {
@@ -85,7 +85,7 @@ struct Gather {
         float sum = 0;
         for (const auto& part : totals.at) sum += part[i][j];
         if (col + j < gemm.n)
-          Column(gemm, col + j).store(row + i, sum, final_factor(gemm, gemm.a_scale, row + i));
+          Column(gemm, col + j).store(row + i, sum, final_scale(gemm, gemm.a_scale, row + i));
       }
       sycl::group_barrier(item.group);
     });
@@ -99,12 +99,12 @@ class Selective final : public SyclKernel {
                     .tile_m = kRows,
                     .tile_n = kWidth,
                     .tile_k = kItems,
+                    .takes = Column::kTakes,
                     .needs = kSelective}) {}
 
   bool runs_on(const Device&) const override { return true; }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    if (!gemm.selective) return {.refusal = "it takes only selective calls"};
     // How many columns are needed is unknown here, so this assumes a typical share.
     constexpr double kShare = 0.3;
     const double operations = kShare * kWidth * (kDecodeOperations + kRows) * static_cast<double>(gemm.k);

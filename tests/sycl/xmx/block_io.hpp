@@ -21,8 +21,8 @@ struct Memory {
 inline bool is_listed_height(int rows) { return rows > 0 && rows <= 32 && !(rows & (rows - 1)); }
 
 inline bool is_listed_load(Block block) {
-  return block.element_bytes == 2 && block.width == kSubGroup && is_listed_height(block.height) &&
-         block.count == 1;
+  return (block.element_bytes == 2 || block.element_bytes == 4) && block.width == kSubGroup &&
+         is_listed_height(block.height) && block.count == 1;
 }
 
 inline bool is_listed_prefetch(Block block) {

@@ -1,4 +1,4 @@
-"""These tests need the plug-in with stand-ins for XMX. One that takes `xmx` runs on each such kernel."""
+"""These tests need the plug-in with stand-ins for XMX. One that takes `xmx` runs on each dense kernel."""
 
 import ctypes
 import os
@@ -17,7 +17,7 @@ def pytest_generate_tests(metafunc):
 
 
 def xmx_kernels():
-    names = [name for name in fp8mm.kernels(DEVICE) if name.startswith("xmx_")]
+    names = [name for name in fp8mm.kernels(DEVICE) if name.startswith("xmx_dense")]
     assert names
     return names
 

@@ -26,6 +26,17 @@ def test_rows_anywhere_in_a_cache_line(xmx, lead):
         CheckedGemm(DEVICE, problem, a=a, b=b).check(kernel=xmx)
 
 
+@pytest.mark.parametrize("kernel", ["block_8x64", "block_64x128", "weight_only_8x64", "weight_only_64x128"])
+def test_scales_and_16_bit_rows_anywhere_in_a_cache_line(kernel):
+    """A block of scales may end before, at or after the last column that block loads reach."""
+    kind = "blocks" if "block" in kernel else "weight_only_blocks"
+    for index, (k, lead) in enumerate(itertools.product((40, 64, 96, 130), (0, 16, 48))):
+        layout = Layout(align=16, offset=lead)
+        formats = (("e5m2", "e4m3") if kind == "blocks" else ("bfloat16", "float16"))[index % 2], "e4m3"
+        problem = make_problem(9, 17, k, kind=kind, formats=formats, blocks=((1, 32), (2, 64)))
+        CheckedGemm(DEVICE, problem, a=layout, b=layout).check(kernel=f"xmx_{kernel}x32")
+
+
 @pytest.mark.parametrize("guard", ["start", "end"])
 def test_no_load_leaves_its_array(xmx, guard):
     for (m, n), k in itertools.product([(1, 1), (9, 17)], (16, 48, 80, 272)):

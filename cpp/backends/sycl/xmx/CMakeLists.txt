@@ -4,29 +4,35 @@ set(architectures pvc bmg_g21 bmg_g31 lnl_m ptl_h ptl_u wcl)
 
 # fp8mm_add_xmx_kernels(<target> <most registers> <architecture>...)
 #
-# An object library of the XMX kernels, with a translation unit for each, that offers them on these architectures.
+# An object library of the XMX kernels, that offers them on these architectures. They share a translation unit,
+# because the headers take longer to compile than a kernel does.
 function(fp8mm_add_xmx_kernels target most_registers)
-  # A part is what one sub-group computes.
+  # A part is what one sub-group computes. Kernels that apply scales along k hold two sets of sums.
   set(tiles
-    # m  n   part_m part_n registers
-    "8   64  8      16     128"
-    "32  128 32     32     256"
-    "128 256 32     64     256"
+    # kind      m   n   part_m part_n registers
+    "dense       8   64  8      16     128"
+    "dense       32  128 32     32     256"
+    "dense       128 256 32     64     256"
+    "block       8   64  8      16     128"
+    "block       64  128 32     32     256"
+    "weight_only 8   64  8      16     128"
+    "weight_only 64  128 32     32     256"
   )
+  set(kind_dense kDense)
+  set(kind_block kBlock)
+  set(kind_weight_only kFloats)
 
   set(here ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   foreach(tile IN LISTS tiles)
     string(REGEX MATCHALL "[^ ]+" tile ${tile})
-    list(POP_FRONT tile m n part_m part_n registers)
+    list(POP_FRONT tile kind m n part_m part_n registers)
     if(registers GREATER most_registers)
       set(registers ${most_registers})
     endif()
-    set(name xmx_dense_${m}x${n}x32)
-    configure_file(${here}/instance.cpp.in ${name}.cpp @ONLY)
-    list(APPEND instances ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
-    list(APPEND calls "${name}()")
+    set(type "Product<Kind::${kind_${kind}}, ${m}, ${n}, ${part_m}, ${part_n}, ${registers}>")
+    list(APPEND instances "${type}::instance(\"xmx_${kind}_${m}x${n}x32\")")
   endforeach()
-  list(JOIN calls ", " calls)
+  list(JOIN instances ", " instances)
   list(JOIN ARGN "\", \"" architectures)
   configure_file(${here}/instances.cpp.in instances.cpp @ONLY)
 
@@ -36,7 +42,7 @@ function(fp8mm_add_xmx_kernels target most_registers)
     SUBDIR cutlass_library/source/include
     OVERRIDE FP8MM_SYCL_TLA_INCLUDE)
 
-  fp8mm_add_sycl_kernels(${target} SOURCES ${instances} ${CMAKE_CURRENT_BINARY_DIR}/instances.cpp ONLY_FOR ${ARGN})
+  fp8mm_add_sycl_kernels(${target} SOURCES ${CMAKE_CURRENT_BINARY_DIR}/instances.cpp ONLY_FOR ${ARGN})
   target_include_directories(${target} SYSTEM PRIVATE ${sycl_tla})
   target_compile_definitions(${target} PRIVATE CUTLASS_ENABLE_SYCL SYCL_INTEL_TARGET)
 endfunction()

@@ -11,8 +11,9 @@
 namespace fp8mm::intel::xmx {
 
 using Multiply = cute::XE_8x16x16_F32F16F16F32_TT;
-using AtomA = cute::intel::short8;     // A float16 from each of 8 rows; lanes go along k.
-using AtomB = cute::intel::int8;       // 16 float16 along k; lanes go along n.
+using MultiplyBFloat16 = cute::XE_8x16x16_F32BF16BF16F32_TT;
+using AtomA = cute::intel::short8;     // A 16-bit float from each of 8 rows; lanes go along k.
+using AtomB = cute::intel::int8;       // 16 of them along k; lanes go along n.
 using AtomSums = cute::intel::float8;  // A sum from each of 8 rows; lanes go along n.
 using Coordinate = cute::intel::coord_t;
 
@@ -21,6 +22,12 @@ template <int kRows>
 using LoadRows =
     std::tuple_element_t<kRows / 16, std::tuple<cute::XE_2D_U16x8x16_LD_N, cute::XE_2D_U16x16x16_LD_N,
                                                 cute::XE_2D_U16x32x16_LD_N>>;
+
+// Lane i gets the 32 bits number i of each row.
+template <int kRows>
+using LoadWideRows =
+    std::tuple_element_t<kRows / 16, std::tuple<cute::XE_2D_U32x8x16_LD_N, cute::XE_2D_U32x16x16_LD_N,
+                                                cute::XE_2D_U32x32x16_LD_N>>;
 
 // Lane i gets 8 words of row i.
 using LoadTransposed = cute::XE_2D_U32x16x8_LD_T;

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "backends/sycl/epilogue.hpp"
-#include "backends/sycl/launch.hpp"
-#include "backends/sycl/xmx/mainloop.hpp"
+#include "backends/sycl/xmx/scales.hpp"
 
 namespace fp8mm::intel::xmx {
 
@@ -11,21 +10,26 @@ namespace fp8mm::intel::xmx {
 template <Tile kTile>
 [[gnu::always_inline]] inline void write_part(const Item& item, const Gemm& gemm, const Sums<kTile>& sums,
                                               float unit, int64_t first_row, int64_t first_col) {
-  // Each lane reads one row's scale for all.
-  float row_scales[divide_up(kTile.part_m, kLanes)];
-#pragma unroll
-  for (int i = 0; i < kTile.part_m; i += kLanes)
-    row_scales[i / kLanes] =
-        final_factor(gemm, gemm.a_scale, std::min(first_row + i + item.lane(), gemm.m - 1));
+  const RowScales<kTile> a_scales(item, gemm, first_row,
+                                  [&](uint32_t row) { return final_scale(gemm, gemm.a_scale, row); });
 #pragma unroll
   for (int j = 0; j < kTile.atoms_along_n(); ++j) {
     const int64_t col = first_col + j * kAtomCols + item.lane();
     const Column column(gemm, std::min(col, gemm.n - 1));
     const int rows = col < gemm.n ? std::min<int64_t>(gemm.m - first_row, kTile.part_m) : 0;
 #pragma unroll
-    for (int i = 0; i < kTile.part_m; ++i) {
-      const float row_scale = sycl::group_broadcast(item.lanes, row_scales[i / kLanes], i % kLanes);
-      if (i < rows) column.store(first_row + i, sums[i / kAtomRows][j][i % kAtomRows] * unit, row_scale);
+    for (int i = 0; i < kTile.atoms_along_m(); ++i) {
+      // Rolled, so that an atom has one copy of the activations. An index would move the sums out of
+      // registers.
+      AtomSums atom = sums[i][j];
+#pragma nounroll
+      for (int row = 0; row < kAtomRows; ++row) {
+        const float a_scale = a_scales.of(item, i, row);
+        if (i * kAtomRows + row < rows)
+          column.store(first_row + i * kAtomRows + row, atom[0] * unit, a_scale);
+#pragma unroll
+        for (int next = 1; next < kAtomRows; ++next) atom[next - 1] = atom[next];
+      }
     }
   }
 }

@@ -1,4 +1,4 @@
-// The compiled kernels. The build generates a translation unit for each, from the table in CMakeLists.txt.
+// The compiled kernels. The build generates them from the table in CMakeLists.txt.
 #pragma once
 
 #include <string_view>

@@ -1,12 +1,12 @@
 // The XMX kernel. A work-group computes tiles of d, and each of its sub-groups one part of a tile, with the
 // sums in registers. Block loads bring FP8 codes from the cache straight into registers, where they are
-// widened to float16 for the matrix instructions. Sub-groups share operands only through the Xe core's cache,
-// into which they prefetch, so there is no local memory and no barrier.
+// widened to 16-bit floats for the matrix instructions. Sub-groups share operands only through the Xe core's
+// cache, into which they prefetch, so there is no local memory and no barrier.
 #pragma once
 
 #include <sycl/ext/intel/experimental/grf_size_properties.hpp>
 
-#include "backends/sycl/bands.hpp"
+#include "backends/sycl/tiles.hpp"
 #include "backends/sycl/xmx/epilogue.hpp"
 #include "backends/sycl/xmx/instances.hpp"
 
@@ -25,15 +25,19 @@ template <Tile kTile>
                          part % kTile.parts_along_n() * kTile.part_n);
   if (a.first >= a.count || b.first >= b.count) return;
   Sums<kTile> sums = {};
-  add_products<kTile>(params, a, b, gemm.k, item.lane(), sums);
-  const float unit = params.a_widening.unit() * params.b_widening.unit();
-  write_part<kTile>(item, gemm, sums, unit, row + a.first, col + b.first);
+  if constexpr (kTile.kind == Kind::kDense) {
+    add_products<kTile>(params, a, b, gemm.k, 0, gemm.k, item.lane(), sums);
+  } else {
+    add_scaled_products<kTile>(item, params, gemm, a, b, row + a.first, col + b.first, sums);
+  }
+  write_part<kTile>(item, gemm, sums, kTile.kind == Kind::kDense ? params.unit : 1.0f, row + a.first,
+                    col + b.first);
 }
 
 // It takes a Tile's members, because a kernel's name can't have a struct among its template arguments.
-template <int... kSizes>
+template <Kind kKind, int... kSizes>
 struct Product {
-  static constexpr Tile kTile{kSizes...};
+  static constexpr Tile kTile{kKind, kSizes...};
   static constexpr size_t kWorkItems = kTile.sub_groups() * kLanes;
 
   Params params;

@@ -1,5 +1,7 @@
 #include "backends/sycl/xmx/support.hpp"
 
+#include <numeric>
+
 #include "backends/gpu/tiling.hpp"
 #include "backends/sycl/xmx/region.hpp"
 
@@ -18,10 +20,9 @@ constexpr Reasons kOfB = {"b is not contiguous along k", "the rows of b are not 
 // Why no Region can describe these rows, or null.
 const char* misfit(const Matrix& matrix, int64_t rows, int64_t k, const Reasons& reasons) {
   if (matrix.col_stride != 1) return reasons.scattered;
-  const uint64_t offsets = reinterpret_cast<uintptr_t>(matrix.data) | matrix.row_stride | matrix.batch_stride;
-  if (offsets % kPitchAlignment) return reasons.misaligned;
+  if (!gpu::has_aligned_rows(matrix, kPitchAlignment)) return reasons.misaligned;
   if (rows > 1 && matrix.row_stride < k) return reasons.unordered;
-  if (matrix.row_stride > kLongestRow) return reasons.distant;
+  if (matrix.row_stride > kLongestRow / bytes_of(matrix.type)) return reasons.distant;
   return nullptr;
 }
 
@@ -29,16 +30,28 @@ bool is_widened(fp8mm_type type) { return type == FP8MM_E4M3 || type == FP8MM_E5
 
 }  // namespace
 
-const char* refuse(const Gemm& gemm) {
-  if (gemm.selective) return "it doesn't skip columns";
-  if (gemm.sparse()) return "it is for dense operands";
-  if (gpu::scales_vary_along_k(gemm)) return "it is for row or tensor scales";
-  if (!is_widened(gemm.a.type)) return "a is not e4m3 or e5m2";
+const char* refuse(const Gemm& gemm, Kind kind) {
+  const bool varying = gpu::scales_vary_along_k(gemm);
+  if (kind == Kind::kDense && varying) return "it is for row or tensor scales";
+  if (kind == Kind::kBlock && !varying) return "it is for scales that vary along k";
+  for (const int32_t width : {gemm.a_scale.block_cols, gemm.b_scale.block_cols}) {
+    if (width != FP8MM_WHOLE && width % kStepK) return "the width of a scale's block isn't a multiple of 32";
+  }
+  if (kind == Kind::kFloats && bytes_of(gemm.a.type) != 2) return "a is not bfloat16 or float16";
+  if (kind != Kind::kFloats && !is_widened(gemm.a.type)) return "a is not e4m3 or e5m2";
   if (!is_widened(gemm.b.type)) return "b is not e4m3 or e5m2";
-  if (gemm.k > kLongestRow) return "the rows are 16 MiB long";
+  if (gemm.k > kLongestRow / bytes_of(gemm.a.type)) return "the rows are 16 MiB long";
   if (const char* refusal = misfit(gemm.b, gemm.n, gemm.k, kOfB)) return refusal;
   // One row of a can be aligned where several aren't, and another kernel would give those other bits.
   return gemm.batch_invariant ? nullptr : misfit(gemm.a, gemm.m, gemm.k, kOfA);
+}
+
+int scale_cols(const Gemm& gemm) {
+  int cols = 0;
+  for (const int32_t width : {gemm.a_scale.block_cols, gemm.b_scale.block_cols}) {
+    if (width < gemm.k) cols = std::gcd(cols, width);
+  }
+  return cols ? cols : round_up(gemm.k + 1, kStepK);
 }
 
 bool allows_block_loads(const Gemm& gemm) {

@@ -1,12 +1,16 @@
-// Which problems the XMX kernels take. All take the same ones, which batch_invariant relies on.
+// Which problems the XMX kernels take. All of a kind take the same ones, which batch_invariant relies on.
 #pragma once
 
+#include "backends/sycl/xmx/tile.hpp"
 #include "core/problem.hpp"
 
 namespace fp8mm::intel::xmx {
 
 // Null if they take it.
-const char* refuse(const Gemm& gemm);
+const char* refuse(const Gemm& gemm, Kind kind);
+
+// The longest runs of columns in which neither scale changes, as a whole number of steps.
+int scale_cols(const Gemm& gemm);
 
 bool allows_block_loads(const Gemm& gemm);
 

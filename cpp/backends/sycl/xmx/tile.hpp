@@ -10,12 +10,20 @@ inline constexpr int kAtomCols = 16;
 inline constexpr int kStepK = 32;
 inline constexpr int kUsualRegisters = 128;
 
+enum class Kind : int {
+  kDense,  // FP8 operands, with scales that don't vary along k.
+  kBlock,  // FP8 operands, with scales that do.
+  kFloats  // A 16-bit float a, with any scales of b.
+};
+
 // A work-group computes m by n of d, and each of its sub-groups a part of that.
 struct Tile {
+  Kind kind;
   int m, n;
   int part_m, part_n;
   int registers;  // Of a sub-group. With twice the usual, an Xe core holds half as many sub-groups.
 
+  constexpr int a_bytes() const { return kind == Kind::kFloats ? 2 : 1; }  // Of an element.
   constexpr int parts_along_m() const { return m / part_m; }
   constexpr int parts_along_n() const { return n / part_n; }
   constexpr int sub_groups() const { return parts_along_m() * parts_along_n(); }
