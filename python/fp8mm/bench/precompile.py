@@ -55,6 +55,10 @@ def precompile(device: str, steps: Sequence[Step], chosen: Collection[str]) -> N
             stack.callback(process.wait)
             stack.callback(process.kill)
             processes.append(process)
+        # This process will need it too, and the import takes seconds. The peers report a broken installation.
+        with suppress(Exception):
+            uses_glue = any(step.suite in _WITH_GLUE for step in steps)
+            importlib.import_module("torch._inductor.compile_fx" if uses_glue else "torch")
         for process in processes:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(max(0, deadline - time.monotonic()))

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -36,8 +35,9 @@ class _Fused:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # Starting a pool takes longer.
-        importlib.import_module("torch._dynamo").config.cache_size_limit = _MOST_GRAPHS
+        importlib.import_module("torch._inductor.compile_fx")
+        torch._inductor.config.compile_threads = 1  # A pool is slow to start.
+        torch._dynamo.config.cache_size_limit = _MOST_GRAPHS
         return torch.compile(self._function, fullgraph=True, dynamic=False, options=_INDUCTOR_OPTIONS)
 
     def __call__(self, *rows: Tensor, **fixed: Any) -> Any:
