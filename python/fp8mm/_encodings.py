@@ -44,7 +44,7 @@ def moved(weight: Weight, like: Array, format: str | None = None) -> Weight:
     format = format or suited_format(weight.format, getattr(weight, fp8_name), like)
     if format != weight.format:
         weight = _recoded(weight, format) or weight
-    result = weight._copy()
+    result: Weight = weight._copy()
     for name, array in _leaves(weight).items():
         format_code = _options.FORMATS[weight.format] if name == fp8_name else 0
         setattr(result, name, _frameworks.move(array, like, format_code))
@@ -104,7 +104,7 @@ def _recoded(weight: Weight, format: str) -> Weight | None:
         new[old == code] = table.view(np.uint8)[code]
     host[fp8_name] = new.view(new_type)
 
-    result = weight._copy()
+    result: Weight = weight._copy()
     result.format = format
     for name, array in host.items():
         setattr(result, name, array)

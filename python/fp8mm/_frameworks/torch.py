@@ -1,6 +1,8 @@
 """PyTorch. Its ROCm builds call an AMD GPU "cuda", except to DLPack."""
 
 import contextlib
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +25,8 @@ GPUS = ("cuda", "xpu")
 # The public forms of these cost a good part of a call.
 _increment_versions, _is_grad_enabled = torch._C._increment_version, torch._C.is_grad_enabled
 _is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+_guards: Any = torch._C._dynamo.guards
+_empty_on_cpu, _empty_on_current_gpu = _guards._empty_strided_cpu, _guards._empty_strided_cuda
 _ARITHMETIC = Arithmetic(torch, torch.cat, lambda tensor: tensor.contiguous(), lambda tensor: tensor.float())
 # What torch traces with.
 _STAND_INS = (FakeTensor, FunctionalTensor)
@@ -40,8 +44,14 @@ class Torch(Framework):
             return array.detach().__dlpack__(stream=NO_STREAM if stream is None else stream), None
 
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
-        # Naming the size spares torch's argument parser a third of the call.
-        tensor = like.new_empty(size=shape, dtype=DTYPES[type_code])
+        # The allocators of torch's compiled code skip its dispatcher, which halves their time.
+        is_plain = type(like) is torch.Tensor
+        if is_plain and like.is_cuda and like.get_device() == torch._C._cuda_getDevice():
+            tensor = _empty_on_current_gpu(shape, _strides(shape), DTYPES[type_code])
+        elif is_plain and like.is_cpu:
+            tensor = _empty_on_cpu(shape, _strides(shape), DTYPES[type_code])
+        else:
+            tensor = like.new_empty(size=shape, dtype=DTYPES[type_code])
         return tensor, tensor.data_ptr()
 
     def current_stream(self, like: Array) -> int:
@@ -151,6 +161,12 @@ class Torch(Framework):
         if not torch.compiler.is_exporting() or arrays.get("out") is not None:
             _refuse_derivatives(operation, arrays)
         return torch_operator.record(operation, arrays, options)
+
+
+@functools.lru_cache(maxsize=4096)
+def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Those of a contiguous tensor."""
+    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _is_making_a_graph() -> bool:

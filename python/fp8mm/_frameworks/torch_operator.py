@@ -24,7 +24,8 @@ _FLOAT_OPTIONS = ("eps", "amax_limit", "w_input_amax_limit", "down_input_amax_li
 def record(operation: str, arrays: Arrays, options: Options) -> tuple[Tensor, ...]:
     """Makes the call through an operator."""
     inputs = {name: array for name, array in arrays.items() if array is not None and name != "out"}
-    fields, integers, floats = [], [], []
+    fields, floats = [], []
+    integers: list[int] = []
     for name, value in options.items():
         if name in _FLOAT_OPTIONS:
             fields.append(f"{name}:float")

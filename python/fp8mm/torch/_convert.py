@@ -6,7 +6,8 @@ from torch import nn
 
 from fp8mm import InvalidArgument, Unsupported
 from fp8mm._frameworks.torch import GPUS
-from fp8mm.torch._linear import FLOATS, Linear
+from fp8mm.torch._linear import Linear
+from fp8mm.torch._operators import FLOATS
 
 
 def convert(

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 import fp8mm
-from fp8mm import InvalidArgument, Quantized, RMSNorm, _bindings, _encodings, _layers, _options
+from fp8mm import InvalidArgument, Quantized, RMSNorm, Unsupported, _bindings, _encodings, _layers, _options
 from fp8mm._bindings import Options
 from fp8mm._blocks import Block
 from fp8mm._frameworks.torch import FRAMEWORK
@@ -157,28 +157,32 @@ class Linear(Freezable):
             or forward_ad._current_level >= 0
         ):
             return self._forward_with_care(input, residual)
-        buffers, parameters = self._buffers, self._parameters
+        buffers, parameters, has_grad = self._buffers, self._parameters, _is_grad_enabled()
         try:
-            arrays = {"x": input, "w": buffers["weight"], "w.scale": buffers["weight_scale"]}
+            weight: Any = buffers["weight"]
+            arrays: dict[str, Any] = {"x": input, "w.scale": buffers["weight_scale"]}
             if (bias := parameters["bias"]) is not None:
                 arrays["bias"] = bias
             if (input_scale := buffers["input_scale"]) is not None and not self.weight_only:
                 arrays["w.input_scale"] = input_scale
             if "norm" in options and (norm_weight := parameters["norm_weight"]) is not None:
                 arrays["norm.weight"] = norm_weight
-        except KeyError:
-            # A parametrization or a wrapper keeps one of them elsewhere.
-            return self._forward_with_care(input, residual)
-        if residual is not None:
-            arrays["residual"] = residual
-        has_grad = _is_grad_enabled()
-        tensor: Any
-        for tensor in arrays.values():
-            is_plain = type(tensor) in _PLAIN_CLASSES and not tensor.is_meta and not tensor.is_neg()
-            if not is_plain or (has_grad and tensor.requires_grad):
-                return self._forward_with_care(input, residual)
-        y: Tensor = _call(FRAMEWORK, "linear", arrays, options)[0]
-        return y
+            if residual is not None:
+                arrays["residual"] = residual
+            for tensor in arrays.values():
+                if (
+                    type(tensor) not in _PLAIN_CLASSES
+                    or tensor.is_neg()
+                    or (has_grad and tensor.requires_grad)
+                ):
+                    break
+            else:
+                if type(weight) is Tensor and not (has_grad and weight.requires_grad):
+                    arrays["w"] = weight
+                    return _call(FRAMEWORK, "linear", arrays, options)[0]  # type: ignore[no-any-return]
+        except (KeyError, InvalidArgument, Unsupported):
+            pass  # A tensor is parametrized, or on the meta device. A real error recurs below.
+        return self._forward_with_care(input, residual)
 
     def extra_repr(self) -> str:
         dtype = self._stored_weight().dtype

@@ -1,12 +1,14 @@
 """Norms and activations in plain torch, for when autograd has to see them. They compute in float32."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fp8mm import InvalidArgument
 
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "relu2": lambda x: functional.relu(x).square(),
     "silu": functional.silu,
