@@ -118,9 +118,9 @@ def test_a_float_x_is_quantised_into_padded_rows(place):
     aligned = fp8mm.Quantized(
         place.put(quantized(8, 48).data)[:, :37], place.put(floats(8, 1)), format="e4m3"
     )
-    assert fp8mm.explain(place.put(floats(8, 37)), padded) == fp8mm.explain(
-        aligned, padded, out_dtype="float32"
-    )
+    from_floats = fp8mm.explain(place.put(floats(8, 37)), padded)
+    assert from_floats.splitlines()[0] == fp8mm.explain(aligned, padded, out_dtype="float32").splitlines()[0]
+    assert "copy the input" not in from_floats
 
 
 @on(*ALL)

@@ -46,7 +46,7 @@ def test_command_line():
         ("double amax_limit;", "float amax_limit;", "fp8mm_quantize_args.amax_limit"),
         ("} fp8mm_device;", "int32_t more; } fp8mm_device;", "fp8mm_device"),
         ("int32_t* count", "int32_t* devices", None),
-        ("FP8MM_RELU2 = 2", "FP8MM_GELU = 99, FP8MM_RELU2 = 2", None),
+        ("FP8MM_RELU2 = 2", "FP8MM_NEWER = 99, FP8MM_RELU2 = 2", None),
         ("} fp8mm_gemm_args;", "int64_t more; } fp8mm_gemm_args; int fp8mm_more(void);", None),
     ],
 )
