@@ -120,15 +120,10 @@ def test_numpy_inputs_are_not_copied():
 
 @on("torch-cpu", "torch-cuda")
 def test_torch_runs_no_operator_but_allocation(place):
-    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.profiler import ProfilerActivity, profile
 
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            seen.append(function.overloadpacket.__name__)
-            return function(*args, **kwargs)
-
-    x, w, seen = place.put(floats(4, 3, 48))[:, :2], quantized(48, 24), []
+    x, w = place.put(floats(4, 3, 48))[:, :2], quantized(48, 24)
     weight = fp8mm.Quantized(place.put(w.data).T, 1.0)
-    with Recorder():
+    with profile(activities=[ProfilerActivity.CPU]) as recorded:
         fp8mm.linear(x, weight)
-    assert seen == ["new_empty", "empty"]
+    assert [event.name for event in recorded.events() if event.name.startswith("aten::")] == ["aten::empty"]

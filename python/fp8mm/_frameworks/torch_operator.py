@@ -17,7 +17,8 @@ from fp8mm._bindings import Arrays, Options
 from fp8mm._errors import Unsupported
 from fp8mm._frameworks import torch_results
 
-_ARGUMENTS = "str layout, Tensor[] arrays, SymInt[] integers, float[] floats, str kernel"
+# The compiler of torch 2.11 fails on an argument that is named `kernel`.
+_ARGUMENTS = "str layout, Tensor[] arrays, SymInt[] integers, float[] floats, str kernel_name"
 _FLOAT_OPTIONS = ("eps", "amax_limit", "w_input_amax_limit", "down_input_amax_limit")
 
 

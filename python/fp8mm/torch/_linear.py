@@ -103,7 +103,9 @@ class Linear(Freezable):
             self.register_parameter("norm_weight", _as_parameter(norm.weight))
 
     @classmethod
-    def from_quantized(cls, w: Quantized, bias: Tensor | None = None, **options: Any) -> Self:
+    def from_quantized(
+        cls, w: Quantized, bias: Tensor | None = None, *, fast_accum: bool = False, **options: Any
+    ) -> Self:
         """A frozen layer on the memory of `w` [N, K], whose arrays are torch tensors.
 
         `options` are the constructor's. `weight_only` follows `w` unless it is given.
@@ -118,7 +120,7 @@ class Linear(Freezable):
             raise InvalidArgument(f"bias is {found}; pass a tensor [{w.shape[0]}], one for each row of w")
         if options.get("weight_only") is None:
             options["weight_only"] = w.weight_only
-        layer = cls(w.shape[1], w.shape[0], bias=False, device="meta", **options)
+        layer = cls(w.shape[1], w.shape[0], bias=False, device="meta", fast_accum=fast_accum, **options)
         data = w.data.t() if w.transposed else w.data
         scale = w.scale.reshape(-1, 1) if w.block == "row" else w.scale
         layer._store(data.view(_operators.DTYPES[w.format]), scale)

@@ -71,7 +71,7 @@ def linear(
     batch_invariant: bool = False,
     constant_weights: bool = False,
     max_sms: int | None = None,
-    kernel: str | None = None,
+    kernel_name: str | None = None,
 ) -> Tensor:
     """`x @ weight.T + bias` for a float `x`."""
     y: Tensor = fp8mm.linear(
@@ -84,7 +84,7 @@ def linear(
         batch_invariant=batch_invariant,
         constant_weights=constant_weights and weight_scale is not None,
         max_sms=max_sms,
-        kernel=kernel,
+        kernel=kernel_name,
     )
     return y
 
