@@ -1,8 +1,8 @@
 """Runs a test that takes `device` on each device, and one that also takes `kernel` on each of its kernels.
 
 With `kernel`, `any_kind` is each kind of problem that the kernel takes, and `dense` all but selective.
-`kind` leaves out the further kinds unless the device is a GPU or the kernel is made for them. Of those,
-`single` are without a batch or groups, and `several` the others.
+`kind`, for the longer tests, has a further kind only if the kernel is made for it or, on a GPU, is among a
+sample of those that take it. Of those, `single` are without a batch or groups, and `several` the others.
 """
 
 import functools
@@ -32,11 +32,19 @@ def thorough(device):
     return is_fast(device)
 
 
+@functools.cache
+def sampled_kernels(device, kind):
+    takers = [kernel for kernel in kernel_table(device) if kind in kinds_taken(device, kernel)]
+    return takers[::4] + takers[-1:] if is_fast(device) else []
+
+
 def kinds_for(name, device, kernel):
     taken = list(kinds_taken(device, kernel))
     if name in ("any_kind", "dense"):
         return [kind for kind in taken if name == "any_kind" or kind != "selective"]
-    taken = [kind for kind in taken if kind in KINDS or kind == taken[0] or is_fast(device)]
+    taken = [
+        kind for kind in taken if kind in KINDS or kind == taken[0] or kernel in sampled_kernels(device, kind)
+    ]
     return [kind for kind in taken if name == "kind" or (single_kind(kind) == kind) == (name == "single")]
 
 

@@ -118,7 +118,7 @@ def test_arrays_on_two_devices(name, size):
         ("x", {"x": ones(M, K, dtype="e4m3")}),
         ("x", {"x": np.ones((M, K), np.int32)}),
         ("x", {"x": ones(M, K + 1), "activation": "swiglu"}),
-        ("activation", {"activation": "gelu"}),
+        ("activation", {"activation": "tanh"}),
         ("format", {"format": "e3m4"}),
         ("format", {"format": "float16"}),
         ("block", {"block": "column"}),

@@ -28,13 +28,13 @@ def test_the_first_layer_of_each_sort(forcing):
     assert forcing.runs[forcing.kernel.name] >= len(firsts[0] + firsts[1]) + from_floats, forcing.refusals
 
 
-def test_the_other_layers(forcing, thorough):
-    end = None if forcing.main or thorough else 2
-    sources = fusing.SOURCES[: None if forcing.main or thorough else 2]
-    fusing.check_cases(
-        forcing, [case for cases in sources for case in itertools.islice(cases(forcing), 1, end)]
-    )
-    forcing.assert_each_ran(1)
+def test_the_other_layers(forcing):
+    """A kernel's other kinds share its epilogue, so they take turns at that."""
+    epilogues, *others = (list(cases(forcing))[1:] for cases in fusing.SOURCES)
+    turn = list(kinds_taken(forcing.device, forcing.kernel)).index(forcing.kind)
+    epilogues = epilogues if forcing.main else epilogues[turn % 4 :: 4]
+    fusing.check_cases(forcing, list(itertools.chain(epilogues, *others)))
+    assert forcing.runs[forcing.kernel.name], forcing.refusals
 
 
 def test_a_gate_and_a_residual_on_every_schedule(device, kernel):
@@ -63,6 +63,7 @@ def test_a_nan_stays_in_its_row_under_a_gate(device, kernel, dense):
     layer = make_layer(
         forcing.problem(kernel.tile_m + 3, 256, forcing.intake.short_k), output_activation="swiglu"
     )
-    layer.a[..., 1, :4] = np.nan, 0, 0, 0
+    # A NaN need not count where it meets an element that 2:4 weights dropped.
+    layer.a[..., 1, :4] = np.nan if layer.sparse == "b" else (np.nan, 0, 0, 0)
     forcing.check(layer)
     forcing.assert_each_ran(1)

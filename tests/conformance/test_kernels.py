@@ -197,7 +197,8 @@ def test_each_kind_of_schedule(device, kernel, any_kind):
     forcing = Forcing(device, kernel, any_kind, few_variants(device, kernel, any_kind))
     m, n, k = kernel.tile_m + 1, round_up(kernel.tile_n + 1, 8), long_k(kernel)
     forcing.check(forcing.problem(m, n, k), {"max_sms": 8, "constant_weights": True})
-    if forcing.main:
+    # A schedule may need more multiprocessors than that.
+    if forcing.main or not all(forcing.runs.values()):
         forcing.check(forcing.problem(max(m - 2, 1), n - 5, k), d=MISALIGNED)
         forcing.check(forcing.problem(1, 1, kernel.tile_k + 1))
     forcing.assert_each_ran(1)

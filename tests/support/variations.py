@@ -34,6 +34,8 @@ def with_specials(problem: Problem) -> Problem:
             continue
         if scale.ndim == 1:
             scale[6:8] = np.nan, np.inf if name == "a" else -np.inf
+            if problem.a_block:
+                scale[7] = np.nan  # An infinity may meet partial sums of both signs.
         elif name == "a":
             scale[6, 0] = scale[7, -1] = np.nan
     arrays["bias"][8:10] = np.nan, np.inf

@@ -77,6 +77,7 @@ def intake(device: str, kernel: KernelInfo, kind: str) -> Intake | None:
     return Intake(formats, variants, n_step, k_step, short_k if takes(formats[0], k=short_k) else k)
 
 
+@functools.cache
 def kinds_taken(device: str, kernel: KernelInfo) -> dict[str, Intake]:
     return {kind: taken for kind in KINDS + FURTHER_KINDS if (taken := intake(device, kernel, kind))}
 
