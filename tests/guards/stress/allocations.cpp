@@ -53,13 +53,26 @@ void call_devices(Report& report) {
                 info.cache_bytes, info.units, info.kernel_count);
 }
 
-void call_queries(fp8mm_gemm_args args) {
+template <class Args>
+void call_queries(const Args& args, fp8mm_status (*scratch_bytes)(const Args*, size_t*),
+                  fp8mm_status (*explain)(const Args*, const char**)) {
   size_t bytes;
   const char* text;
-  expect(FP8MM_OK, [&] { return fp8mm_gemm_scratch_bytes(&args, &bytes); });
-  expect(FP8MM_OK, [&] { return fp8mm_gemm_explain(&args, &text); });
-  args.kernel = "no such kernel";
-  expect(FP8MM_INVALID_ARGUMENT, [&] { return fp8mm_gemm(&args); });
+  expect(FP8MM_OK, [&] { return scratch_bytes(&args, &bytes); });
+  expect(FP8MM_OK, [&] { return explain(&args, &text); });
+}
+
+void call_queries(Kind kind, const Call& call) {
+  if (kind == Kind::kBlocks) {
+    auto args = std::get<fp8mm_gemm_args>(call);
+    call_queries(args, fp8mm_gemm_scratch_bytes, fp8mm_gemm_explain);
+    args.kernel = "no such kernel";
+    expect(FP8MM_INVALID_ARGUMENT, [&] { return fp8mm_gemm(&args); });
+  } else if (kind == Kind::kLinear) {
+    call_queries(std::get<fp8mm_linear_args>(call), fp8mm_linear_scratch_bytes, fp8mm_linear_explain);
+  } else if (kind == Kind::kMoe) {
+    call_queries(std::get<fp8mm_feed_forward_args>(call), fp8mm_moe_scratch_bytes, fp8mm_moe_explain);
+  }
 }
 
 void call_everything(Caller& caller, Report& report) {
@@ -69,7 +82,7 @@ void call_everything(Caller& caller, Report& report) {
     const Call call = caller.draw(static_cast<Kind>(kind), kind == 0);
     expect(FP8MM_OK, [&] { return make(call); });
     caller.check();
-    if (kind == 1) call_queries(std::get<fp8mm_gemm_args>(call));
+    call_queries(static_cast<Kind>(kind), call);
   }
 }
 

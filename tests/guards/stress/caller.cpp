@@ -14,6 +14,10 @@ constexpr fp8mm::Format kFormat = fp8mm::format_of(FP8MM_E4M3);
 int round_up(int size, int step) { return (size + step - 1) / step * step; }
 
 fp8mm_status make_call(const fp8mm_gemm_args& args) { return fp8mm_gemm(&args); }
+fp8mm_status make_call(const fp8mm_linear_args& args) { return fp8mm_linear(&args); }
+fp8mm_status make_call(const fp8mm_feed_forward_args& args) {
+  return args.experts ? fp8mm_moe(&args) : fp8mm_feed_forward(&args);
+}
 fp8mm_status make_call(const fp8mm_quantize_args& args) { return fp8mm_quantize(&args); }
 fp8mm_status make_call(const fp8mm_sparsify_args& args) { return fp8mm_sparsify(&args); }
 fp8mm_status make_call(const fp8mm_dequantize_args& args) { return fp8mm_dequantize(&args); }
@@ -32,6 +36,7 @@ Caller::Caller(uint64_t seed)
       image_(kArenaBytes, kUnwritten),
       actual_(kArenaBytes) {
   place::fill(arena_, kUnwritten, kArenaBytes, stream_);
+  place::fill(scratch_, kUnwritten, kScratchBytes, stream_);
 }
 
 Caller::~Caller() {
@@ -59,7 +64,10 @@ Call Caller::draw(Kind kind, bool large) {
   const Rectangle first{draw_top(), m, k}, second{draw_top(), n, k};
   const Rectangle single = large ? Rectangle{first.top, m + 172, k} : first;
 
-  Call call = kind == Kind::kQuantize     ? Call(draw_quantize(single))
+  Call call = kind == Kind::kQuantize ? Call(draw_quantize(single))
+              : kind == Kind::kLinear ? Call(draw_linear(first, second))
+              : kind == Kind::kFeedForward || kind == Kind::kMoe
+                  ? Call(draw_feed_forward(kind == Kind::kMoe, first, second))
               : kind == Kind::kSparsify   ? Call(draw_sparsify(single))
               : kind == Kind::kDequantize ? Call(draw_dequantize(single))
                                           : Call(draw_gemm(kind, first, second));

@@ -16,13 +16,17 @@ enum class Kind {
   kSparseA,
   kSparseB,
   kSelective,
+  kLinear,
+  kFeedForward,
+  kMoe,
   kQuantize,
   kSparsify,
   kDequantize
 };
 inline constexpr int kKinds = static_cast<int>(Kind::kDequantize) + 1;
 
-using Call = std::variant<fp8mm_gemm_args, fp8mm_quantize_args, fp8mm_sparsify_args, fp8mm_dequantize_args>;
+using Call = std::variant<fp8mm_gemm_args, fp8mm_linear_args, fp8mm_feed_forward_args, fp8mm_quantize_args,
+                          fp8mm_sparsify_args, fp8mm_dequantize_args>;
 
 fp8mm_status make(const Call& call);
 
@@ -58,11 +62,22 @@ class Caller {
     int top, rows, cols;
   };
 
+  // Each matrix of a batch starts this many rows of the inputs below the one before.
+  static constexpr int kBatchRows = 16;
+
+  static fp8mm_matrix batched(fp8mm_matrix matrix, int elements_in_row) {
+    matrix.batch_stride = kBatchRows * elements_in_row;
+    return matrix;
+  }
+
   Output reserve(fp8mm_type type, int rows, int cols, bool may_pad = true);
   int draw_top() { return 16 * random_.between(0, 7); }
   float expect_scale(const Output& scales, Rectangle x, int row) const;
 
   fp8mm_gemm_args draw_gemm(Kind kind, Rectangle a, Rectangle b);
+  fp8mm_weight draw_weight(int top, bool weight_only);
+  fp8mm_linear_args draw_linear(Rectangle x, Rectangle w);
+  fp8mm_feed_forward_args draw_feed_forward(bool has_experts, Rectangle x, Rectangle down);
   fp8mm_quantize_args draw_quantize(Rectangle x);
   fp8mm_sparsify_args draw_sparsify(Rectangle x);
   fp8mm_dequantize_args draw_dequantize(Rectangle q);
@@ -77,4 +92,4 @@ class Caller {
   size_t used_ = 0;
 };
 
-inline constexpr size_t kScratchBytes = 1 << 20;
+inline constexpr size_t kScratchBytes = 4 << 20;

@@ -4,20 +4,7 @@
 
 namespace {
 
-// Each matrix of a batch starts this many rows of the inputs below the one before.
-constexpr int kBatchRows = 16;
 constexpr int kBlock = Inputs::kBlock;
-
-int dot(const uint8_t* a, const uint8_t* b, int count) {
-  int sum = 0;
-  for (int i = 0; i < count; ++i) sum += a[i] * b[i];
-  return sum;
-}
-
-fp8mm_matrix batched(fp8mm_matrix matrix, int elements_in_row) {
-  matrix.batch_stride = kBatchRows * elements_in_row;
-  return matrix;
-}
 
 fp8mm_scale block_scale(const float* first, int block_rows) {
   return fp8mm_block_scale(first, FP8MM_FLOAT32, block_rows, kBlock, Inputs::kCols);

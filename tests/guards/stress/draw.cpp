@@ -1,5 +1,6 @@
 #include "draw.hpp"
 
+#include <cmath>
 #include <cstring>
 
 #include "core/numerics.hpp"
@@ -25,6 +26,11 @@ Extent tamed(Extent extent) {
 
 }  // namespace
 
+int64_t widened(int64_t size, fp8mm_activation activation) {
+  const bool gated = activation == FP8MM_SWIGLU || activation == FP8MM_GEGLU;
+  return gated && size > 0 && size < k31 ? 2 * size : size;
+}
+
 bool Draw::hostile() { return random.one_in(rarity_) && (may_fail = true); }
 
 int32_t Draw::unknown(int32_t last_known) {
@@ -37,13 +43,38 @@ int64_t Draw::dimension(int most) {
   return random.one_in(4) ? random.between(0, 1) : random.between(2, most);
 }
 
-uint32_t Draw::flags(uint32_t chosen) { return wrong() ? chosen | 1u << random.between(4, 31) : chosen; }
+uint32_t Draw::flags(uint32_t chosen) { return wrong() ? chosen | 1u << random.between(7, 31) : chosen; }
 
 fp8mm_device Draw::device() {
   if (wrong()) return {unknown(FP8MM_SYCL), 0};
   if (wrong()) return {FP8MM_CPU, unknown(0)};
   if (wrong()) return {random.between(FP8MM_CUDA, FP8MM_SYCL), 0};  // This build has no plug-in.
   return {};
+}
+
+fp8mm_activation Draw::activation() {
+  return wrong() ? unknown(FP8MM_GEGLU) : random.one_in(3) ? 0 : random.between(FP8MM_RELU, FP8MM_GEGLU);
+}
+
+fp8mm_norm Draw::norm(int64_t cols, fp8mm_activation activation) {
+  if (activation ? !wrong() : random.one_in(2)) return {};
+  fp8mm_norm norm{.kind = wrong() ? unknown(FP8MM_RMS_NORM) : FP8MM_RMS_NORM,
+                  .eps = random.pick({0.0f, 1e-6f, 1e-44f, 1e38f})};
+  if (wrong()) norm.eps = random.pick({-1.0f, INFINITY, NAN});
+  if (random.one_in(2)) norm.weight = matrix(float_type(), {1, cols});
+  return norm;
+}
+
+uint8_t* Draw::elements(fp8mm_type type, size_t bytes) {
+  const size_t misalignment = random.one_in(8);
+  uint8_t* first = block(misalignment + bytes) + misalignment;
+  if (!fp8mm::is_among(type, fp8mm::kIntegerTypes)) return first;
+  for (size_t at = 0; at < bytes; at += fp8mm::bytes_of(type)) {
+    const int64_t small = random.between(-1, random.pick({4, 4, 30}));
+    if (!random.one_in(8)) std::memcpy(first + at, &small, fp8mm::bytes_of(type));
+  }
+  blocks_.back().before = blocks_.back().bytes;
+  return first;
 }
 
 uint8_t* Draw::block(size_t bytes) {
@@ -91,13 +122,11 @@ fp8mm_matrix Draw::matrix(fp8mm_type type, Extent extent, bool column_major) {
 
   const bool fits = !empty && below + above <= kMostBytes;
   if (!empty && !fits) (below + above > UINT64_MAX ? must_fail : too_large) = true;
-  matrix.data = fits ? block(below + above) + below : empty && random.one_in(2) ? nullptr : block(element);
-  if (wrong()) matrix.type = unknown(FP8MM_INT32);
+  matrix.data = fits                        ? elements(type, below + above) + below
+                : empty && random.one_in(2) ? nullptr
+                                            : block(element);
+  if (wrong()) matrix.type = unknown(FP8MM_E8M0);
   if (wrong()) matrix.reserved = unknown(0);
-  if (hostile() && element > 1 && !empty) {
-    matrix.data = static_cast<char*>(matrix.data) + 1;
-    must_fail = true;
-  }
   return matrix;
 }
 

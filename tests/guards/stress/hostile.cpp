@@ -4,66 +4,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "draw.hpp"
+#include "hostile_layers.hpp"
+#include "judge.hpp"
 
 namespace {
-
-constexpr double kMostWork = 1 << 22;
-
-long passed, refused;
-
-void judge(const Draw& draw, fp8mm_status status, bool must_fail) {
-  ++(status == FP8MM_OK ? passed : refused);
-  if (status == FP8MM_OK) return CHECK(!must_fail, "a wrong call passed");
-  CHECK(status == FP8MM_INVALID_ARGUMENT || status == FP8MM_UNSUPPORTED, "the status is wrong");
-  CHECK(draw.may_fail || draw.must_fail, "a valid call was refused");
-  CHECK(*fp8mm_last_error(), "a refusal has no message");
-  CHECK(draw.is_untouched(), "a refused call wrote something");
-}
-
-// A copy in a block of just its struct_size. `oldest` is the size in the first release, and `in_use` leaves
-// out only fields that are zero.
-template <class Struct>
-Struct* sized(Draw& draw, Struct value, size_t oldest, size_t in_use, bool is_input = true) {
-  if (draw.wrong()) return nullptr;
-  size_t size = draw.random.pick({sizeof value, in_use, sizeof value + draw.random.between(1, 64)});
-  value.struct_size = size;
-  if (draw.wrong()) value.struct_size = size = draw.random.between(sizeof size, oldest - 1);
-  if (draw.wrong()) value.struct_size = draw.random.pick<size_t>({0, 1, 1ul << 32 | size, SIZE_MAX});
-  std::vector<uint8_t> bytes(size);
-  std::memcpy(bytes.data(), &value, std::min(size, sizeof value));
-  if (is_input && size > sizeof value && draw.wrong()) bytes.back() = 1;
-  return reinterpret_cast<Struct*>(draw.keep(std::move(bytes)));
-}
-
-template <class T>
-T* result(Draw& draw) {
-  return draw.wrong() ? nullptr : reinterpret_cast<T*>(draw.block(sizeof(T)));
-}
-
-// Spoils one array. A query takes null pointers and overlaps, so this returns whether a launch must fail.
-bool spoil(Draw& draw, std::initializer_list<fp8mm_matrix*> arrays, bool all_have_elements) {
-  if (!draw.hostile()) return false;
-  fp8mm_matrix& array = *draw.random.pick(arrays);
-  if (draw.random.one_in(2)) {
-    array.type = draw.random.pick<fp8mm_type>({0, FP8MM_UINT8, FP8MM_INT32});
-    return draw.must_fail = true;
-  }
-  array.data = nullptr;
-  return all_have_elements;
-}
-
-const char* draw_kernel(Draw& draw) {
-  if (draw.wrong()) return draw.random.pick({"", "/", "%n%s", "portable_packed/", "\xFF\xFE"});
-  if (draw.random.one_in(2)) return nullptr;
-  fp8mm_device_info device{.struct_size = sizeof device};
-  fp8mm_kernel_info kernel{.struct_size = sizeof kernel};
-  CHECK(fp8mm_get_device_info({}, &device) == FP8MM_OK &&
-            fp8mm_get_kernel_info({}, draw.random.between(0, device.kernel_count - 1), &kernel) == FP8MM_OK,
-        "the CPU has no kernels");
-  draw.may_fail = true;
-  return kernel.name;
-}
 
 void gemm(Draw& draw) {
   enum Kind { kDense, kBatch, kGroups, kSparseA, kSparseB, kSelective };
@@ -79,11 +23,11 @@ void gemm(Draw& draw) {
   if (kind != kSparseA)
     args.a = draw.matrix(selective && draw.random.one_in(2) ? draw.float_type() : draw.fp8_type(), a);
   if (kind != kSparseB) args.b = draw.matrix(draw.fp8_type(), b, selective);
-  args.a_scale = draw.scale(draw.float_type(), a, by_row);
-  args.b_scale = draw.scale(draw.float_type(), b, by_row);
+  args.a_scale = draw.scale(draw.scale_type(), a, by_row);
+  args.b_scale = draw.scale(draw.scale_type(), b, by_row);
   if (args.n != 0 && draw.random.one_in(2)) args.bias = draw.matrix(draw.float_type(), {1, args.n, batch});
   args.d = draw.matrix(draw.float_type(), {args.m, args.n, batch_of_a});
-  if (kind == kGroups) args.group_sizes = draw.matrix(FP8MM_INT32, {1, batch});
+  if (kind == kGroups) args.group_sizes = draw.matrix(draw.integer_type(), {1, batch});
   if (kind == kGroups && args.batch == 0) draw.must_fail = true;
   args.flags = draw.flags(draw.random.between(0, 7) | (selective ? FP8MM_SELECTIVE : 0));
   args.max_sms = draw.wrong() ? draw.random.pick({-1, INT32_MIN}) : draw.random.pick({0, 1, INT32_MAX});
@@ -102,17 +46,9 @@ void gemm(Draw& draw) {
   const size_t in_use = kind == kDense || selective ? kOldest
                         : by_row                    ? sizeof args
                                                     : offsetof(fp8mm_gemm_args, a_meta);
-  const fp8mm_gemm_args* given = sized(draw, args, kOldest, in_use);
-  const bool must_fail = draw.must_fail;
-  size_t* bytes = result<size_t>(draw);
-  judge(draw, fp8mm_gemm_scratch_bytes(given, bytes), must_fail || !bytes);
-  const char** text = result<const char*>(draw);
-  draw.remember();
-  judge(draw, fp8mm_gemm_explain(given, text), must_fail || !text);
-  draw.remember();
-  const bool affordable = !draw.too_large && (1.0 + args.k) * args.m * args.n * batch <= kMostWork;
-  if (affordable || must_fail || launch_must_fail)
-    judge(draw, fp8mm_gemm(given), must_fail || launch_must_fail);
+  judge_product(draw, {fp8mm_gemm, fp8mm_gemm_scratch_bytes, fp8mm_gemm_explain},
+                sized(draw, args, kOldest, in_use), launch_must_fail,
+                (1.0 + args.k) * args.m * args.n * batch <= kMostWork);
 }
 
 template <class Args>
@@ -133,9 +69,18 @@ void finish_rows(Draw& draw, fp8mm_status (*function)(const Args*), Args& args,
 
 template <class Args>
 void draw_input(Draw& draw, Args& args) {
-  args.activation = draw.wrong() ? draw.unknown(FP8MM_SWIGLU) : draw.random.between(0, FP8MM_SWIGLU);
-  const bool doubled = args.activation == FP8MM_SWIGLU && args.cols > 0 && args.cols <= INT32_MAX;
-  args.x = draw.matrix(draw.float_type(), {args.rows, doubled ? 2 * args.cols : args.cols});
+  args.activation = draw.activation();
+  args.x = draw.matrix(draw.float_type(), {args.rows, widened(args.cols, args.activation)});
+  args.norm = draw.norm(args.cols, args.activation);
+}
+
+// The norm came after the first release.
+template <class Args>
+void finish_input(Draw& draw, fp8mm_status (*function)(const Args*), Args& args,
+                  std::initializer_list<fp8mm_matrix*> arrays) {
+  constexpr size_t kOldest = offsetof(Args, norm);
+  const bool has_norm = args.norm.kind || args.norm.eps != 0;
+  finish_rows(draw, function, args, arrays, kOldest, has_norm ? sizeof args : kOldest);
 }
 
 void quantize(Draw& draw) {
@@ -144,11 +89,11 @@ void quantize(Draw& draw) {
   const int mode = draw.random.between(0, FP8MM_POWER_OF_TWO);
   const bool fixed = mode == FP8MM_FIXED_SCALE;
   args.q = draw.matrix(draw.fp8_type(), {args.rows, args.cols});
-  args.scale = draw.scale(fixed ? draw.float_type() : FP8MM_FLOAT32, {args.rows, args.cols}, false, !fixed);
+  args.scale = draw.scale(fixed ? draw.scale_type() : FP8MM_FLOAT32, {args.rows, args.cols}, false, !fixed);
   args.flags = draw.flags(draw.wrong() ? FP8MM_FIXED_SCALE | FP8MM_POWER_OF_TWO : mode);
   if (!fixed) args.amax_limit = draw.random.pick<double>({0, 0, 1, 1e-300, 1e300, INFINITY});
   if (draw.wrong()) args.amax_limit = draw.random.pick<double>({-1, -INFINITY, NAN});
-  finish_rows(draw, fp8mm_quantize, args, {&args.x, &args.q, &args.scale.values}, sizeof args, sizeof args);
+  finish_input(draw, fp8mm_quantize, args, {&args.x, &args.q, &args.scale.values});
 }
 
 void sparsify(Draw& draw) {
@@ -157,8 +102,7 @@ void sparsify(Draw& draw) {
   draw.sparse({args.rows, args.cols}, args.values, args.meta);
   args.scale = draw.scale(FP8MM_FLOAT32, {args.rows, args.cols}, true, /*is_output=*/true);
   if (draw.wrong()) args.reserved = draw.unknown(0);
-  finish_rows(draw, fp8mm_sparsify, args, {&args.x, &args.values, &args.scale.values}, sizeof args,
-              sizeof args);
+  finish_input(draw, fp8mm_sparsify, args, {&args.x, &args.values, &args.scale.values});
 }
 
 void dequantize(Draw& draw) {
@@ -167,7 +111,7 @@ void dequantize(Draw& draw) {
   const bool sparse = draw.random.one_in(2);
   if (sparse) draw.sparse(extent, args.q, args.meta);
   if (!sparse) args.q = draw.matrix(draw.fp8_type(), extent);
-  args.scale = draw.scale(draw.float_type(), extent, sparse);
+  args.scale = draw.scale(draw.scale_type(), extent, sparse);
   args.x = draw.matrix(draw.float_type(), extent);
   constexpr size_t kOldest = offsetof(fp8mm_dequantize_args, meta);
   finish_rows(draw, fp8mm_dequantize, args, {&args.q, &args.scale.values, &args.x}, kOldest,
@@ -198,6 +142,21 @@ void devices(Draw& draw) {
   CHECK(std::strchr(fp8mm_version(), '.'), "the version is wrong");
 }
 
+void thread_pool(Draw& draw) {
+  const auto in_turn = [](void*, int32_t count, void (*task)(void*), void* argument) {
+    while (count-- > 0) task(argument);
+  };
+  fp8mm_thread_pool pool{.run = in_turn, .threads = draw.random.pick({1, 3, 1000, INT32_MAX})};
+  if (draw.wrong()) pool.run = nullptr;
+  if (draw.wrong()) pool.threads = draw.random.pick({0, -1, INT32_MIN});
+  if (draw.wrong()) pool.reserved = draw.unknown(0);
+  const fp8mm_thread_pool* given = sized(draw, pool, sizeof pool, sizeof pool);
+  judge(draw, fp8mm_use_thread_pool(given), given && draw.must_fail);
+  Draw next(draw.random.bits());
+  hostile_linear(next);
+  CHECK(fp8mm_use_thread_pool(nullptr) == FP8MM_OK, "the library's threads can't be had again");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -206,7 +165,8 @@ int main(int argc, char** argv) {
   for (long seed = first; seed < first + count; ++seed) {
     std::snprintf(doing, sizeof doing, "seed %ld", seed);
     Draw draw(seed);
-    draw.random.pick({gemm, gemm, gemm, gemm, quantize, quantize, sparsify, dequantize, devices})(draw);
+    draw.random.pick({gemm, gemm, gemm, hostile_linear, hostile_linear, hostile_linear, hostile_feed_forward,
+                      hostile_moe, quantize, quantize, sparsify, dequantize, devices, thread_pool})(draw);
   }
   std::printf("%ld calls passed and %ld were refused\n", passed, refused);
 }

@@ -21,6 +21,7 @@ void fill_row(Inputs& inputs, int row, Random& random) {
   inputs.scales[row] = random.pick({0.5f, 1.0f, 2.0f});
   inputs.bias[row] = random.between(1, 100);
   inputs.group_sizes[row] = random.between(0, 24);
+  for (int32_t& id : inputs.expert_ids[row]) id = random.between(-1, Inputs::kExperts);
 }
 
 }  // namespace
@@ -28,6 +29,7 @@ void fill_row(Inputs& inputs, int row, Random& random) {
 const Inputs& host_inputs() {
   static const Inputs* const made = [] {
     static Inputs inputs;
+    inputs.one = 1;
     Random random(0);
     for (int row = 0; row < Inputs::kRows; ++row) fill_row(inputs, row, random);
     return &inputs;

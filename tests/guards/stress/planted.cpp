@@ -2,6 +2,7 @@
 // Where it can, it makes the library itself misbehave, which shows that the library's code is watched.
 #include <atomic>
 #include <cstring>
+#include <map>
 #include <string_view>
 #include <thread>
 
@@ -33,6 +34,14 @@ fp8mm_status race(const fp8mm_gemm_args* args) {
   return __real_fp8mm_gemm(args);
 }
 
+// As a plan would that kept the address of the first weights of their shape.
+fp8mm_status stale(fp8mm_gemm_args args) {
+  thread_local std::map<std::pair<int64_t, int64_t>, void*> first;
+  if (const fp8mm_status status = __real_fp8mm_gemm(&args)) return status;
+  args.b.data = first.try_emplace({args.n, args.k}, args.b.data).first->second;
+  return __real_fp8mm_gemm(&args);
+}
+
 // Forgets its first block if it gets no second.
 fp8mm_status leak_on_failure(const fp8mm_gemm_args* args) {
   void *first = allocate(1, 1), *second = allocate(1, 1);
@@ -50,6 +59,7 @@ extern "C" fp8mm_status __wrap_fp8mm_gemm(const fp8mm_gemm_args* args) {
   if (fault == "overrun") return overrun();
   if (fault == "misalign") return misalign();
   if (fault == "race") return race(args);
+  if (fault == "stale") return stale(*args);
   if (fault == "leak_on_failure") return leak_on_failure(args);
   if (fault == "abort" && !allocate(1, 1)) std::abort();
   if (fault == "leak") allocate(1, 64);

@@ -25,8 +25,8 @@ constexpr bool kMeasuresMemory = true;
 
 // For pages that the allocator touches late. Losing its smallest block in each of 50,000 calls exceeds it.
 constexpr int64_t kHostSlack = 1 << 20;
-// The core's cache of plans is the largest, and each thread has its own.
-constexpr size_t kLargestCache = 4096;
+// The core's caches of plans are the largest. Each thread has one for each struct of arguments.
+constexpr size_t kLargestCache = 1024;
 
 // By hash, so collisions make the count low, never high.
 using Shapes = std::bitset<1 << 20>;
@@ -51,6 +51,16 @@ void ask_and_err(fp8mm_gemm_args args, int thread) {
   std::snprintf(mine, sizeof mine, "max_sms is %d,", args.max_sms);
   CHECK(fp8mm_gemm(&args) == FP8MM_INVALID_ARGUMENT, "a wrong call passed");
   CHECK(std::strstr(fp8mm_last_error(), mine), "the error is not this thread's");
+}
+
+// A full cache starts afresh, so in a random mix it may be long before all are full at once. This fills them
+// side by side.
+void fill_caches(Caller& caller) {
+  for (size_t round = 0; round < kLargestCache; ++round) {
+    for (const Kind kind : {Kind::kLinear, Kind::kMoe, Kind::kQuantize, Kind::kSparsify, Kind::kDequantize})
+      CHECK(make(caller.draw(kind, false)) == FP8MM_OK, "a valid call failed");
+    caller.check();
+  }
 }
 
 void run_half(Caller& caller, Random& random, int thread, long calls, int rarity, Shapes& shapes) {
@@ -95,6 +105,7 @@ int main(int argc, char** argv) {
     running.emplace_back([&, thread] {
       Caller caller(thread);
       Random random(threads + thread);
+      if (kMeasuresMemory) fill_caches(caller);
       for (int half = 0; half < 2; ++half) {
         run_half(caller, random, thread, calls / threads / 2, rarity, shapes[2 * thread + half]);
         halfway.arrive_and_wait();
@@ -113,5 +124,5 @@ int main(int argc, char** argv) {
   std::printf("each thread met at least %zu shapes in each half\n", fewest);
   std::printf("the second half added %ld bytes on the host and %ld on the device\n", host, device);
   CHECK(host <= kHostSlack && device <= 0, "memory grew");
-  CHECK(fewest > kLargestCache, "too few calls to fill the caches");
+  CHECK(fewest > 4 * kLargestCache, "too few calls to fill the caches");
 }
