@@ -56,7 +56,8 @@ def with_jax(layer: Layer, devices: list[Any]) -> Any:
 
     def on_device(x: Any, up: fp8mm.Quantized, down: fp8mm.Quantized, ids: Any, weights: Any) -> Any:
         first = jax.lax.axis_index("experts") * up.shape[0]
-        return jax.lax.psum(fp8mm.moe(x, up, down, ids - first, weights), "experts")
+        part = fp8mm.moe(x, up, down, ids - first, weights)
+        return jax.lax.psum(part, "experts")  # type: ignore[no-untyped-call]
 
     spec: Any = jax.P
     whole, split = spec(), spec("experts")

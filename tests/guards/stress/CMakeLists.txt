@@ -89,7 +89,7 @@ elseif(SANITIZE STREQUAL "thread")
 else()
   add_check(soak 1000000 8 256)
   add_fault(wrong_byte "a result is wrong" soak 100000 2 256)
-  add_fault(leak "memory grew" soak 100000 2 256)
+  add_fault(leak "memory grew" soak 250000 2 256)
   add_check(plans 4000 8)
   add_fault(stale "a result is wrong" plans 2000 2)
 
