@@ -1,5 +1,5 @@
-# Installs what a C program needs: the library under its SONAME, the header, and the files for find_package and
-# pkg-config. None holds an absolute path, so the prefix may move.
+# Installs what a C program needs: the library under its SONAME, the header, the licences, and the files for
+# find_package and pkg-config. None holds an absolute path, so the prefix may move.
 include(CMakePackageConfigHelpers)
 
 # The ABI only ever grows, so this doesn't follow the version.
@@ -36,6 +36,12 @@ endif()
 set(libdir ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS fp8mm EXPORT fp8mm LIBRARY DESTINATION ${libdir} INCLUDES DESTINATION include)
 install(FILES cpp/include/fp8mm.h DESTINATION include)
+# A wheel has its licences in its metadata, and no static library.
+if(NOT FP8MM_PYTHON)
+  install(TARGETS fp8mm_static EXPORT fp8mm ARCHIVE DESTINATION ${libdir} INCLUDES DESTINATION include)
+  install(FILES LICENSE DESTINATION share/licenses/fp8mm)
+  install(DIRECTORY notices DESTINATION share/licenses/fp8mm)
+endif()
 
 install(EXPORT fp8mm NAMESPACE fp8mm:: FILE fp8mmConfig.cmake DESTINATION ${libdir}/cmake/fp8mm)
 write_basic_package_version_file(fp8mmConfigVersion.cmake VERSION ${FP8MM_VERSION} COMPATIBILITY SameMajorVersion)

@@ -98,6 +98,25 @@ def test_a_distributions_library_folder(cmake_build, tmp_path):
     assert_cmake_finds(tmp_path / "consumer", f"-Dfp8mm_DIR={libraries}/cmake/fp8mm")
 
 
+def test_the_static_library(cmake_prefix, tmp_path):
+    run("cmake", "-S", CONSUMER / "static", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={cmake_prefix}")
+    run("cmake", "--build", tmp_path)
+    environment = os.environ | {"PKG_CONFIG_PATH": str(cmake_prefix / "lib" / "pkgconfig")}
+    flags = run("pkg-config", "--static", "--cflags", "--libs", "fp8mm", env=environment)
+    run(*CC, "-static", C_EXAMPLE, *shlex.split(flags), "-o", tmp_path / "all_static")
+    for program in (tmp_path / "cpu", tmp_path / "all_static"):
+        assert run(program, env={}) == EXAMPLE_OUTPUT
+        assert needed(program) == []
+    assert "the device is cuda, but the static library has only the CPU back end" in run(tmp_path / "no_gpu")
+
+
+def test_the_licences_are_installed(cmake_prefix, from_wheel):
+    (in_wheel,) = from_wheel.package.parent.glob("fp8mm-*.dist-info/licenses")
+    for folder in (in_wheel, cmake_prefix / "share" / "licenses" / "fp8mm"):
+        for source in (REPOSITORY / "LICENSE", *(REPOSITORY / "notices").iterdir()):
+            assert (folder / source.relative_to(REPOSITORY)).read_bytes() == source.read_bytes()
+
+
 def test_cmake_installs_only_the_c_library(cmake_prefix):
     assert [path.name for path in binaries.binaries(cmake_prefix / "lib")] == ["libfp8mm.so"]
     assert binaries.faults(cmake_prefix / "lib") == []

@@ -23,8 +23,8 @@ constexpr bool kMeasuresMemory = false;
 constexpr bool kMeasuresMemory = true;
 #endif
 
-// For pages that the allocator touches late. A leak first fills what emptied caches have freed, so the planted
-// one runs for a quarter of the full soak before it shows.
+// For pages that the allocator touches late. A leak first fills what emptied caches have freed, so the
+// planted one runs for a quarter of the full soak before it shows.
 constexpr int64_t kHostSlack = 1 << 20;
 // The core's caches of plans are the largest. Each thread has one for each struct of arguments.
 constexpr size_t kLargestCache = 1024;
