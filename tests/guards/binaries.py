@@ -26,7 +26,7 @@ RULES = {
     "libfp8mm.so": Rule(2, FUNCTIONS),
     "libfp8mm.so.0": Rule(0.1, links=("libfp8mm",)),  # In a wheel. Elsewhere it is a link to the library.
     "libfp8mm_bindings.so": Rule(1, ("fp8mm_bindings_open", r"fp8mm_xla_\w+"), ("libfp8mm",)),
-    "libfp8mm_cuda.so": Rule(30, ("fp8mm_plugin",)),
+    "libfp8mm_cuda.so": Rule(15, ("fp8mm_plugin",)),
     "libfp8mm_hip.so": Rule(10, ("fp8mm_plugin",)),
     "libfp8mm_sycl.so": Rule(10, ("fp8mm_plugin",), ("libsycl",)),
     "fp8mm_bench.fatbin": Rule(0.5),
