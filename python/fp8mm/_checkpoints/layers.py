@@ -88,10 +88,7 @@ class Plan:
         is_head = name.rpartition(".")[2] in _HEADS or not _HEAD_MODULES.isdisjoint(name.split("."))
         own_name = next((part for part in reversed(name.split(".")) if not part.isdecimal()), "")
         return not (
-            is_head
-            or _EMBEDDING.fullmatch(own_name)
-            or _ELEMENTWISE.fullmatch(own_name)
-            or _ROUTER.search(name)
+            is_head or _EMBEDDING.fullmatch(own_name) or _ELEMENTWISE.fullmatch(own_name) or is_router(name)
         )
 
     def _experts_in(self, stack: Tensor) -> list[Layer]:
@@ -114,6 +111,10 @@ class Plan:
             if f"{layer.name}.weight" in self._tensors:
                 raise stack.fault(f"holds the expert {brief(layer.name)}, which is there too; remove one")
         return found
+
+
+def is_router(layer: str) -> bool:
+    return bool(_ROUTER.search(layer))
 
 
 def layer_of(tensor: Tensor) -> str:

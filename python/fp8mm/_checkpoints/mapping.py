@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import weakref
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *(ctypes.c_int,) * 3, ctypes.c_int64)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _FAILED = ctypes.c_void_p(-1).value
 
 
@@ -30,3 +32,14 @@ def map_file(descriptor: int, size: int) -> NDArray[np.uint8]:
     if address == _FAILED:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return np.asarray(_Pages(address, size))
+
+
+def release(array: NDArray[Any]) -> None:
+    """Takes a view of a mapped file out of the process's memory. Using it again reads it again."""
+    base: Any = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if isinstance(base, _Pages) and array.size:
+        start, end = np.lib.array_utils.byte_bounds(array)
+        first = start - start % mmap.PAGESIZE
+        _libc.madvise(first, end - first, mmap.MADV_DONTNEED)
