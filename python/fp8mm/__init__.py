@@ -55,7 +55,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in ("reference", "jax", "torch"):
+        if name in ("reference", "jax", "torch", "transformers"):
             return importlib.import_module(f"fp8mm.{name}")
         if name in ("load", "save"):
             return getattr(importlib.import_module("fp8mm._checkpoints"), name)

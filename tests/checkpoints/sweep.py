@@ -46,12 +46,12 @@ def fault_on_reopening(model, folder):
             if lost > WEIGHT_BOUND:
                 return f"{name} is {lost:.0%} off"
     error = tiny_models.difference(logits, tiny_models.logits(model))
-    if error < LOGIT_BOUND or error < 2 * _sensitivity(model):
+    if error < LOGIT_BOUND or error < 2 * sensitivity(model):
         return None
     return f"the logits are {error:.0%} off"
 
 
-def _sensitivity(model):
+def sensitivity(model):
     """How far noise of e4m3's size in the matrices moves the logits. A few random models are chaotic."""
     noisy, generator = copy.deepcopy(model), tiny_models.torch.Generator().manual_seed(0)
     for weight in noisy.parameters():

@@ -1,28 +1,38 @@
 """Swaps a model's linear layers for FP8 ones."""
 
 from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import nn
 
-from fp8mm import InvalidArgument, Unsupported
+from fp8mm import InvalidArgument, Unsupported, _blocks
 from fp8mm._frameworks.torch import GPUS
 from fp8mm.torch._linear import Linear
+from fp8mm.torch._models import sites
+from fp8mm.torch._models.finishing import finish
+from fp8mm.torch._models.leftovers import warn_if_mostly_floats
+from fp8mm.torch._models.sites import Site
 from fp8mm.torch._operators import FLOATS
+
+Filter = Callable[[str, Any], bool]
 
 
 def convert(
     model: nn.Module,
-    filter: Callable[[str, nn.Linear], bool] | None = None,
+    filter: Filter | None = None,
     *,
     trainable: bool = False,
     block: str | tuple[int, int] = "row",
     fast_accum: bool = False,
+    extended: bool = False,
 ) -> nn.Module:
     """Replaces each `torch.nn.Linear` for which `filter(name, layer)` is true, in place. Returns the model.
 
     Weights become FP8, with a scale for each `block`. With `trainable`, the layers keep their float
-    parameters instead. Subclasses of `torch.nn.Linear` stay, as they may compute something else. If the model
-    is itself a linear layer, the result is its replacement.
+    parameters instead. `extended` also takes transformers' `Conv1D` and stacked experts, and subclasses of
+    `torch.nn.Linear` that compute the same, and runs the usual blocks of layers in fewer calls. It warns if
+    most of the model stays in floats. If the model is itself a linear layer, the result is its replacement.
     """
     if not isinstance(model, nn.Module):
         raise InvalidArgument(f"model is a {type(model).__name__}; pass a torch.nn.Module")
@@ -30,57 +40,70 @@ def convert(
         raise InvalidArgument(f"filter is {filter!r}; pass a function of a layer's name and the layer")
     if trainable and block != "row":
         raise InvalidArgument(f"block is {block!r}, but trainable layers quantise by rows; leave it out")
+    _blocks.check(block)
 
     # Every layer is checked before any is replaced. Only names are kept, so float weights go one by one.
-    for names in _choose(model, filter):
-        replacement = _replacement(model.get_submodule(names[0]), fast_accum)
-        if not trainable:
-            replacement.freeze(block)
-        if names == [""]:
-            return replacement
-        for name in names:
-            parent, _, child = name.rpartition(".")
-            setattr(model.get_submodule(parent), child, replacement)
-    _turn_off_fused_encoders(model)
+    chosen, reasons = _choose(model, filter, trainable, extended)
+    dtypes: dict[nn.Module, torch.dtype] = {}
+    for site in chosen:
+        weight = model.get_parameter(site.name)
+        if trainable:
+            layer = _trainable(model, site, fast_accum)
+        else:
+            layer = sites.install(model, site, sites.quantize(site, weight, block), fast_accum)
+        if site.paths == ("",) and not site.is_stack:
+            return layer
+        dtypes[layer] = weight.dtype
+    finish(model, dtypes, fuse=extended)
+    warn_if_mostly_floats(model, reasons)
     return model
 
 
-def _choose(model: nn.Module, filter: Callable[[str, nn.Linear], bool] | None) -> list[list[str]]:
-    """Each layer's names: a model may use one layer in several places."""
-    names: dict[nn.Module, list[str]] = {}
-    for name, layer in model.named_modules(remove_duplicate=False):
-        if type(layer) is nn.Linear and (filter is None or filter(name, layer)):
-            problem = _problem(layer)
-            if problem:
-                raise Unsupported(f"layer {name!r} {problem}, or leave it out with filter")
-            names.setdefault(layer, []).append(name)
-    return list(names.values())
+def _choose(
+    model: nn.Module, filter: Filter | None, trainable: bool, extended: bool
+) -> tuple[list[Site], dict[str, str]]:
+    """The weights to convert, and by name, why each of the other weights that could be FP8 isn't."""
+    chosen, reasons = [], {}
+    wanted: dict[str, bool] = {}
+    for site in sites.find_sites(model):
+        module = model.get_submodule(site.paths[0])
+        kind = "stacked experts" if site.is_stack else type(module).__name__
+        if not extended and type(module) is not nn.Linear:
+            reasons[site.name] = f"{kind}, which only extended=True converts"
+        elif trainable and (site.is_stack or site.transposed):
+            reasons[site.name] = f"{kind}, which can't be trained in FP8"
+        else:
+            for path in site.paths:
+                if path not in wanted:
+                    wanted[path] = filter is None or filter(path, module)
+            paths = tuple(path for path in site.paths if wanted[path])
+            if not paths:
+                reasons[site.name] = "layers that filter left out"
+            elif problem := _problem(module, site):
+                raise Unsupported(f"layer {paths[0]!r} {problem}, or leave it out with filter")
+            else:
+                chosen.append(Site(paths, site.attribute, site.transposed))
+    return chosen, reasons
 
 
-def _problem(layer: nn.Linear) -> str | None:
+def _problem(layer: nn.Module, site: Site) -> str | None:
+    weight = getattr(layer, site.attribute)
     hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
     if any(hooks) or "forward" in vars(layer):
         return "has hooks, which its replacement would lack; add them after converting"
-    if type(layer.weight) is not nn.Parameter:
-        return f"has a {type(layer.weight).__name__} for a weight; convert it while that is a plain Parameter"
-    if layer.weight.dtype not in FLOATS:
-        return f"is {layer.weight.dtype}; cast it to bfloat16, float16 or float32"
-    if layer.weight.device.type not in ("cpu", "meta", *GPUS):
-        return f"is on {layer.weight.device}; move it to the CPU, or to an NVIDIA, AMD or Intel GPU"
+    if type(weight) is not nn.Parameter:
+        return f"has a {type(weight).__name__} for a weight; convert it while that is a plain Parameter"
+    if weight.dtype not in FLOATS:
+        return f"is {weight.dtype}; cast it to bfloat16, float16 or float32"
+    if weight.device.type not in ("cpu", "meta", *GPUS):
+        return f"is on {weight.device}; move it to the CPU, or to an NVIDIA, AMD or Intel GPU"
     return None
 
 
-def _replacement(layer: nn.Module, fast_accum: bool) -> Linear:
+def _trainable(model: nn.Module, site: Site, fast_accum: bool) -> nn.Module:
+    layer = model.get_submodule(site.paths[0])
     assert isinstance(layer, nn.Linear)
     replacement = Linear(layer.in_features, layer.out_features, device="meta", fast_accum=fast_accum)
     replacement.weight, replacement.bias = layer.weight, layer.bias
-    return replacement.train(layer.training)
-
-
-def _turn_off_fused_encoders(model: nn.Module) -> None:
-    """In inference torch's encoders hand their layers' weights to one float kernel, and never call them."""
-    for module in model.modules():
-        is_encoder = isinstance(module, nn.TransformerEncoder | nn.TransformerEncoderLayer)
-        if is_encoder and any(isinstance(inner, Linear) for inner in module.modules()):
-            switch = "use_nested_tensor" if hasattr(module, "layers") else "activation_relu_or_gelu"
-            setattr(module, switch, False)
+    sites.replace(model, site, replacement.train(layer.training))
+    return replacement

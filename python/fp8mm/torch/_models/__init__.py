@@ -1,0 +1,1 @@
+"""Puts FP8 weights into other libraries' models."""

@@ -1,0 +1,140 @@
+"""Several FP8 layers with one input, multiplied in one call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+import fp8mm
+from fp8mm import InvalidArgument, Quantized
+from fp8mm.torch._models.formulas import has_hooks
+from fp8mm.torch._models.mixins import Mixin
+from fp8mm.torch._models.sites import is_frozen, weight_of
+
+
+class Joined:
+    """The layers' weights in one array. The layers go on working, on views of it."""
+
+    def __init__(self, layers: dict[str, Any]) -> None:
+        self._layers = list(layers.values())
+        parts = [weight_of(layer) for layer in self._layers]
+        self.weight: Quantized = fp8mm.concatenate(parts) if len(parts) > 1 else parts[0]
+        self.sizes: list[int] = [layer.out_features for layer in self._layers]
+        self.fast_accum: bool = self._layers[0].fast_accum
+        # Whether writing to a layer's scales in place changes those here too.
+        self.shares_scales = len(parts) == 1 or self._share_memory(parts)
+        self._members: list[Any] = [
+            (name, layer, *_buffers(layer), _settings(layer)) for name, layer in layers.items()
+        ]
+
+    def bias(self) -> Tensor | None:
+        """Biases can be trained, so no copy of them is kept."""
+        first: Tensor | None = self._layers[0]._parameters["bias"]
+        if first is None or len(self._layers) == 1:
+            return first
+        return torch.cat([layer._parameters["bias"] for layer in self._layers])
+
+    def is_current(self, parent: Any) -> bool:
+        """False once a layer is wrapped, hooked, offloaded, or given other tensors or settings."""
+        for name, layer, weight, scale, input_scale, settings in self._members:
+            buffers = layer._buffers
+            if (
+                parent._modules[name] is not layer
+                or buffers["weight"] is not weight
+                or buffers["weight_scale"] is not scale
+                or buffers["input_scale"] is not input_scale
+                or has_hooks(layer)
+                or _settings(layer) != settings
+            ):
+                return False
+        return True
+
+    def _share_memory(self, parts: list[Quantized]) -> bool:
+        for layer, data in zip(self._layers, self.weight.data.split(self.sizes), strict=True):
+            layer._buffers["weight"] = data
+        if any(
+            part.block != self.weight.block or part.scale.dtype != self.weight.scale.dtype for part in parts
+        ):
+            return False
+        scales = self.weight.scale.split([len(part.scale) for part in parts])
+        for layer, scale in zip(self._layers, scales, strict=True):
+            layer._buffers["weight_scale"] = scale
+        return self.weight.input_scale is None
+
+
+class Fused(Mixin):
+    """A module that joins layers, and does so again whenever they are moved or loaded."""
+
+    # The children other than the joined layers that the module's formula was checked with.
+    fp8_children: dict[str, Any]
+
+    def join_layers(self) -> None:
+        raise NotImplementedError
+
+    def start_joining(self, children: dict[str, Any]) -> None:
+        self.fp8_children = children
+        self.register_load_state_dict_post_hook(_join_after_loading)  # type: ignore[no-untyped-call]
+        self.join_layers()
+
+    def has_its_children(self) -> bool:
+        for name, child in self.fp8_children.items():
+            if has_hooks(child) or self._modules[name] is not child:
+                return False
+        return True
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self.join_layers()
+        return self
+
+
+def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) -> Joined | None:
+    """None unless one call computes what the separate layers do."""
+    # A captured graph goes on reading the former memory.
+    if former is not None and former.shares_scales and former.is_current(parent):
+        return former
+    layers: dict[str, Any] = {name: parent._modules.get(name) for name in names}
+    if not all(is_frozen(layer) and not any(_other_options(layer)) for layer in layers.values()):
+        return None
+    tensors = [each for layer in layers.values() for each in (*layer.buffers(), *layer.parameters())]
+    if len({each.device for each in tensors}) > 1 or tensors[0].is_meta:
+        return None
+    if len({(_settings(layer), _fixed_input_scale(layer)) for layer in layers.values()}) > 1:
+        return None
+    try:
+        return Joined(layers)
+    except InvalidArgument:
+        # Their formats or blocks differ, or a layer ends inside a block.
+        return None
+
+
+def is_inference(x: Any) -> bool:
+    """Only the separate layers have gradients, and follow autocast."""
+    if torch.is_grad_enabled() or not isinstance(x, Tensor) or x.is_meta:
+        return False
+    return not torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda" if x.is_cuda else x.device.type)
+
+
+def _buffers(layer: Any) -> tuple[Any, ...]:
+    return tuple(layer._buffers[name] for name in ("weight", "weight_scale", "input_scale"))
+
+
+def _settings(layer: Any) -> tuple[Any, ...]:
+    """What joined layers have to agree on."""
+    inputs = layer.input_amax_limit, layer.input_power_of_two, layer.weight_only
+    return layer._parameters["bias"] is None, layer.fast_accum, inputs, _other_options(layer)
+
+
+def _other_options(layer: Any) -> tuple[Any, ...]:
+    """A layer with any of these isn't joined."""
+    steps = layer.norm_eps, layer.activation, layer.output_activation
+    return *steps, layer.out_dtype, layer.batch_invariant, layer.max_sms, layer.kernel
+
+
+def _fixed_input_scale(layer: Any) -> float | None:
+    return None if layer.input_scale is None else float(layer.input_scale)
+
+
+def _join_after_loading(module: Fused, keys: Any) -> None:
+    module.join_layers()

@@ -1,0 +1,42 @@
+"""Runs the models of Hugging Face's transformers on fp8mm.
+
+>>> fp8mm.transformers.enable()
+>>> model = AutoModelForCausalLM.from_pretrained(fp8_checkpoint)
+>>> model = AutoModelForCausalLM.from_pretrained(float_checkpoint, quantization_config=Fp8mmConfig())
+"""
+
+import contextlib
+import warnings
+from typing import TYPE_CHECKING
+
+from fp8mm import Unsupported
+from fp8mm.transformers._versions import version_problem
+
+__all__ = ["Fp8mmConfig", "enable"]
+
+
+def enable(*, fast_accum: bool = False) -> contextlib.AbstractContextManager[object]:
+    """From now on, `from_pretrained` keeps FP8 checkpoints in FP8, and runs them on fp8mm.
+
+    In a `with` statement, that holds until its end. Models that were loaded meanwhile stay as they are.
+    """
+    if problem := version_problem():
+        warnings.warn(f"{problem}. transformers stays as it is.", stacklevel=2)
+        return contextlib.nullcontext()
+    from fp8mm.transformers._registry import take_over
+
+    return take_over(fast_accum)
+
+
+if TYPE_CHECKING:
+    from fp8mm.transformers._config import Fp8mmConfig
+else:
+
+    def __getattr__(name):
+        if name != "Fp8mmConfig":
+            raise AttributeError(f"module 'fp8mm.transformers' has no attribute {name!r}")
+        if problem := version_problem():
+            raise Unsupported(problem)
+        from fp8mm.transformers._config import Fp8mmConfig
+
+        return Fp8mmConfig

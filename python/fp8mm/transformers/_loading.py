@@ -1,0 +1,164 @@
+"""One call of `from_pretrained`. The model is built with float modules, and each becomes FP8 as it loads."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.core_model_loading import dot_natural_key
+from transformers.integrations.accelerate import get_device
+
+from fp8mm import InvalidArgument, Quantized, Sparse24
+from fp8mm.torch._models import reading, sites
+from fp8mm.torch._models.finishing import finish
+from fp8mm.torch._models.sites import Site
+from fp8mm.transformers._conversions import Route, Router, convert_floats, convert_fp8
+from fp8mm.transformers._diversion import diversion
+
+
+class Loading:
+    def __init__(self, model: Any, checkpoint: Mapping[str, Any] | None, fast_accum: bool) -> None:
+        self.model, self.checkpoint, self.fast_accum = model, checkpoint, fast_accum
+        self.device_map: dict[str, Any] | None = None
+        # The float model's tensors, on the meta device.
+        self.own: dict[str, Tensor] = model.state_dict()
+        tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
+        # The weights that will be FP8.
+        self.sites = {site.name: site for site in sites.find_sites(model) if site.name not in tied}
+        self._dtypes: dict[nn.Module, torch.dtype] = {}
+
+    def divert(self, transforms: list[Any]) -> list[Any]:
+        self._router = Router(transforms, self.model, self.own)
+        return [*diversion(self.claim, self._load), *transforms]
+
+    def claim(self, key: str) -> str | None:
+        raise NotImplementedError
+
+    def values(self, target: str, readers: dict[str, Any], like: Tensor) -> dict[str, Any]:
+        """By their names in the model: float tensors, or for sites, Quantized of [..., N, K]."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        finish(self.model, self._dtypes, fuse=True)
+
+    def check_shape(self, name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+        if tuple(shape) != tuple(wanted):
+            raise InvalidArgument(
+                f"{name} is {list(shape)} in the checkpoint, but {list(wanted)} in the model; "
+                "load it with its own configuration"
+            )
+
+    def _load(self, target: str, readers: dict[str, Any], missing_keys: set[str]) -> dict[str, Tensor]:
+        like = torch.empty(
+            0, device=get_device(self.device_map or {"": "cpu"}, target, valid_torch_device=True)
+        )
+        tensors = {}
+        for name, value in self.values(target, readers, like).items():
+            if not isinstance(value, Quantized):
+                self.check_shape(name, value.shape, self.own[name].shape)
+                tensors[name] = value
+                continue
+            site = self.sites[name]
+            self.check_shape(name, value.shape, reading.logical_shape(site, self.own[name].shape))
+            module = sites.install(self.model, site, value, self.fast_accum)
+            self._dtypes[module] = self.own[name].dtype
+            missing_keys.difference_update(sites.join(path, site.attribute) for path in site.paths)
+            # Otherwise transformers would initialise it.
+            vars(module)["_is_hf_initialized"] = True
+            for part, buffer in module.named_buffers(site.paths[0], recurse=False):
+                tensors[part] = buffer
+        return tensors
+
+
+class FromFloats(Loading):
+    """Quantises each weight as it is read."""
+
+    def __init__(self, model: Any, checkpoint: Mapping[str, Any] | None, config: Any, keep: Any) -> None:
+        super().__init__(model, checkpoint, config.fast_accum)
+        self.sites = {name: site for name, site in self.sites.items() if not keep(site.paths[0])}
+        self._config, self._routes = config, dict[str, Route]()
+
+    def claim(self, key: str) -> str | None:
+        route = self._router(key)
+        if self.sites.keys().isdisjoint(route.targets):
+            return None
+        self._routes[key] = route
+        return route.targets[0]
+
+    def values(self, target: str, readers: dict[str, Any], like: Tensor) -> dict[str, Any]:
+        def read(key: str) -> Tensor:
+            if self.checkpoint is None or key not in self.checkpoint:
+                return readers[key]().to(self.own[target].dtype)  # type: ignore[no-any-return]
+            return reading.as_floats(reading.read(self.checkpoint, key, like), self.own[target].dtype)
+
+        sources = {key: self._routes[key] for key in readers}
+        values: dict[str, Any] = convert_floats(self.model, sources, {key: read(key) for key in sources})
+        for name in values.keys() & self.sites.keys():
+            self.check_shape(name, values[name].shape, self.own[name].shape)
+            values[name] = sites.quantize(self.sites[name], values[name], self._config.block)
+            values[name].weight_only = self._config.weight_only
+        return values
+
+
+class FromFp8(Loading):
+    """Goes by what the files hold, since a configuration's names are often not those of the modules."""
+
+    checkpoint: Mapping[str, Any]
+
+    def divert(self, transforms: list[Any]) -> list[Any]:
+        # Some renamings remember what they have seen.
+        router = Router(copy.deepcopy(transforms), self.model, self.own)
+        self._groups: dict[str, dict[str, Route]] = {}
+        fp8, shapes = set(), {}
+        for key in sorted(self.checkpoint, key=dot_natural_key):
+            route = router(key)
+            if route.targets[0] in self.own:
+                self._groups.setdefault(route.targets[0], {})[key] = route
+                value = self.checkpoint[key]
+                if isinstance(value, Quantized | Sparse24):
+                    fp8.update(route.targets)
+                    shapes[route.targets[0]] = None if route.converter else reading.stored_shape(value)
+        self._groups = {target: group for target, group in self._groups.items() if target in fp8}
+        self._target_of = {key: target for target, group in self._groups.items() for key in group}
+        self.sites = {name: self.sites[name] for name in reading.whole_modules(fp8, self.sites)}
+        own = {name: tuple(self.own[name].shape) for name in self.sites}
+        found = {site: (shapes.get(name) or own[name], own[name]) for name, site in self.sites.items()}
+        self._turned: set[Site] = reading.stored_transposed(found)
+        self._widened: list[str] = []
+        return super().divert(transforms)
+
+    def claim(self, key: str) -> str | None:
+        if key in self.checkpoint:
+            if key in self._target_of:
+                # transformers saves through the transforms that loading has used.
+                self._router(key)
+            return self._target_of.get(key)
+        # The key is a part of some weight, which `load` has already given to that weight.
+        return self._target_of.get(f"{key.rpartition('.')[0]}.weight") or next(iter(self._groups), None)
+
+    def values(self, target: str, readers: dict[str, Any], like: Tensor) -> dict[str, Any]:
+        sources = self._groups[target]
+        parts = {key: reading.read(self.checkpoint, key, like) for key in sources}
+        values = convert_fp8(self.model, sources, parts) or self._in_floats(target, parts)
+        for name, value in values.items():
+            if name in self.sites and isinstance(value, Quantized):
+                values[name] = reading.oriented(value, self.sites[name] in self._turned)
+            else:
+                values[name] = reading.as_floats(value, self.own[name].dtype)
+                self._widened.append(name)
+        return values
+
+    def _in_floats(self, target: str, parts: dict[str, Any]) -> dict[str, Any]:
+        floats = {key: reading.as_floats(part, self.own[target].dtype) for key, part in parts.items()}
+        return convert_floats(self.model, self._groups[target], floats)
+
+    def finish(self) -> None:
+        super().finish()
+        if self._widened:
+            warnings.warn(
+                f"{len(self._widened)} FP8 weights were widened to floats, such as {self._widened[0]}: "
+                "they are tied, or of modules that fp8mm has no layer for",
+                stacklevel=2,
+            )

@@ -1,0 +1,162 @@
+"""Which blocks run in one call, and that the others keep their own formula."""
+
+import copy
+import io
+
+import pytest
+
+from models import exact
+from support import tiny_models
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch.nn import functional  # noqa: E402
+
+from fp8mm.torch import Linear, convert  # noqa: E402
+from fp8mm.transformers import Fp8mmConfig  # noqa: E402
+
+
+def weight_only(model, device="cpu"):
+    options = {"state_dict": model.state_dict(), "quantization_config": Fp8mmConfig(weight_only=True)}
+    return type(model).from_pretrained(None, config=model.config, **options).to(device)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings", "calls"),
+    [
+        ("llama", {}, {"linear": 2, "feed_forward": 2}),
+        ("llama", {"attention_bias": True, "mlp_bias": True}, {"linear": 2, "feed_forward": 2}),
+        ("llama", {"hidden_act": "tanh"}, {"linear": 2}),
+        ("qwen3_moe", {}, {"linear": 2, "moe": 2}),
+        ("qwen3_moe", {"hidden_act": "relu"}, {"linear": 2, "grouped_linear": 4}),
+        ("gemma", {}, {"feed_forward": 2}),  # Its norm adds one to its weight.
+        ("granite", {"residual_multiplier": 0.5}, {"feed_forward": 2}),
+        ("phi3", {}, {"feed_forward": 2}),  # Its gate and up are one layer.
+        ("gpt_oss", {}, {"grouped_linear": 4}),  # Its gate is interleaved and clamped.
+        (
+            "nemotron_h",
+            {"layers_block_type": ["attention", "moe"]},
+            {"moe": 1, "feed_forward": 1},
+        ),  # It has no gate.
+    ],
+)
+def test_a_model_makes_these_calls_and_keeps_its_logits(model_type, settings, calls, device):
+    model = exact.build(model_type, **settings)
+    loaded = weight_only(model, device)
+    with exact.counting_calls() as counts:
+        assert exact.error(loaded, model) < exact.CLOSE
+    assert counts == calls
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.c = nn.Linear(32, 64), nn.Linear(32, 64), nn.Linear(64, 32)
+
+
+@pytest.mark.parametrize(
+    ("forward", "calls"),
+    [
+        (lambda m, x: m.c(functional.silu(m.a(x)) * m.b(x)), 1),
+        (lambda m, x: m.c(m.a(x) * functional.gelu(m.b(x), approximate="tanh")), 1),
+        (lambda m, x: m.c(functional.gelu(m.a(x)) * m.b(x)), 0),
+        (lambda m, x: m.c(functional.silu(m.a(x).clamp(max=7)) * m.b(x)), 0),
+        (lambda m, x: m.c(functional.silu(m.a(x)) * m.b(x)) * (1 if len(x) == 1 else 2), 0),
+        (lambda m, x: m.c(functional.silu(m.a(x)) * (m.b(x) if m.training else m.a(x))), 0),
+    ],
+)
+@torch.no_grad()
+def test_a_block_is_judged_by_what_it_computes(forward, calls):
+    torch.manual_seed(0)
+    block, x = type("Own", (Block,), {"forward": forward})(), torch.randn(8, 32)
+    expected = block(x)
+    with exact.counting_calls() as counts:
+        y = convert(block, extended=True)(x)
+    assert counts["feed_forward"] == calls and (y - expected).norm() < 0.08 * expected.norm()
+
+
+def doubled(module, arguments, result):
+    return result * 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.self_attn.k_proj.register_forward_hook(doubled),
+        lambda layer: layer.input_layernorm.register_forward_hook(doubled),
+        lambda layer: layer.mlp.register_forward_hook(doubled),
+        lambda layer: layer.mlp.act_fn.register_forward_hook(doubled),
+        lambda layer: setattr(layer.mlp, "act_fn", nn.Tanh()),
+        lambda layer: setattr(layer.mlp, "up_proj", nn.Sequential(layer.mlp.up_proj, nn.ReLU())),
+        lambda layer: setattr(layer.self_attn, "v_proj", copy.deepcopy(layer.self_attn.q_proj)),
+        lambda layer: setattr(layer.self_attn.v_proj, "bias", nn.Parameter(torch.ones(64))),
+        lambda layer: layer.post_attention_layernorm.weight.data.mul_(2),
+    ],
+)
+def test_later_changes_to_a_layer_count(change):
+    model = exact.build("llama")
+    loaded, before = weight_only(model), tiny_models.logits(model)
+    for each in model, loaded:
+        change(each.model.layers[0])
+    assert exact.error(loaded, model) < exact.CLOSE < exact.error(model, before)
+
+
+@pytest.mark.parametrize("block", ["row", "tensor", (32, 32)])
+@pytest.mark.parametrize("model_type", ["llama", "mixtral"])
+def test_copies_casts_and_loads_keep_the_blocks_fused(model_type, block):
+    model, other = tiny_models.build(model_type), tiny_models.build(model_type, initializer_range=0.05)
+    for each in model, other:
+        convert(each, block=block, extended=True)
+    file = io.BytesIO()
+    torch.save(other, file)
+    file.seek(0)
+    model.load_state_dict(other.state_dict())
+    with exact.counting_calls() as expected:
+        logits = tiny_models.logits(other)
+    for each in model, copy.deepcopy(other).double().float(), torch.load(file, weights_only=False):
+        with exact.counting_calls() as counts:
+            assert torch.equal(tiny_models.logits(each), logits)
+        assert counts == expected and counts["linear"] == 2
+
+
+def test_joined_layers_share_their_memory():
+    model = convert(tiny_models.build("llama"), extended=True)
+    layer = model.model.layers[0]
+    joined = layer.fp8_projections.weight.data
+    assert isinstance(layer.self_attn.v_proj, Linear)
+    assert layer.self_attn.v_proj.weight.untyped_storage().data_ptr() == joined.data_ptr()
+    model.load_state_dict(copy.deepcopy(model.state_dict()))
+    assert layer.fp8_projections.weight.data is joined
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen3_moe", "gpt_oss"])
+def test_gradients_reach_the_input(model_type):
+    model = exact.build(model_type)
+    gradients = []
+    for each in model, weight_only(model):
+        x = torch.randn(2, 8, 64, generator=torch.Generator().manual_seed(0), requires_grad=True)
+        each(inputs_embeds=x * 0.02).logits[..., 0].sum().backward()
+        gradients.append(x.grad)
+    assert tiny_models.difference(*gradients) < 0.15
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen3_moe"])
+def test_generating_eagerly_and_compiled_with_a_static_cache(model_type, device, fresh_compiler):
+    model = exact.build(model_type)
+    loaded, prompt = weight_only(model, device), tiny_models.inputs(model)["input_ids"]
+    options = {
+        "max_new_tokens": 4,
+        "do_sample": False,
+        "output_logits": True,
+        "return_dict_in_generate": True,
+    }
+    expected = torch.stack(model.generate(prompt, **options).logits)
+    # Inductor takes most of a minute on the CPU, where tracing alone shows that nothing breaks the graph.
+    backend = {"backend": "aot_eager", "mode": None} if device.type == "cpu" else {}
+    config = tiny_models.transformers.CompileConfig(fullgraph=True, **backend)
+    config._compile_all_devices = True
+    for cache in {}, {"cache_implementation": "static", "compile_config": config}:
+        logits = torch.stack(loaded.generate(prompt.to(device), **options, **cache).logits)
+        assert tiny_models.difference(logits.cpu(), expected) < exact.CLOSE
+    assert hasattr(loaded, "_compiled_call")
