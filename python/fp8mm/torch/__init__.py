@@ -6,6 +6,7 @@
 from fp8mm.torch import functional
 from fp8mm.torch._convert import convert
 from fp8mm.torch._linear import Linear
+from fp8mm.torch._load import load_checkpoint
 from fp8mm.torch._stand_ins import f8f8bf16_rowwise, scaled_mm
 
-__all__ = ["Linear", "convert", "f8f8bf16_rowwise", "functional", "scaled_mm"]
+__all__ = ["Linear", "convert", "f8f8bf16_rowwise", "functional", "load_checkpoint", "scaled_mm"]
