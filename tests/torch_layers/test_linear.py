@@ -161,10 +161,10 @@ def test_autocast_sets_the_type_of_the_result(place):
 
 
 def test_the_operator_is_used_only_when_needed(place, monkeypatch):
-    from fp8mm.torch import _operators
+    from fp8mm.torch import _product
 
-    calls, operator = [], _operators.watched_linear
-    monkeypatch.setattr(_operators, "watched_linear", lambda *a: calls.append(1) or operator(*a))
+    calls, operator = [], _product.product
+    monkeypatch.setattr(_product, "product", lambda *a, **k: calls.append(1) or operator(*a, **k))
     layer, x = layer_of(place).freeze(), place.put(X)
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():

@@ -11,6 +11,7 @@ from fp8mm import _blocks, _encodings
 from fp8mm._blocks import Block
 from fp8mm._quantized import assemble
 from fp8mm.torch._operators import DTYPES, FLOATS, FORMATS
+from fp8mm.torch._sharded import has_dtensor
 
 _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 _BUFFERS = ("weight", "weight_scale", "input_scale")
@@ -39,6 +40,9 @@ class Freezable(nn.Module):
         def keeping_types(tensor: Tensor) -> Tensor:
             if not any(tensor is self._buffers.get(name) for name in _BUFFERS):
                 return fn(tensor)
+            if has_dtensor(tensor):
+                # A DTensor can't be viewed as integers, but can tell where it is to go.
+                return tensor.to(fn(torch.empty(0, dtype=torch.uint8, device=tensor.device)).device)
             bits = tensor.view(_INTEGERS_BY_SIZE[tensor.element_size()])
             moved = fn(bits)
             # Only Module.type casts integers too.

@@ -1,6 +1,6 @@
 """A linear layer that multiplies in FP8."""
 
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,8 @@ from fp8mm._blocks import Block
 from fp8mm._frameworks.torch import FRAMEWORK
 from fp8mm._norm import add_preparation
 from fp8mm._quantized import assemble
-from fp8mm.torch import _operators, _steps
+from fp8mm._training.recipes import RECIPES, check_recipe
+from fp8mm.torch import _operators, _sharded, _steps
 from fp8mm.torch._frozen import Freezable, quantize_weight
 from fp8mm.torch._operators import FLOATS
 
@@ -32,22 +33,23 @@ _dispatch_modes, _is_tracing, _has_transforms = (
 _PLAIN_CLASSES = frozenset((Tensor, nn.Parameter))
 
 
-class Linear(Freezable):
+class Linear(Freezable, nn.Linear):
     """Stands in for `torch.nn.Linear`, and computes `fp8mm.linear`.
 
     It starts with a float weight, which it quantises on every call and which gets a gradient. After `freeze`
     or `from_quantized`, `weight` is an FP8 buffer beside `weight_scale`, and gets none.
 
-    The options are those of `fp8mm.linear`, and are attributes that may be changed. `in_features` and
-    `out_features` are the weight's K and N, so a gated activation doubles the input or halves the result.
-    The weight of `norm` becomes the layer's `norm_weight`.
+    `recipe`, "row" or "block", says how a float weight's three products are scaled. The other options are
+    those of `fp8mm.linear`. All are attributes that may be changed, and the weight of `norm` becomes
+    `norm_weight`. `in_features` and `out_features` are the weight's K and N, whatever the activations.
     """
 
     __module__ = "fp8mm.torch"
 
-    bias: nn.Parameter | None
+    bias: nn.Parameter | None  # type: ignore[assignment]
     # The defaults also serve a layer that was pickled before it had these.
     block: Block = "row"
+    recipe = "row"
     input_amax_limit: float | None = None
     input_power_of_two = weight_only = batch_invariant = constant_weights = False
     norm_eps: float | None = None  # None without a norm.
@@ -67,6 +69,7 @@ class Linear(Freezable):
         device: Any = None,
         dtype: torch.dtype | None = None,
         *,
+        recipe: str = "row",
         norm: RMSNorm | None = None,
         activation: str | None = None,
         output_activation: str | None = None,
@@ -78,12 +81,12 @@ class Linear(Freezable):
         max_sms: int | None = None,
         kernel: str | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(in_features, out_features, bias, device, dtype)
         checked = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
         add_preparation({}, {}, norm, activation)
         if output_activation is not None:
             _options.activation_code(output_activation, "output_activation")
-        self.in_features, self.out_features = in_features, out_features
+        self.recipe = check_recipe(recipe)
         self.activation, self.output_activation = activation, output_activation
         self.weight_only = _options.switch(weight_only, "weight_only")
         self.out_dtype = (
@@ -91,9 +94,6 @@ class Linear(Freezable):
         )
         self.fast_accum, self.batch_invariant = fast_accum, batch_invariant
         self.constant_weights, self.max_sms, self.kernel = constant_weights, max_sms, kernel
-        initial = nn.Linear(in_features, out_features, bias, device, dtype)
-        self.weight = initial.weight
-        self.register_parameter("bias", initial.bias)
         self.register_buffer("weight_scale", None)
         self.register_buffer("input_scale", None)
         if norm is not None:
@@ -140,9 +140,9 @@ class Linear(Freezable):
 
     def reset_parameters(self) -> None:
         """Initialises a float layer as `torch.nn.Linear` does."""
-        if self.weight_scale is not None:
+        if self._buffers.get("weight_scale") is not None:
             raise InvalidArgument("this layer is frozen, so it can't be initialised; load a state_dict")
-        nn.Linear.reset_parameters(cast(nn.Linear, self))
+        super().reset_parameters()
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
         # Decoding waits for the host, so a frozen layer on plain tensors that nothing watches goes straight
@@ -200,14 +200,15 @@ class Linear(Freezable):
 
     def _forward_with_care(self, input: Tensor, residual: Tensor | None) -> Tensor:
         _check_inputs(input, residual)
-        weight, scale, device = self._stored_weight(), self.weight_scale, input.device.type
-        autocast = device != "meta" and torch.is_autocast_enabled(device)
-        dtype = self.out_dtype or (torch.get_autocast_dtype(device) if autocast else input.dtype)
+        weight, scale = self._stored_weight(), self.weight_scale
+        dtype = self.out_dtype or _operators.result_type(input)
         norm = None if self.norm_eps is None else RMSNorm(self.norm_weight, self.norm_eps)
         tensors = input, weight, scale, self.bias, self.input_scale, residual, norm.weight if norm else None
-        if _operators.is_watched(*tensors) or device == "meta":
+        if input.is_meta or _sharded.has_dtensor(*tensors):
+            return self._in_steps(input, residual, norm, dtype)
+        if _operators.is_watched(*tensors):
             is_fused = norm or self.activation or self.output_activation or residual is not None
-            if not is_fused or device == "meta" or _operators.needs_rules(*tensors):
+            if not is_fused or _operators.needs_rules(*tensors):
                 return self._in_steps(input, residual, norm, dtype)
         elif self._ready is None and scale is not None:
             self.__dict__["_ready"] = self._frozen_options(norm)
@@ -243,10 +244,10 @@ class Linear(Freezable):
         """The product as an operator with gradients, and the steps around it in plain torch."""
         prepared = x
         if norm is not None:
-            prepared = _steps.normalize(x, norm.weight, norm.eps)
+            prepared = _steps.normalize(x.float(), norm.weight, norm.eps)
         elif self.activation is not None:
-            prepared = _steps.activate(x, self.activation)
-        y = _operators.watched_linear(
+            prepared = _steps.activate(x.float(), self.activation)
+        y = _sharded.product(
             prepared.to(x.dtype) if self.weight_only else prepared,
             self._stored_weight(),
             self.weight_scale,
@@ -273,7 +274,8 @@ class Linear(Freezable):
         return y.to(dtype)
 
     def _block_sizes(self) -> tuple[int, int] | None:
-        return None if isinstance(self.block, str) else self.block
+        is_float = self.weight_scale is None
+        return _operators.block_sizes(RECIPES[check_recipe(self.recipe)].weights if is_float else self.block)
 
     def _frozen_options(self, norm: RMSNorm | None) -> Options:
         options = _options.product(

@@ -1,4 +1,4 @@
-"""The products as torch operators, which autograd and the compilers can see.
+"""What the layers' operators share, and the operator of the bare product.
 
 An operator adds much to a call's time on the host, so callers ask `is_watched` and otherwise go around it.
 """
@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 
 import fp8mm
 from fp8mm import Quantized, Unsupported, _encodings, _options
+from fp8mm._blocks import Block
 from fp8mm._quantized import assemble
 
 DTYPES = {name: getattr(torch, _options.DTYPE_NAMES[code]) for name, code in _options.FORMATS.items()}
@@ -46,9 +47,9 @@ def as_weight(
     input_amax_limit: float | None,
     input_power_of_two: bool,
 ) -> Quantized:
-    """A weight without a scale is float, and is quantised by rows."""
+    """A weight without a scale is float, and is quantised by rows or in these blocks."""
     if scale is None:
-        return fp8mm.quantize(weight, format=_encodings.native_format(weight))
+        return fp8mm.quantize(weight, block=_pair(block) or "row", format=_encodings.native_format(weight))
     # fp8mm.linear checks the arrays, so the constructor's checks would only cost time.
     w = assemble(weight, scale, _pair(block) or "row", FORMATS.get(weight.dtype, "e4m3"))
     w.input_scale, w.input_amax_limit = input_scale, input_amax_limit
@@ -56,37 +57,15 @@ def as_weight(
     return w
 
 
-def linear(
-    x: Tensor,
-    weight: Tensor,
-    weight_scale: Tensor | None,
-    bias: Tensor | None,
-    out_dtype: torch.dtype,
-    fast_accum: bool = False,
-    block: Sequence[int] | None = None,
-    input_scale: Tensor | None = None,
-    input_amax_limit: float | None = None,
-    input_power_of_two: bool = False,
-    weight_only: bool = False,
-    batch_invariant: bool = False,
-    constant_weights: bool = False,
-    max_sms: int | None = None,
-    kernel_name: str | None = None,
-) -> Tensor:
-    """`x @ weight.T + bias` for a float `x`."""
-    y: Tensor = fp8mm.linear(
-        x,
-        as_weight(weight, weight_scale, block, input_scale, input_amax_limit, input_power_of_two),
-        bias,
-        weight_only=weight_only,
-        out_dtype=out_dtype,
-        fast_accum=fast_accum,
-        batch_invariant=batch_invariant,
-        constant_weights=constant_weights and weight_scale is not None,
-        max_sms=max_sms,
-        kernel=kernel_name,
-    )
-    return y
+def block_sizes(block: Block) -> tuple[int, int] | None:
+    """A block as the operators take it."""
+    return None if isinstance(block, str) else block
+
+
+def result_type(x: Tensor) -> torch.dtype:
+    device = x.device.type
+    is_cast = device != "meta" and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_cast else x.dtype
 
 
 def gemm(
@@ -124,15 +103,7 @@ def gemm_into(
     return cast(Tensor, d)
 
 
-linear_operator = torch.library.custom_op("fp8mm::linear", linear, mutates_args=())
 gemm_operator = torch.library.custom_op("fp8mm::gemm", gemm, mutates_args=())
-
-
-@linear_operator.register_fake
-def _linear_result(
-    x: Tensor, weight: Tensor, weight_scale: Any, bias: Any, out_dtype: torch.dtype, *options: Any
-) -> Tensor:
-    return x.new_empty((*x.shape[:-1], weight.shape[0]), dtype=out_dtype)
 
 
 @gemm_operator.register_fake
@@ -140,41 +111,6 @@ def _gemm_result(
     a: Tensor, b: Tensor, a_scale: Any, b_scale: Any, bias: Any, out_dtype: torch.dtype, *options: Any
 ) -> Tensor:
     return a.new_empty((a.shape[0], b.shape[0]), dtype=out_dtype)
-
-
-def _save_for_gradients(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, weight, weight_scale, bias, _, _, block, input_scale, *_ = inputs
-    if weight_scale is not None:
-        for name, tensor in ("weight", weight), ("weight_scale", weight_scale), ("input_scale", input_scale):
-            if tensor is not None and tensor.requires_grad:
-                raise Unsupported(f"{name} requires grad, but an FP8 weight and its scales have no gradient")
-    ctx.save_for_backward(x if weight.requires_grad else None, weight, weight_scale)
-    ctx.x_dtype, ctx.bias_dtype, ctx.block = x.dtype, None if bias is None else bias.dtype, block
-
-
-def _linear_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-    """Takes rounding for the identity. Scales can't vary along a sum, so each product quantises anew."""
-    x, weight, weight_scale = ctx.saved_tensors
-    x_needs, weight_needs, _, bias_needs, *others = ctx.needs_input_grad
-    dx = dweight = dbias = None
-    if x_needs:
-        dx = _input_gradient(dy, weight, weight_scale, ctx.block, ctx.x_dtype)
-    if weight_needs:
-        dweight = watched_linear(_rows(dy).t(), _rows(x).t(), None, None, weight.dtype)
-    if bias_needs:
-        dbias = _rows(dy).sum(0, dtype=torch.float32).to(ctx.bias_dtype)
-    return dx, dweight, None, dbias, *(None for _ in others)
-
-
-def _input_gradient(
-    dy: Tensor, weight: Tensor, scale: Tensor | None, block: Sequence[int] | None, dtype: torch.dtype
-) -> Tensor:
-    if scale is not None and block is not None:
-        scale, block = scale.t(), block[::-1]
-    elif scale is not None:
-        # Row scales move into dy, so that the weight isn't rounded a second time.
-        dy, scale = dy * scale.float().reshape(-1), scale.new_ones(())
-    return watched_linear(dy, weight.t(), scale, None, dtype, False, block)
 
 
 def _no_gradients(ctx: Any, dd: Tensor) -> None:
@@ -187,28 +123,30 @@ def _no_tangents(ctx: Any = None, *tangents: Any) -> None:
     raise Unsupported("fp8mm.torch has no forward-mode derivatives; use backward() or torch.func.grad")
 
 
-def _differentiable(
+def differentiable(
     function: Callable[..., Tensor], operator: Any, save: Callable[..., None], gradients: Callable[..., Any]
 ) -> Callable[..., Tensor]:
     """Gives an operator its gradients. torch.func refuses an operator's own, but takes a Function's."""
     operator.register_autograd(gradients, setup_context=save)
-    defaults = tuple(parameter.default for parameter in inspect.signature(function).parameters.values())
+    signature = inspect.signature(function)
 
     class Product(torch.autograd.Function):
         generate_vmap_rule = True
         forward = staticmethod(lambda *arguments: operator(*arguments))
-        setup_context, backward, jvp = staticmethod(save), staticmethod(gradients), staticmethod(_no_tangents)
+        setup_context = staticmethod(lambda ctx, inputs, output: save(ctx, inputs, output, transformed=True))
+        backward, jvp = staticmethod(gradients), staticmethod(_no_tangents)
 
-    def call(*arguments: Any) -> Tensor:
+    def call(*arguments: Any, **options: Any) -> Tensor:
         if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
-            return cast(Tensor, cast(Any, Product).apply(*arguments, *defaults[len(arguments) :]))
-        return cast(Tensor, operator(*arguments))
+            bound = signature.bind(*arguments, **options)
+            bound.apply_defaults()
+            return cast(Tensor, cast(Any, Product).apply(*bound.args))
+        return cast(Tensor, operator(*arguments, **options))
 
     return call
 
 
-watched_linear = _differentiable(linear, linear_operator, _save_for_gradients, _linear_gradients)
-watched_gemm = _differentiable(gemm, gemm_operator, lambda ctx, inputs, output: None, _no_gradients)
+watched_gemm = differentiable(gemm, gemm_operator, lambda ctx, inputs, output, **_: None, _no_gradients)
 
 
 def _has_tangent(tensor: Tensor | None) -> bool:
@@ -219,7 +157,3 @@ def _has_tangent(tensor: Tensor | None) -> bool:
 
 def _pair(block: Sequence[int] | None) -> tuple[int, int] | None:
     return None if block is None else (block[0], block[1])
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    return tensor.unsqueeze(0).flatten(0, -2)

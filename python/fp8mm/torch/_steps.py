@@ -1,6 +1,7 @@
-"""Norms and activations in plain torch, for when autograd has to see them. They compute in float32."""
+"""The steps between products in plain torch, for when autograd has to see them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,16 +21,80 @@ _GATES = {"swiglu": "silu", "geglu": "gelu_tanh"}
 
 def activate(x: Tensor, activation: str) -> Tensor:
     if activation not in _GATES:
-        return _FUNCTIONS[activation](x.float())
+        return _FUNCTIONS[activation](x)
     if x.shape[-1] % 2:
         raise InvalidArgument(
             f"{activation} got {x.shape[-1]} columns, but needs an even number: the gates, then as many ups"
         )
-    gate, up = x.float().chunk(2, -1)
-    return _FUNCTIONS[_GATES[activation]](gate) * up
+    return _apply(_Gated, x, _GATES[activation])
 
 
 def normalize(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
-    x = x.float()
-    x = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps)
-    return x if weight is None else x * weight.float()
+    return functional.rms_norm(x, [x.shape[-1]], None if weight is None else weight.to(x.dtype), eps)
+
+
+def take(x: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
+    """As `Layers.take`."""
+    return _apply(_Take, x, index, inverse)
+
+
+def _apply(function: Any, *arguments: Any) -> Tensor:
+    result: Tensor = function.apply(*arguments)
+    return result
+
+
+class _Gated(torch.autograd.Function):
+    """Keeps only its input, where autograd would keep the activated gates too."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, function: str) -> Tensor:
+        gate, up = x.chunk(2, -1)
+        return _FUNCTIONS[function](gate) * up
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, str], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[0])
+        ctx.function = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
+        (x,) = ctx.saved_tensors
+        gate, up = x.chunk(2, -1)
+        is_silu, activated = ctx.function == "silu", _FUNCTIONS[ctx.function](gate)
+        derivative: Any = torch.ops.aten.silu_backward if is_silu else torch.ops.aten.gelu_backward
+        options = {} if is_silu else {"approximate": "tanh"}
+        if torch.compiler.is_compiling() or torch.is_grad_enabled() or type(dy) is not Tensor:
+            return torch.cat([derivative(dy * up, gate, **options), dy * activated], -1), None
+        # Writing the halves in place saves a pass over the largest array of a block.
+        dx = torch.empty_like(x)
+        dgate, dup = dx.chunk(2, -1)
+        torch.mul(dy, activated, out=dup)
+        derivative.grad_input(torch.mul(dy, up, out=activated), gate, **options, grad_input=dgate)
+        return dx, None
+
+
+class _Take(torch.autograd.Function):
+    """Its gradient is a gather too. Autograd's would scatter, and on a GPU add in no fixed order."""
+
+    @staticmethod
+    def forward(x: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
+        return _rows_or_zeros(x, index)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[2])
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
+        (inverse,) = ctx.saved_tensors
+        dx = _rows_or_zeros(dy, inverse.flatten())
+        return dx if inverse.shape[1] == 1 else dx.view(*inverse.shape, dy.shape[1]).sum(1), None, None
+
+
+def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:
+    count = x.shape[0]
+    if count == 0:
+        return x.new_zeros(index.shape[0], x.shape[1])
+    return x.index_select(0, index.clamp(max=count - 1)).masked_fill_((index >= count)[:, None], 0)

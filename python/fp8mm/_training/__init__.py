@@ -1,0 +1,1 @@
+"""The trainable layers, as far as torch and JAX share them."""
