@@ -8,6 +8,7 @@ from torch import nn
 
 from fp8mm import InvalidArgument, Unsupported, _blocks
 from fp8mm._frameworks.torch import GPUS
+from fp8mm._training.recipes import check_recipe
 from fp8mm.torch._linear import Linear
 from fp8mm.torch._models import sites
 from fp8mm.torch._models.finishing import finish
@@ -26,20 +27,24 @@ def convert(
     block: str | tuple[int, int] = "row",
     fast_accum: bool = False,
     extended: bool = False,
+    recipe: str = "row",
 ) -> nn.Module:
     """Replaces each `torch.nn.Linear` for which `filter(name, layer)` is true, in place. Returns the model.
 
     Weights become FP8, with a scale for each `block`. With `trainable`, the layers keep their float
-    parameters instead. `extended` also takes transformers' `Conv1D` and stacked experts, and subclasses of
-    `torch.nn.Linear` that compute the same, and runs the usual blocks of layers in fewer calls. It warns if
-    most of the model stays in floats. If the model is itself a linear layer, the result is its replacement.
+    parameters instead, and `recipe` scales their products. `extended` also takes transformers' `Conv1D` and
+    stacked experts, and subclasses of `torch.nn.Linear` that compute the same, and runs the usual blocks of
+    layers in fewer calls. It warns if most of the model stays in floats. If the model is itself a linear
+    layer, the result is its replacement.
     """
     if not isinstance(model, nn.Module):
         raise InvalidArgument(f"model is a {type(model).__name__}; pass a torch.nn.Module")
     if filter is not None and not callable(filter):
         raise InvalidArgument(f"filter is {filter!r}; pass a function of a layer's name and the layer")
     if trainable and block != "row":
-        raise InvalidArgument(f"block is {block!r}, but trainable layers quantise by rows; leave it out")
+        raise InvalidArgument(f"block is {block!r}, but trainable layers follow recipe; leave it out")
+    if check_recipe(recipe) != "row" and not trainable:
+        raise InvalidArgument(f"recipe is {recipe!r}, but frozen layers follow block; pass trainable=True")
     _blocks.check(block)
 
     # Every layer is checked before any is replaced. Only names are kept, so float weights go one by one.
@@ -48,7 +53,7 @@ def convert(
     for site in chosen:
         weight = model.get_parameter(site.name)
         if trainable:
-            layer = _trainable(model, site, fast_accum)
+            layer = _trainable(model, site, recipe, fast_accum)
         else:
             layer = sites.install(model, site, sites.quantize(site, weight, block), fast_accum)
         if site.paths == ("",) and not site.is_stack:
@@ -100,10 +105,12 @@ def _problem(layer: nn.Module, site: Site) -> str | None:
     return None
 
 
-def _trainable(model: nn.Module, site: Site, fast_accum: bool) -> nn.Module:
+def _trainable(model: nn.Module, site: Site, recipe: str, fast_accum: bool) -> nn.Module:
     layer = model.get_submodule(site.paths[0])
     assert isinstance(layer, nn.Linear)
-    replacement = Linear(layer.in_features, layer.out_features, device="meta", fast_accum=fast_accum)
+    replacement = Linear(
+        layer.in_features, layer.out_features, device="meta", recipe=recipe, fast_accum=fast_accum
+    )
     replacement.weight, replacement.bias = layer.weight, layer.bias
     sites.replace(model, site, replacement.train(layer.training))
     return replacement
