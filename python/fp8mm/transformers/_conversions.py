@@ -107,13 +107,13 @@ def through(
     """What `move_rows` makes of weights that share their format and block."""
     first = next(iter(weights.values()))
     data = move_rows({name: w.data.view(torch.uint8) for name, w in weights.items()})
-    scales = move_rows({name: scale_rows(w) for name, w in weights.items()})
+    # Each column is doubled, since transformers 5.17 drops every axis of length 1 as it splits experts.
+    scales = move_rows({name: scale_rows(w).repeat_interleave(2, -1) for name, w in weights.items()})
     fixed = [w.input_scale.float().max() for w in weights.values() if w.input_scale is not None]
     results = {}
     for name, codes in data.items():
-        w = assemble(
-            codes.contiguous().view(first.data.dtype), *_coarsest(scales[name], first.block), first.format
-        )
+        scale, block = _coarsest(scales[name][..., ::2], first.block)
+        w = assemble(codes.contiguous().view(first.data.dtype), scale, block, first.format)
         w.input_scale = torch.stack(fixed).max() if fixed else None
         w.input_amax_limit, w.input_power_of_two = first.input_amax_limit, first.input_power_of_two
         w.weight_only = first.weight_only
