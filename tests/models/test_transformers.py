@@ -102,6 +102,17 @@ def test_what_fp8mm_does_not_understand_is_left_to_transformers(tmp_path):
     assert not any(isinstance(each, Linear) for each in loaded.modules())
 
 
+@pytest.mark.filterwarnings("ignore:You passed `quantization_config`")
+def test_only_the_caller_can_ask_for_floats(tmp_path):
+    pytest.importorskip("compressed_tensors")
+    model = publish(
+        "llama", "compressed-tensors", tmp_path, dequantize=True, quantization_status="compressed"
+    )
+    assert len(exact.fp8_weights(on_fp8mm(model, tmp_path))) == 14
+    config = transformers.CompressedTensorsConfig(dequantize=True)
+    assert not exact.fp8_weights(on_fp8mm(model, tmp_path, quantization_config=config))
+
+
 def test_a_missing_scale_is_an_error(tmp_path):
     model = publish("llama", "fp8", tmp_path)
     tensors = {name: each.clone() for name, each in load_file(tmp_path / "model.safetensors").items()}

@@ -23,9 +23,15 @@ class _QuantizerChoice:
     fast_accum: bool
 
     def __call__(self, config: Any, pre_quantized: bool = True, **options: Any) -> Any:
-        if pre_quantized and not getattr(config, "dequantize", False) and _is_all_fp8(config.to_dict()):
+        dequantize = getattr(config, "dequantize", False)
+        wants_floats = dequantize and not isinstance(dequantize, _FromTheFile)
+        if pre_quantized and not wants_floats and _is_all_fp8(config.to_dict()):
             return Fp8Loader(config, self.stock, self.fast_accum)
         return self.stock(config, pre_quantized=pre_quantized, **options)
+
+
+class _FromTheFile(int):
+    """A checkpoint's own `dequantize`, which is meant for transformers. The caller's value replaces it."""
 
 
 class _Verbatim(QuantizationConfigMixin):  # type: ignore[misc]
@@ -40,7 +46,11 @@ class _ConfigChoice:
     stock: Any
 
     def from_dict(self, content: dict[str, Any]) -> Any:
-        return _Verbatim(content) if _is_all_fp8(content) else self.stock.from_dict(content)
+        is_verbatim = importlib.util.find_spec("compressed_tensors") is None and _is_all_fp8(content)
+        config = _Verbatim(content) if is_verbatim else self.stock.from_dict(content)
+        if getattr(config, "dequantize", False):
+            config.dequantize = _FromTheFile(True)
+        return config
 
 
 def take_over(fast_accum: bool) -> contextlib.ExitStack:
@@ -54,8 +64,7 @@ def take_over(fast_accum: bool) -> contextlib.ExitStack:
 
     for method in filter(auto.AUTO_QUANTIZER_MAPPING.__contains__, _METHODS):
         put(auto.AUTO_QUANTIZER_MAPPING, method, _QuantizerChoice, fast_accum)
-    if importlib.util.find_spec("compressed_tensors") is None:
-        put(auto.AUTO_QUANTIZATION_CONFIG_MAPPING, "compressed-tensors", _ConfigChoice)
+    put(auto.AUTO_QUANTIZATION_CONFIG_MAPPING, "compressed-tensors", _ConfigChoice)
     return undo
 
 
