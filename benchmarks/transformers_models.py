@@ -2,7 +2,7 @@
 
     python benchmarks/transformers_models.py --model llama-3-8b --layers 8 --mode eager compiled
     python benchmarks/transformers_models.py --model llama-3-8b --route bfloat16 convert --prompt 512
-    python benchmarks/transformers_models.py --model smollm2
+    OMP_NUM_THREADS=1 FP8MM_NUM_THREADS=1 python benchmarks/transformers_models.py --model smollm2 --cpu-time
 
 The first two models have random weights, made on the GPU. SmolLM2 is downloaded, and runs on the CPU. Each
 case is timed in turns on every route, and a route that fails is reported while the others go on.
@@ -81,16 +81,16 @@ def routed(model: Any, route: str, fast_accum: bool) -> Any:
     return type(model).from_pretrained(None, config=model.config, quantization_config=config, **options)
 
 
-def seconds(call: Callable[[], Any], device: torch.device) -> float:
+def seconds(call: Callable[[], Any], device: torch.device, clock: Timer) -> float:
     synchronize = torch.get_device_module(device).synchronize
     synchronize()
-    start = time.perf_counter()
+    start = clock()
     call()
     synchronize()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def generating(model: Any, tokens: int, compiled: bool) -> Timer:
+def generating(model: Any, tokens: int, compiled: bool, clock: Timer) -> Timer:
     """The time of one more token. Compiled, `generate` uses a static cache, and on a GPU, CUDA graphs."""
     prompt = torch.randint(1000, (1, CONTEXT), device=model.device)
     options: dict[str, Any] = {"do_sample": False, "pad_token_id": 0, "eos_token_id": None}
@@ -104,16 +104,16 @@ def generating(model: Any, tokens: int, compiled: bool) -> Timer:
         }
 
     def generate(count: int) -> float:
-        return seconds(lambda: model.generate(prompt, max_new_tokens=count, **options), model.device)
+        return seconds(lambda: model.generate(prompt, max_new_tokens=count, **options), model.device, clock)
 
     return lambda: (generate(tokens + 2) - generate(2)) / tokens
 
 
-def prefilling(model: Any, tokens: int, compiled: bool) -> Timer:
+def prefilling(model: Any, tokens: int, compiled: bool, clock: Timer) -> Timer:
     """The time of a prompt up to its last logits, as `generate` computes it."""
     prompt = torch.randint(1000, (1, tokens), device=model.device)
     forward = torch.compile(model.forward, dynamic=False) if compiled else model
-    return lambda: seconds(lambda: forward(prompt, use_cache=False, logits_to_keep=1), model.device)
+    return lambda: seconds(lambda: forward(prompt, use_cache=False, logits_to_keep=1), model.device, clock)
 
 
 def attempt(label: str, call: Callable[..., Any], *arguments: Any) -> Any:
@@ -152,6 +152,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=24, help="tokens to generate")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--fast-accum", action="store_true", help="for fp8mm; torchao always has it")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     parser.add_argument("--device", help="cuda, or cpu for smollm2")
     arguments = parser.parse_args()
     arguments.device = arguments.device or ("cpu" if arguments.model == "smollm2" else "cuda")
@@ -168,11 +169,13 @@ def main() -> None:
     built = {route: attempt(route, routed, base, route, arguments.fast_accum) for route in arguments.route}
     models = {route: model for route, model in built.items() if model is not None}
     cases = [("generate", generating, arguments.tokens), *(("prefill", prefilling, each) for each in prompts)]
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
     for mode in arguments.mode:
         for task, timer, tokens in cases:
             if task in arguments.task:
                 torch.compiler.reset()
-                timers = {route: timer(model, tokens, mode == "compiled") for route, model in models.items()}
+                compiled = mode == "compiled"
+                timers = {route: timer(each, tokens, compiled, clock) for route, each in models.items()}
                 race(f"{mode} {task}" + f" of {tokens}" * (task == "prefill"), timers, arguments.repeats)
 
 
