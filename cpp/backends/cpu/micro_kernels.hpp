@@ -15,6 +15,8 @@ namespace fp8mm::cpu {
 // Every length that a micro-kernel sees is a multiple of this.
 inline constexpr int kStep = 64;
 inline constexpr int kCacheLine = 64;
+// The most elements of a row that are staged at once, in buffers on the stack. No tile_k may exceed it.
+inline constexpr int kPiece = 1024;
 
 // Contiguous rows of FP8, or in InputRows perhaps of floats.
 struct Codes {

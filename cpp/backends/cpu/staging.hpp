@@ -16,9 +16,6 @@ struct Vector {
   int64_t stride;
 };
 
-// The most elements that the functions on vectors take at once.
-inline constexpr int kPiece = 1024;
-
 // The count that a row kernel is given for this range.
 inline int padded(Range range) { return (range.count + kStep - 1) / kStep * kStep; }
 

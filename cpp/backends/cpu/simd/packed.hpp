@@ -12,6 +12,7 @@ namespace {
 
 template <class Isa, int kVectors, int kTileN, int kTileK>
 struct Packed {
+  static_assert(kTileK <= kPiece);
   using Floats = typename Isa::Floats;
   static constexpr int kLanes = Isa::kLanes;
   static constexpr int kLanesPerStep = kStep / Isa::kCodesPerLane;

@@ -13,7 +13,7 @@ template <class Isa, int kSums, class Single = Isa>
 struct Stream {
   using Floats = typename Isa::Floats;
   static constexpr int kCodesPerLane = Isa::kCodesPerLane;
-  static constexpr int kTileM = 4, kTileN = 4, kTileK = 1024 * kCodesPerLane;
+  static constexpr int kTileM = 4, kTileN = 4, kTileK = kPiece;
 
   static void pack_a(const InputRows& a, int depth, void* packed) {
     with_reader_of_a<Isa>(a, [=](auto read_step) {
