@@ -31,9 +31,47 @@ void expect_usable(fp8mm_device device) {
   check(fp8mm_device_count(device.backend, &count));
 }
 
+void quantize_both(Caller& caller, const Options& options) {
+  const Array x = caller.read(kX);
+  expect_floats(x);
+  if (x.shape.rank != 2) invalid(x.name, " is ", x.shape, "; pass a matrix");
+  const Runs runs{&x};
+  fp8mm_quantize_args args{};
+  Shape shape = activated_shape(x, options.activation);
+  if (caller.has(kResidual)) {
+    const Array gradient = caller.read(kResidual);
+    expect_floats(gradient);
+    expect_same_device(gradient, x);
+    if (gradient.shape != shape) invalid(gradient.name, " is ", gradient.shape, "; pass ", shape);
+    args.gradient = Runs{&gradient}.matrix(gradient, 0);
+    shape = x.shape;
+  }
+  expect_usable(x.device);
+
+  args.struct_size = sizeof args;
+  args.device = x.device;
+  args.stream = caller.stream(x.device);
+  args.rows = shape.rows();
+  args.cols = shape.cols();
+  args.activation = options.activation;
+  args.x = runs.matrix(x, 0);
+  const Block block = options.x.block.rows > 0 ? options.x.block : kRow;
+  const auto allocate = [&](fp8mm_matrix& codes, fp8mm_scale& scale) {
+    codes = fp8mm_row_major(caller.result(shape, options.x.format), options.x.format, shape.cols());
+    const Shape scales = grid(shape, block);
+    scale = {fp8mm_row_major(caller.result(scales, FP8MM_FLOAT32), FP8MM_FLOAT32, scales.cols()), block.rows,
+             block.cols};
+  };
+  allocate(args.q, args.scale);
+  std::swap(shape.sizes[0], shape.sizes[1]);
+  allocate(args.transposed, args.transposed_scale);
+  caller.run([&] { check(fp8mm_quantize(&args)); });
+}
+
 }  // namespace
 
 void quantize(Caller& caller, const Options& options) {
+  if (options.both) return quantize_both(caller, options);
   Array x = caller.read(kX);
   if (options.x.transposed) transpose(x);
   expect_floats(x);

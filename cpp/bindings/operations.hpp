@@ -15,7 +15,8 @@ void multiply(Caller& caller, Operation operation, const Options& options);
 std::string explain(Caller& caller, const Options& options);
 
 // The results are the data and then, unless x has a scale that fixes it, the scale. A tensor whose rows no
-// one stride spans gets a scale for each row even with `per_tensor`.
+// one stride spans gets a scale for each row even with `per_tensor`. With `both`, x is a matrix, and the
+// data and the scale of the transpose follow.
 void quantize(Caller& caller, const Options& options);
 // The results are the values, the metadata and the scale.
 void sparsify(Caller& caller, const Options& options);

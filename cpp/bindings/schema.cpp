@@ -44,6 +44,7 @@ constexpr ArrayField kArrays[] = {// An operation's input.
                                   // The rest.
                                   {"out", kOut},
                                   {"residual", kResidual},
+                                  {"gradient", kResidual},
                                   {"norm.weight", kNormWeight},
                                   {"group_sizes", kGroupSizes},
                                   {"expert_ids", kExpertIds},
@@ -88,6 +89,7 @@ constexpr OptionField kOptions[] = {
     {"amax_limit", Kind::kNumber, set_number<&Options::amax_limit>},
     {"power_of_two", Kind::kNumber, set_number<&Options::power_of_two>},
     {"per_tensor", Kind::kNumber, set_number<&Options::per_tensor>},
+    {"both", Kind::kNumber, set_number<&Options::both>},
     {"out_type", Kind::kNumber, set_number<&Options::out_type>},
     {"flags", Kind::kNumber, set_number<&Options::flags>},
     {"max_sms", Kind::kNumber, set_number<&Options::max_sms>},

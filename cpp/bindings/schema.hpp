@@ -82,6 +82,7 @@ struct Options {
   fp8mm_norm norm = {};  // Without its weight.
   double amax_limit = 0;
   bool power_of_two = false, per_tensor = false;
+  bool both = false;  // Quantises the transpose too.
   fp8mm_type out_type = 0;
   uint32_t flags = 0;
   int32_t max_sms = 0;

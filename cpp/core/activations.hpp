@@ -115,6 +115,13 @@ FP8MM_HOST_DEVICE inline float activate(fp8mm_activation activation, float x, fl
   return x;
 }
 
+// The gradient of a gate or, with `of_up`, of its up, from that of silu(gate) * up.
+template <class Math = ExactMath>
+FP8MM_HOST_DEVICE inline float swiglu_gradient(float gate, float up, float gradient, bool of_up) {
+  const float sigmoid = Curves<Math>::times_sigmoid(1.0f, gate);
+  return gradient * sigmoid * (of_up ? gate : up * fmaf(gate, 1.0f - sigmoid, 1.0f));
+}
+
 // Calls `body` with the activation as an integral_constant, so that a loop inside it has no choice left to
 // make. It compiles `body` only for the activations that are gated, or only for the others.
 template <bool Gated, class Body>

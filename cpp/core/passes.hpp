@@ -26,6 +26,14 @@ struct RowMap {
   }
 };
 
+// The same elements, with rows and columns swapped.
+constexpr Matrix flipped(const Matrix& matrix) {
+  return {matrix.data, matrix.type, matrix.col_stride, matrix.row_stride, matrix.batch_stride};
+}
+
+// The side of the blocks that a Quantize with two outputs takes, besides rows.
+inline constexpr int kTrainingBlock = 128;
+
 // A norm adds a row's squares in an order that depends only on the row's length and type, which
 // batch_invariant needs.
 
@@ -45,10 +53,36 @@ struct Quantize {
   // Only where each scale is fixed or covers part of one row, and never with `meta`. Rows that aren't in use
   // may be skipped.
   RowMap row_map = {};
+  // These three may be absent, and are as fp8mm.h says. With `transposed`, rows > 0 and cols > 0.
+  Matrix transposed = {};
+  Scale transposed_scale = {};
+  Matrix gradient = {};
+
+  // A back end that can't write both outputs in one pass runs these two jobs.
+  constexpr Quantize first_output() const {
+    Quantize job = *this;
+    job.transposed = {}, job.transposed_scale = {};
+    return job;
+  }
+
+  constexpr Quantize second_output() const {
+    Quantize job = first_output();
+    if (activation) {
+      job.q = flipped(transposed);
+      job.scale = {flipped(transposed_scale.values), transposed_scale.block_cols,
+                   transposed_scale.block_rows};
+    } else {
+      job.rows = cols, job.cols = rows;
+      job.x = flipped(x), job.q = transposed, job.scale = transposed_scale;
+    }
+    return job;
+  }
 
   template <class Visit>
   constexpr void for_each_array(Visit&& visit) {
     visit("x", x), visit("q", q), visit("scale", scale.values), visit("meta", meta);
+    visit("transposed", transposed), visit("transposed_scale", transposed_scale.values);
+    visit("gradient", gradient);
     visit("norm.weight", norm.weight), visit("a_rows", row_map.sources), visit("group_sizes", row_map.counts);
   }
 };

@@ -15,7 +15,9 @@ namespace fp8mm {
 
 // The arrays of each struct.
 inline auto arrays_of(fp8mm_quantize_args& args) {
-  return std::array{&args.x, &args.q, &args.scale.values, &args.norm.weight};
+  return std::array{&args.x,           &args.q,          &args.scale.values,
+                    &args.norm.weight, &args.transposed, &args.transposed_scale.values,
+                    &args.gradient};
 }
 inline auto arrays_of(fp8mm_sparsify_args& args) {
   return std::array{&args.x, &args.values, &args.meta, &args.scale.values, &args.norm.weight};

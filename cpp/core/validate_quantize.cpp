@@ -6,10 +6,11 @@ namespace {
 
 // The part of a job that quantising and sparsifying share.
 template <class Args>
-Quantize check_input(const Args& args, Operands& operands) {
+Quantize check_input(const Args& args, Operands& operands, bool has_gradient = false) {
   check_dimension("rows", args.rows);
   check_dimension("cols", args.cols);
-  const int64_t x_cols = args.cols * check_activation("activation", args.activation);
+  const int parts = check_activation("activation", args.activation);
+  const int64_t x_cols = has_gradient ? args.cols : args.cols * parts;
   check_dimension("2 * cols, the width of x under a gate,", x_cols);
   return {.rows = args.rows,
           .cols = args.cols,
@@ -23,6 +24,38 @@ std::optional<Pass> unless_idle(const Quantize& job) {
   const bool writes_scales = !job.fixed_scale && (job.rows > 0 || job.scale.block_rows == FP8MM_WHOLE) &&
                              (job.cols > 0 || job.scale.block_cols == FP8MM_WHOLE);
   return writes_values || writes_scales ? std::optional<Pass>(job) : std::nullopt;
+}
+
+bool has_training_blocks(const fp8mm_scale& scale) {
+  if (scale.block_cols == FP8MM_WHOLE) return scale.block_rows == 1;
+  return scale.block_cols == kTrainingBlock && (scale.block_rows == 1 || scale.block_rows == kTrainingBlock);
+}
+
+// Adds the second output, and the gradient, to a job that has its first.
+std::optional<Pass> with_transposed(Quantize job, const fp8mm_quantize_args& args, Operands& operands) {
+  if (job.fixed_scale || job.norm.present || (job.activation && job.activation != FP8MM_SWIGLU)) {
+    fail_invalid("transposed is given together with ",
+                 job.fixed_scale    ? "a fixed scale"
+                 : job.norm.present ? "a norm"
+                                    : kActivationNames[job.activation],
+                 ", but takes no option other than swiglu; quantise the transpose in a call of its own");
+  }
+  const fp8mm_scale &first = args.scale, &second = args.transposed_scale;
+  if (!has_training_blocks(first) || second.block_rows != first.block_rows ||
+      second.block_cols != first.block_cols) {
+    fail_invalid("scale has blocks of (", first.block_rows, ", ", first.block_cols,
+                 ") and transposed_scale of (", second.block_rows, ", ", second.block_cols,
+                 "); give both rows, (1, 128) or (128, 128)");
+  }
+  const Shape shape{job.cols, job.rows};
+  job.transposed =
+      operands.matrix("transposed", args.transposed, TypeSet{1} << job.q.type, shape, Access::kWrite);
+  job.transposed_scale = operands.scale("transposed_scale", second, shape, Access::kWrite);
+  job.gradient = operands.optional("gradient", args.gradient, kFloatTypes, {job.rows, job.cols / 2});
+  if (!shape.empty()) return job;
+  // At most one of the two has scales to write.
+  job.activation = FP8MM_NO_ACTIVATION, job.gradient = {};
+  return unless_idle(job.rows ? job.first_output() : job.second_output());
 }
 
 }  // namespace
@@ -57,7 +90,13 @@ float check_amax_limit(const char* name, double limit) {
 }
 
 std::optional<Pass> validate(const fp8mm_quantize_args& args, Operands& operands) {
-  Quantize job = check_input(args, operands);
+  const bool has_transposed = is_given(args.transposed) || is_given(args.transposed_scale.values);
+  const bool has_gradient = is_given(args.gradient);
+  if (has_gradient && (!has_transposed || args.activation != FP8MM_SWIGLU || args.cols % 2)) {
+    fail_invalid("gradient is given with activation ", args.activation, " and cols ", args.cols,
+                 ", but needs FP8MM_SWIGLU, an even cols, and transposed; set those, or leave it zero");
+  }
+  Quantize job = check_input(args, operands, has_gradient);
   check_flags("flags", args.flags, FP8MM_FIXED_SCALE | FP8MM_POWER_OF_TWO);
   job.amax_limit = check_amax_limit("amax_limit", args.amax_limit);
   job.fixed_scale = args.flags & FP8MM_FIXED_SCALE;
@@ -72,7 +111,7 @@ std::optional<Pass> validate(const fp8mm_quantize_args& args, Operands& operands
   const Shape shape{job.rows, job.cols};
   job.q = operands.matrix("q", args.q, kFp8Types, shape, Access::kWrite);
   job.scale = operands.scale("scale", args.scale, shape, job.fixed_scale ? Access::kRead : Access::kWrite);
-  return unless_idle(job);
+  return has_transposed ? with_transposed(job, args, operands) : unless_idle(job);
 }
 
 // To a back end, sparsifying is quantising with metadata.

@@ -323,12 +323,21 @@ typedef struct fp8mm_quantize_args {
   fp8mm_activation activation;
   double amax_limit; /* Bounds each block's largest magnitude, after rounding to float32; 0 is no bound. */
   fp8mm_norm norm;
+  /* The rest is optional, and for training. `transposed` is a second output, [cols, rows] in the format of q,
+   * that holds y^T under scales of its own. Both scales then have the same blocks, which are rows, 1x128 or
+   * 128x128, and are not fixed. There is no norm, and no activation but FP8MM_SWIGLU. */
+  fp8mm_matrix transposed;
+  fp8mm_scale transposed_scale;
+  /* With `transposed` and FP8MM_SWIGLU: the gradient of swiglu(x), [rows, cols / 2], float. x is then
+   * [rows, cols], and y is its gradient. */
+  fp8mm_matrix gradient;
 } fp8mm_quantize_args;
 
 /* In float32, with y = activation(x) or norm(x), and amax the largest finite magnitude of y in a block:
  *     scale = max(min(amax, amax_limit) / the format's largest value, 2^-126)
  *     q     = y / scale, rounded to nearest even and saturated; NaN where y is not finite
- * Every back end writes the same bytes, unless there is a norm or an activation after FP8MM_SWIGLU. */
+ * Every back end writes the same bytes, unless there is a norm, a gradient or an activation after
+ * FP8MM_SWIGLU. */
 FP8MM_API fp8mm_status fp8mm_quantize(const fp8mm_quantize_args* args);
 
 typedef struct fp8mm_sparsify_args {

@@ -54,11 +54,27 @@ def quantize(
     return q
 
 
-def quantize_transposed(x: Array, format: str = "e4m3") -> Quantized:
+def quantize_transposed(x: Array, format: str = "e4m3", block: Block = "row") -> Quantized:
     """`quantize` of `x` with its last two dimensions swapped. JAX has no views, so `x.T` would be a copy."""
-    format_code = _options.format_code(format)
-    data, scale = _frameworks.run("quantize", {"x": x}, {"x_form": (format_code, 0, 0, 1)})
-    return assemble(data, scale, "row", _options.FORMAT_NAMES[format_code])
+    form = (_options.FORMATS[format], *_blocks.sizes(block), 1)
+    data, scale = _frameworks.run("quantize", {"x": x}, {"x_form": form})
+    return assemble(data, scale, block, format)
+
+
+def quantize_both(
+    x: Array, format: str, block: Block, swiglu: bool = False, gradient: Array | None = None
+) -> tuple[Quantized, Quantized]:
+    """Quantises a matrix and its transpose in one call, by rows or in blocks of 1x128 or 128x128.
+
+    The matrix is `x`, or its `swiglu`. Given the `gradient` of that swiglu, it is the gradient of `x`.
+    """
+    options: Options = {"x_form": (_options.FORMATS[format], *_blocks.sizes(block), 0), "both": True}
+    if swiglu:
+        options["activation"] = _options.activation_code("swiglu", "activation")
+    data, scale, other_data, other_scale = _frameworks.run(
+        "quantize", {"x": x, "gradient": gradient}, options
+    )
+    return assemble(data, scale, block, format), assemble(other_data, other_scale, block, format)
 
 
 def dequantize(q: Quantized | Sparse24, dtype: Any = "float32") -> Array:

@@ -121,6 +121,7 @@ struct RowKernels {
   // Reads `ups` only under a gate. `residuals` may be null, and so may the next function's `weights`.
   void (*finish)(fp8mm_activation activation, float* values, const float* ups, const float* residuals,
                  int count);
+  void (*swiglu_gradient)(float* gates, const float* ups, const float* gradients, bool of_ups, int count);
   void (*normalize)(float* values, int count, float factor, const float* weights);
   float (*sum_squares)(const float* values, int count);
   void (*add_weighted)(float* sums, int count, float weight, const float* values);

@@ -22,7 +22,26 @@ void PreparedRows::tabulate_norm(int64_t rows, int threads, std::vector<float>& 
   factors_ = factors.data();
 }
 
+void PreparedRows::read_gradient(int64_t row, Range cols, float* values) const {
+  const int64_t half = cols_ / 2;
+  // A piece may begin among the gates and end among the ups.
+  for (int64_t col = cols.first; col < cols.end();) {
+    const bool of_ups = col >= half;
+    const int count = (of_ups ? cols.end() : std::min(cols.end(), half)) - col;
+    const Range part{of_ups ? col - half : col, count};
+    alignas(kCacheLine) float gates[kPiece], ups[kPiece], gradients[kPiece];
+    read_floats(kernels_, row_of(x_, row), part, gates);
+    read_floats(kernels_, row_of(x_, row), {half + part.first, count}, ups);
+    read_floats(kernels_, row_of(*gradient_, row), part, gradients);
+    kernels_.swiglu_gradient(gates, ups, gradients, of_ups, padded(part));
+    std::copy_n(gates, count, values + (col - cols.first));
+    col += count;
+  }
+  std::fill(values + cols.count, values + padded(cols), 0.0f);
+}
+
 void PreparedRows::read(int64_t row, Range cols, float* values) {
+  if (gradient_) return read_gradient(row, cols, values);
   const Vector x = row_of(x_, row);
   read_floats(kernels_, x, cols, values);
   alignas(kCacheLine) float others[kPiece];

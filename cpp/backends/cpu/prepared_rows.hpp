@@ -15,6 +15,9 @@ class PreparedRows {
                fp8mm_activation activation)
       : kernels_(kernels), x_(x), cols_(cols), norm_(norm), activation_(activation) {}
 
+  // From now on, reads the gradient of x, given that of its swiglu. `cols` then counts the columns of x.
+  void differentiate(const Matrix& gradient) { gradient_ = &gradient; }
+
   // For a caller that keeps returning to rows: works out the norm of each just once, into `factors`.
   void tabulate_norm(int64_t rows, int threads, std::vector<float>& factors);
 
@@ -23,12 +26,14 @@ class PreparedRows {
 
  private:
   float norm_factor(int64_t row) const;
+  void read_gradient(int64_t row, Range cols, float* values) const;
 
   const RowKernels& kernels_;
   const Matrix& x_;
   const int64_t cols_;
   const Norm& norm_;
   const fp8mm_activation activation_;
+  const Matrix* gradient_ = nullptr;
   const float* factors_ = nullptr;
   int64_t latest_row_ = -1;
   float latest_factor_ = 0;

@@ -1,5 +1,6 @@
 // Rows go through the L1 cache as float32, a piece at a time. A computed scale takes two passes over its
 // block, and the second finds its input in the cache. Sparsifying halves each piece as it is read.
+#include <cfloat>
 #include <cstring>
 
 #include "backends/cpu/passes.hpp"
@@ -46,6 +47,26 @@ class Quantizer {
       if (slot == kKeptPieces) read(row, piece, values[slot]);
       write(values[slot], scale, row, piece);
     });
+  }
+
+  // Neighbouring blocks that are one column wide, which are read along the rows of x all the same.
+  void quantize_columns(int64_t down, Range cols) {
+    alignas(kCacheLine) float values[kPiece], scales[kPiece];
+    const Range rows = rows_of(down);
+    std::fill_n(scales, cols.count, 0.0f);
+    for (int64_t row = rows.first; row < rows.end(); ++row) {
+      read(row, cols, values);
+      for (int i = 0; i < cols.count; ++i)
+        scales[i] = std::max(scales[i], is_finite(values[i]) ? std::fabs(values[i]) : 0.0f);
+    }
+    for (int i = 0; i < cols.count; ++i) scales[i] = write_scale(down, cols.first + i, scales[i]);
+    for (int64_t row = rows.first; row < rows.end(); ++row) {
+      read(row, cols, values);
+      // A quotient that overflows has to saturate, where an infinite value would give NaN.
+      for (int i = 0; i < cols.count; ++i)
+        values[i] = is_finite(values[i]) ? std::clamp(values[i] / scales[i], -FLT_MAX, FLT_MAX) : values[i];
+      write(values, 1.0f, row, cols);
+    }
   }
 
   void write_scale_together(int64_t down, int64_t across, int threads) const {
@@ -124,7 +145,12 @@ int64_t count_blocks(int64_t size, int32_t block) {
 }  // namespace
 
 void run_pass(const Quantize& quantize, const RowKernels& kernels, int threads) {
+  if (quantize.transposed.type) {
+    run_pass(quantize.first_output(), kernels, threads);
+    return run_pass(quantize.second_output(), kernels, threads);
+  }
   PreparedRows x(kernels, quantize.x, quantize.cols, quantize.norm, quantize.activation);
+  if (quantize.gradient.type) x.differentiate(quantize.gradient);
   std::vector<float> factors;
   if (quantize.scale.block_rows > 1 && !quantize.fixed_scale)
     x.tabulate_norm(quantize.rows, threads, factors);
@@ -133,6 +159,14 @@ void run_pass(const Quantize& quantize, const RowKernels& kernels, int threads) 
   if (!quantize.fixed_scale) {
     const int64_t down = count_blocks(quantize.rows, quantize.scale.block_rows);
     const int64_t across = count_blocks(quantize.cols, quantize.scale.block_cols);
+    if (quantize.scale.block_cols == 1 && quantize.scale.block_rows > 1) {
+      constexpr int kStrip = 128;
+      const int64_t elements = int64_t{quantizer.rows_of(0).count} * kStrip;
+      return for_each_cell(down, divide_up(across, kStrip), elements, threads,
+                           [quantizer, across](int64_t row, int64_t strip) mutable {
+                             quantizer.quantize_columns(row, nth_part(all_of(across), strip, kStrip));
+                           });
+    }
     // A block for each thread, unless there are too few to go round.
     if (quantize.scale.block_rows == 1 || down * across >= threads) {
       const int64_t elements = int64_t{quantizer.rows_of(0).count} * quantizer.cols_of(0).count;

@@ -20,9 +20,10 @@ GpuBackend::GpuBackend(std::initializer_list<KernelList (*)()> families) {
 Status GpuBackend::preload(const Device& device) const {
   const DeviceScope scope(device.index);
   Status status = scope.status();
-  for (const auto load_part : {load_quantizers, load_sparsifiers, load_block_quantizers,
-                               load_transposing_quantizers, load_dequantizer, load_normed_quantizers,
-                               load_transform, load_repack, load_route, load_combine, load_add_parts}) {
+  for (const auto load_part :
+       {load_quantizers, load_sparsifiers, load_block_quantizers, load_transposing_quantizers,
+        load_tile_quantizers, load_dequantizer, load_normed_quantizers, load_transform, load_repack,
+        load_route, load_combine, load_add_parts}) {
     if (status.ok()) status = load_part();
   }
   for (const auto& kernel : kernels_) {

@@ -22,9 +22,29 @@ float find_inverse_rms(const Item& item, const Job& job, uint32_t row) {
   return sycl::rsqrt(sum / static_cast<float>(source.cols) + job.norm.eps);
 }
 
+// Element by element, as a packet may begin among the gates and end among the ups.
+inline Packet load_swiglu_gradient(const Quantize& job, const Place& place) {
+  const uint32_t half = job.cols / 2;
+  Packet values = repeat(0.0f);
+#pragma nounroll
+  for (int i = 0; i < kPacket; ++i) {
+    const uint32_t col = (place.col + i) % half;
+    const auto load = [&](const Matrix& matrix, uint32_t at) {
+      return load_packet(matrix, {place.row, at, 1}).at[0];
+    };
+    values.rotate(i < place.count ? swiglu_gradient(load(job.x, col), load(job.x, half + col),
+                                                    load(job.gradient, col), place.col + i >= half)
+                                  : 0.0f);
+  }
+  return values;
+}
+
 // Zeros stand for the elements that don't exist.
 template <class Job>
 Packet load_prepared(const Job& job, const Place& place, float inverse_rms) {
+  if constexpr (std::is_same_v<Job, Quantize>) {
+    if (job.gradient.type) return load_swiglu_gradient(job, place);
+  }
   const uint32_t row = job.row_map.source(place.row);
   Packet values = load_packet(job.x, {row, place.col, place.count});
   if (!job.norm.present && !job.activation) return values;

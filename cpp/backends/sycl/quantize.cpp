@@ -190,6 +190,10 @@ void quantize_by_teams(const Quantize& job, const Blocks& blocks, Queue& queue) 
 }  // namespace
 
 void enqueue(const Quantize& given, const Device& device, Queue& queue) {
+  if (given.transposed.type) {
+    enqueue(given.first_output(), device, queue);
+    return enqueue(given.second_output(), device, queue);
+  }
   Quantize job = given;
   if (job.rows == 0 || job.cols == 0) job.norm = {};
   if (job.norm.present && (job.fixed_scale || !job.scale.by_row())) {

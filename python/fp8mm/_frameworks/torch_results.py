@@ -31,7 +31,7 @@ def empty(operation: str, arrays: Arrays, options: Options) -> list[Tensor]:
     if operation not in ("quantize", "sparsify"):
         return [x.new_empty((*leading, _result_cols(arrays, options)), dtype=_result_type(x, options))]
 
-    cols = _options.activated_cols(cols, options)
+    cols = cols if "gradient" in arrays else _options.activated_cols(cols, options)
     if operation == "sparsify":
         rows, slabs = math.prod(leading), (cols + _PADDING - 1) // _PADDING
         padded_rows = (rows + _PADDING - 1) // _PADDING * _PADDING
@@ -43,8 +43,13 @@ def empty(operation: str, arrays: Arrays, options: Options) -> list[Tensor]:
     data = x.new_empty((*leading, cols), dtype=DTYPES[form[0]])
     if "scale" in arrays:
         return [data]
-    grid = _blocks.grid((form[1], form[2]), data.shape) if form[1] else (*leading, 1)
-    return [data, x.new_empty(() if options.get("per_tensor") else grid, dtype=torch.float32)]
+    if options.get("per_tensor"):
+        return [data, x.new_empty((), dtype=torch.float32)]
+    results = []
+    for codes in (data, data.new_empty((cols, *leading))) if options.get("both") else (data,):
+        grid = _blocks.grid((form[1], form[2]), codes.shape) if form[1] else (*codes.shape[:-1], 1)
+        results += [codes, x.new_empty(grid, dtype=torch.float32)]
+    return results
 
 
 def inspect(operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:

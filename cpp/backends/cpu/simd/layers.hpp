@@ -48,6 +48,17 @@ struct Layers {
     with_activation<true>(activation, loop);
   }
 
+  static void swiglu_gradient(float* gates, const float* ups, const float* gradients, bool of_ups,
+                              int count) {
+    const auto loop = [=](auto constant) {
+      for_each_element(count, [=](int64_t i) {
+        gates[i] =
+            fp8mm::swiglu_gradient<PrivateMath>(gates[i], ups[i], gradients[i], decltype(constant)::value);
+      });
+    };
+    of_ups ? loop(std::true_type()) : loop(std::false_type());
+  }
+
   // In an order that is the same for every vector width.
   static float sum_squares(const float* values, int count) {
     float sums[kStep] = {};

@@ -146,6 +146,7 @@ struct Rows {
     return {widen,
             narrow,
             Layers::finish,
+            Layers::swiglu_gradient,
             Layers::normalize,
             Layers::sum_squares,
             Layers::add_weighted,

@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(kMaxThreads) quantize_any_blocks(const __grid_
     }
     const Encoder encoder(job, scale);
     for_each_packet([&](const Packet& packet, int row, int col, int count) {
-      store_codes<false>(job, encoder.encode(packet), row, col, count);
+      store_codes<false>(job.q, encoder.encode(packet), row, col, count);
     });
   }
 }

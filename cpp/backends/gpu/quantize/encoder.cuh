@@ -12,20 +12,19 @@ inline bool has_whole_packets(const Quantize& job) {
 }
 
 template <bool Whole>
-__device__ void store_codes(const Quantize& job, uint64_t codes, int64_t row, int64_t col, int64_t count) {
-  uint8_t* first = Whole ? element<uint8_t>(job.q, row, 0) + col : element<uint8_t>(job.q, row, col);
-  if (Whole ||
-      (count >= kPacket && job.q.col_stride == 1 && reinterpret_cast<uintptr_t>(first) % kPacket == 0)) {
+__device__ void store_codes(const Matrix& q, uint64_t codes, int64_t row, int64_t col, int64_t count) {
+  uint8_t* first = Whole ? element<uint8_t>(q, row, 0) + col : element<uint8_t>(q, row, col);
+  if (Whole || (count >= kPacket && q.col_stride == 1 && reinterpret_cast<uintptr_t>(first) % kPacket == 0)) {
     *reinterpret_cast<uint64_t*>(first) = codes;
   } else {
 #pragma unroll 1
-    for (int i = 0; i < kPacket && i < count; ++i) first[i * job.q.col_stride] = codes >> (8 * i);
+    for (int i = 0; i < kPacket && i < count; ++i) first[i * q.col_stride] = codes >> (8 * i);
   }
 }
 
 template <bool Whole>
 __device__ void store_codes(const Quantize& job, uint64_t codes, int64_t row, int64_t col) {
-  store_codes<Whole>(job, codes, row, col, job.cols - col);
+  store_codes<Whole>(job.q, codes, row, col, job.cols - col);
 }
 
 // Zeros have the smallest scale, which would take the slow way, but any other gives them the same codes.

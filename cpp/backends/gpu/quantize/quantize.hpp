@@ -8,7 +8,7 @@ namespace fp8mm::gpu {
 Status enqueue(const Quantize& job, const Device& device, void* stream);
 Status load_quantizers();
 
-// Four kinds of Quantize have files of their own.
+// Five kinds of Quantize have files of their own.
 Status sparsify(const Quantize& job, const Device& device, void* stream);
 Status load_sparsifiers();
 
@@ -25,6 +25,11 @@ Status load_block_quantizers();
 bool suits_transposing(const Quantize& job);
 Status quantize_transposed(const Quantize& job, const Device& device, void* stream);
 Status load_transposing_quantizers();
+
+// Two outputs, blocks of 128x128, or blocks of 1x128 for a column-major x.
+bool suits_tiles(const Quantize& job);
+Status quantize_tiles(const Quantize& job, const Device& device, void* stream);
+Status load_tile_quantizers();
 
 Status enqueue(const Dequantize& job, const Device& device, void* stream);
 Status load_dequantizer();

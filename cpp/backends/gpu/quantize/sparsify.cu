@@ -83,7 +83,7 @@ struct SparseRow {
   }
 
   __device__ void store(uint64_t codes, uint32_t col) const {
-    store_codes<Whole>(job, codes, index, col / 2, kPacket);
+    store_codes<Whole>(job.q, codes, index, col / 2, kPacket);
   }
 };
 
