@@ -136,7 +136,10 @@ def test_a_forced_kernel_that_cannot_run_says_why(library, kernel, k, flags, sta
 
 
 def test_explain_says_what_kept_a_call_off_the_faster_kernels(library):
-    assert library.explain(Product(16, 32, 33)).splitlines() == [
+    *lines, way_out = library.explain(Product(16, 32, 33)).splitlines()
+    assert way_out.startswith("Only a general kernel takes this product")
+    assert "Only a general" not in library.explain(Product(1, 32, 32))  # There it just happens to be fastest.
+    assert lines == [
         "general",
         "16x32x33 on cuda:0: chosen by the cost model, an estimated 100 us.",
         "narrow and 1 more can't take it, because k is not a multiple of 16.",

@@ -13,7 +13,7 @@ fp8mm_fetch_headers(xla_headers
 # Python's symbols stay undefined, and come from whichever interpreter loads the library.
 add_library(fp8mm_bindings MODULE
   array.cpp conversions.cpp dlpack_reader.cpp feed_forward_layer.cpp layer.cpp joined_input.cpp linear_layer.cpp multiply.cpp operands.cpp
-  python_caller.cpp python_module.cpp rows.cpp schema.cpp stored.cpp xla_handlers.cpp)
+  python_caller.cpp python_module.cpp rows.cpp schema.cpp slow_path.cpp stored.cpp xla_handlers.cpp)
 target_include_directories(fp8mm_bindings SYSTEM PRIVATE ${dlpack_headers} ${xla_headers})
 target_link_libraries(fp8mm_bindings PRIVATE fp8mm_options fp8mm)
 # The XLA headers' own symbols must not meet another library's copy of them.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <string>
 
 #include "bindings/schema.hpp"
 
@@ -26,6 +27,9 @@ class Caller {
 
   // Does the work, which may use none of the functions above. A caller that is only tracing skips it.
   virtual void run(const std::function<void()>& work) = 0;
+
+  // XLA has nobody to tell, but Python saw the same call while tracing it.
+  virtual void warn(const std::string& /*text*/) {}
 
  protected:
   ~Caller() = default;

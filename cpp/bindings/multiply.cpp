@@ -4,6 +4,7 @@
 #include "bindings/failure.hpp"
 #include "bindings/layer.hpp"
 #include "bindings/operations.hpp"
+#include "bindings/slow_path.hpp"
 
 namespace fp8mm::bindings {
 namespace {
@@ -28,6 +29,8 @@ void run_layer(Caller& caller, Layer& layer) {
     check(layer.scratch_bytes(&bytes));
     scratch_bytes = std::max(scratch_bytes, bytes);
   }
+
+  warn_of_slow_path(caller, layer);
 
   layer.args.stream = caller.stream(layer.args.device);
   if (!caller.has(kOut)) layer.out.data = caller.result(layer.out.shape, layer.out.type);

@@ -21,6 +21,7 @@ inline constexpr int METH_FASTCALL = 0x80;
 
 extern PyObject _Py_NoneStruct;
 extern PyObject* PyExc_Exception;
+extern PyObject* PyExc_RuntimeWarning;
 
 void Py_IncRef(PyObject*);
 void Py_DecRef(PyObject*);
@@ -55,6 +56,7 @@ void PyErr_Restore(PyObject* type, PyObject* value, PyObject* traceback);
 void PyErr_NormalizeException(PyObject** type, PyObject** value, PyObject** traceback);
 void PyErr_SetObject(PyObject* type, PyObject* value);
 PyObject* PyErr_NoMemory();
+int PyErr_WarnEx(PyObject* category, const char* text, Py_ssize_t stack_level);
 PyThreadState* PyEval_SaveThread();
 void PyEval_RestoreThread(PyThreadState*);
 

@@ -198,6 +198,10 @@ void PythonCaller::run(const std::function<void()>& work) {
   if (failure) std::rethrow_exception(failure);
 }
 
+void PythonCaller::warn(const std::string& text) {
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, text.c_str(), 1) != 0) throw PythonError{};
+}
+
 Object PythonCaller::results() {
   if (has(kOut)) results_[result_count_++] = Object::share(arrays_[kOut]);
   Object tuple(PyTuple_New(result_count_));

@@ -28,6 +28,7 @@ class PythonCaller final : public Caller {
   char* result(const Shape& shape, fp8mm_type type) override;
   std::span<char> workspace(size_t bytes) override;
   void run(const std::function<void()>& work) override;
+  void warn(const std::string& text) override;
 
   // A tuple of `out`, or else of the results.
   Object results();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/errors.hpp"
+#include "core/slow_path.hpp"
 
 namespace fp8mm {
 namespace {
@@ -38,6 +39,14 @@ std::string refusals(const Target& target, const Gemm& gemm) {
                    " can't take it, because ", group.reason, ".");
   }
   return text;
+}
+
+// A selective call has no faster form, and some devices have nothing but general kernels.
+bool is_slow_path(const Target& target, const Gemm& gemm) {
+  std::vector<const Kernel*> specialised;
+  std::ranges::copy_if(target.kernels, std::back_inserter(specialised),
+                       [](const Kernel* kernel) { return !kernel->description().general; });
+  return !gemm.selective && !specialised.empty() && !choose(specialised, gemm, target.device, kAnyScratch);
 }
 
 std::string describe_kind(const Gemm& gemm) {
@@ -81,7 +90,10 @@ std::string explain_product(const Target& target, const Decision& decision) {
   if (choice.estimate.advice) text += concat("\nNote: ", choice.estimate.advice, ".");
   if (decision.forced.kernel) return text;
   // Beside a specialised kernel, the others' refusals only say that they were made for other shapes.
-  if (choice.kernel->description().general) text += refusals(target, gemm);
+  if (choice.kernel->description().general) {
+    text += refusals(target, gemm);
+    if (is_slow_path(target, gemm)) text += kSlowPathLine;
+  }
   return text + gain_from_fast_accum(target, gemm, choice);
 }
 

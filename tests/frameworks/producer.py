@@ -4,7 +4,15 @@ import ctypes as c
 
 CPU, CUDA, PINNED, METAL, ROCM, MANAGED, ONE_API = 1, 2, 3, 8, 10, 13, 14
 READ_ONLY, COPIED = 1, 2
-CODES = {"int32": 0, "uint8": 1, "float16": 2, "float32": 2, "bfloat16": 4, "float8_e4m3fn": 10}
+CODES = {
+    "int32": 0,
+    "uint8": 1,
+    "float16": 2,
+    "float32": 2,
+    "bfloat16": 4,
+    "float8_e4m3fn": 10,
+    "float8_e5m2": 12,
+}
 
 Deleter = c.CFUNCTYPE(None, c.c_void_p)
 new_capsule = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)(("PyCapsule_New", c.pythonapi))

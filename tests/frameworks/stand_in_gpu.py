@@ -1,6 +1,7 @@
 """Runs against the stand-in plug-in, whose kernels only write their names into the output."""
 
 import ctypes
+import warnings
 
 import numpy as np
 import pytest
@@ -72,3 +73,20 @@ def check_cuda():
     assert launch()[0] == "wide" and not arenas
     assert launch(k=33)[0] == "repack"
     assert arenas[0].any() and not arenas[0][-64:].any()
+
+
+def check_slow_path_warning():
+    def said(n, k, format="e4m3", **options):
+        a, b = (fp8mm.quantize(np.ones((rows, k), np.float32), format=format) for rows in (2, n))
+        *inputs, out = (on_gpu(Bare, array) for array in (a.data, b.data, a.scale, b.scale, floats(2, n)))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            fp8mm.gemm(*inputs, out=out, **options)
+        return [(each.category, str(each.message)) for each in caught]
+
+    k = 1 << 17
+    assert said(32, k) == said(32, 64, "e5m2") == said(32, k, "e5m2", kernel="general") == []
+    [(category, text)] = said(32, k, "e5m2")
+    assert category is RuntimeWarning
+    assert f"2x32x{k} on cuda:1" in text and "because a is not e4m3" in text and "quantize()" in text
+    assert said(32, k, "e5m2") == said(48, k + 1) == []

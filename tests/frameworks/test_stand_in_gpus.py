@@ -24,7 +24,7 @@ def package(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("check", ["check_cuda", "check_rocm", "check_one_api"])
+@pytest.mark.parametrize("check", ["check_cuda", "check_rocm", "check_one_api", "check_slow_path_warning"])
 def test_unknown_producers(package, check):
     run_python(f"from frameworks.stand_in_gpu import {check}; {check}()", {"STAND_IN": "gfx942"}, package)
 
