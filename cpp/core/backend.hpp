@@ -68,6 +68,8 @@ class Kernel {
     // The core offers it only problems that have all the features it needs, and otherwise only those it
     // takes. If it refuses one with features that passes can do, the core asks again without those.
     Features takes = 0, needs = 0;
+    // It shares problems with a family that rounds differently, and leaves those with batch_invariant to it.
+    bool second_choice = false;
   };
 
   explicit Kernel(Description description) : description_(std::move(description)) {}
@@ -82,6 +84,9 @@ class Kernel {
   // Whether it can read an operand where it lies. If not, the core gives it a copy with contiguous, aligned
   // rows.
   virtual bool can_read(const Matrix& /*operand*/, int64_t /*rows*/, int64_t /*cols*/) const { return true; }
+  virtual bool can_read_weights(const Matrix& b, int64_t rows, int64_t cols) const {
+    return can_read(b, rows, cols);
+  }
 
   // Pure, so the core caches it. Of the pointers it uses only the low four bits.
   // With batch_invariant, all that accept a problem give the same bits, or else the cheapest doesn't depend

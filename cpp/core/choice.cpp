@@ -32,6 +32,7 @@ constexpr Reasons kReasons[] = {
 // batch_invariant that comes before the time, which depends on m.
 auto rank(const Choice& choice, const Gemm& gemm) {
   return std::tuple(gemm.batch_invariant && choice.kernel->description().general,
+                    gemm.batch_invariant && choice.kernel->description().second_choice,
                     gemm.batch_invariant ? choice.unfused & kFinishing : 0, choice.estimate.microseconds);
 }
 

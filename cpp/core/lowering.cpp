@@ -107,15 +107,13 @@ void prepare_floats(Lowered& lowered, const Kernel& kernel, Features fused, Scra
                                                 : transform_input(gemm, rows, scratch, purpose));
 }
 
-bool repack(Lowered& lowered, const Kernel& kernel, Matrix& operand, int64_t rows, int64_t cols,
-            const char* purpose, Scratch& scratch) {
-  if (kernel.can_read(operand, rows, cols)) return false;
+void repack(Lowered& lowered, Matrix& operand, int64_t rows, int64_t cols, const char* purpose,
+            Scratch& scratch) {
   const int64_t batch = operand.batch_stride ? lowered.gemm.batch : 1, stride = packed_stride(cols);
   const Matrix target{scratch.take(stride, rows * batch), operand.type, stride, 1,
                       batch > 1 ? rows * stride : 0};
   lowered.before.push_back(
       {Repack{batch, rows, cols, std::exchange(operand, target), target, lowered.gemm.max_sms}, purpose});
-  return true;
 }
 
 // The kernel leaves float32 sums with their bias in scratch, so that the result is still rounded only once.
@@ -184,14 +182,15 @@ Lowered lower(const Gemm& given, const Kernel& kernel, Features fused, Scratch& 
   if (gemm.k == 0) {
     drop_input(gemm);
   } else {
-    if (repack(lowered, kernel, gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta),
-               "copy the weights, because their rows are not contiguous and 16-byte aligned", scratch)) {
+    if (const int64_t cols = gemm.stored_cols(gemm.b_meta); !kernel.can_read_weights(gemm.b, gemm.n, cols)) {
+      repack(lowered, gemm.b, gemm.n, cols,
+             "copy the weights, because their rows are not contiguous and 16-byte aligned", scratch);
       gemm.constant_weights = false;
     }
     if (is_float(gemm.a.type)) {
       prepare_floats(lowered, kernel, fused, scratch);
-    } else {
-      repack(lowered, kernel, gemm.a, gemm.m, gemm.stored_cols(gemm.a_meta),
+    } else if (const int64_t cols = gemm.stored_cols(gemm.a_meta); !kernel.can_read(gemm.a, gemm.m, cols)) {
+      repack(lowered, gemm.a, gemm.m, cols,
              "copy the input, because its rows are not contiguous and 16-byte aligned", scratch);
     }
   }
