@@ -45,4 +45,7 @@ def add_preparation(arrays: Arrays, options: Options, norm: Any, activation: str
         arrays["norm.weight"] = norm.weight
         options["norm"], options["eps"] = _RMS_NORM, norm.eps
     elif norm is not None:
-        raise InvalidArgument(f"norm is a {type(norm).__name__}; pass fp8mm.RMSNorm(weight, eps), or None")
+        # Frameworks have classes of the same name.
+        package = type(norm).__module__.partition(".")[0]
+        kind = type(norm).__name__ + ("" if package == "builtins" else f" of {package}")
+        raise InvalidArgument(f"norm is a {kind}; pass fp8mm.RMSNorm(weight, eps), or None")

@@ -39,12 +39,22 @@ def moved(place, value):
 
 def assert_as_reference(place, name, *arguments, **options):
     expected = getattr(reference, name)(*arguments, **options)
-    found = getattr(fp8mm, name)(
-        *(moved(place, each) for each in arguments),
-        **{key: moved(place, each) for key, each in options.items()},
-    )
-    np.testing.assert_array_equal(place.get(found), expected, strict=True)
+    placed = [moved(place, each) for each in arguments]
+    options = {key: moved(place, each) for key, each in options.items()}
+    np.testing.assert_array_equal(place.get(getattr(fp8mm, name)(*placed, **options)), expected, strict=True)
+    np.testing.assert_array_equal(getattr(reference, name)(*placed, **options), expected, strict=True)
     assert expected.any()
+
+
+@on("torch-cpu", "torch-cuda")
+def test_the_reference_reads_types_that_numpy_cannot(place):
+    x, w, bias = (integers(*shape, dtype=ml_dtypes.bfloat16) for shape in ((5, K), (N, K), (N,)))
+    expected = x.astype(np.float32) @ w.astype(np.float32).T + bias.astype(np.float32)
+    a, b = (place.put(each.astype(ml_dtypes.float8_e4m3fn)) for each in (x, w))
+    options = {"bias": place.put(bias), "out_dtype": place.dtype("float32")}
+    np.testing.assert_array_equal(reference.gemm(a, b, 1.0, 1.0, **options), expected, strict=True)
+    found = reference.linear(place.put(x), Quantized(b, 1.0, weight_only=True), **options)
+    np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @on(*ALL)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fp8mm._errors import InvalidArgument
-from fp8mm.reference._types import Array, read_floats
+from fp8mm.reference._types import Array, on_host, read_floats
 
 
 def _relu(x: Array) -> Array:
@@ -56,7 +56,7 @@ def activate(x: Array, activation: str | None, argument: str = "activation") -> 
 def prepare(x: Any, norm: Any, activation: str | None) -> Array:
     """`norm(x)` or `activation(x)`, rounded to float32."""
     if norm is None:
-        y = np.asarray(x) if activation is None else activate(read_floats(x), activation)
+        y = on_host(x) if activation is None else activate(read_floats(x), activation)
         return y.astype(np.float32)
     if activation is not None:
         raise InvalidArgument(f"activation is {activation!r}, but norm is set too; drop one")

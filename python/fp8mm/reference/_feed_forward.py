@@ -20,7 +20,7 @@ from fp8mm.reference._operands import (
     result_type,
 )
 from fp8mm.reference._rows import dequantize, quantize
-from fp8mm.reference._types import Array, read_floats, round_once
+from fp8mm.reference._types import Array, on_host, read_floats, round_once
 
 
 @np.errstate(all="ignore")
@@ -69,7 +69,7 @@ def moe(
     nothing, whatever its weight.
     """
     first, second = decoded(up, "up"), decoded(down, "down")
-    a, ids, weights = prepared(x, up, norm), np.asarray(expert_ids), read_floats(expert_weights)
+    a, ids, weights = prepared(x, up, norm), on_host(expert_ids), read_floats(expert_weights)
     if not len(up.shape) == len(down.shape) == 3 or up.shape[0] != down.shape[0]:
         raise InvalidArgument(
             f"up is {list(up.shape)} and down is {list(down.shape)}; pass two stacks of as many experts"

@@ -9,7 +9,7 @@ from fp8mm._quantized import Quantized
 from fp8mm._sparse import Sparse24
 from fp8mm.reference._activations import prepare
 from fp8mm.reference._rows import quantize, values_and_scale
-from fp8mm.reference._types import FLOATS, Array, read_floats
+from fp8mm.reference._types import FLOATS, Array, on_host, read_floats
 
 Weight = Quantized | Sparse24
 
@@ -65,7 +65,7 @@ def input_scaling(w: Weight) -> dict[str, Any]:
 
 def float_type(x: Any) -> np.dtype[Any]:
     """The type that a float `x` is computed in, which is also its result's."""
-    dtype = np.asarray(x).dtype
+    dtype = on_host(x).dtype
     return dtype if dtype.name in ("bfloat16", "float16") else FLOATS["float32"]
 
 

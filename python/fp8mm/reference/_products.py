@@ -20,13 +20,13 @@ from fp8mm.reference._operands import (
     result_type,
 )
 from fp8mm.reference._scales import spread
-from fp8mm.reference._types import Array, decode, read_floats, round_once
+from fp8mm.reference._types import Array, decode, on_host, read_floats, round_once
 
 
 @np.errstate(all="ignore")
 def gemm(a: Any, b: Any, a_scale: Any, b_scale: Any, *, bias: Any = None, out_dtype: Any = None) -> Array:
     """`(a * a_scale) @ (b * b_scale).T + bias`, for FP8 `a` [..., K] and `b` [N, K], or a batch of each."""
-    a, b = decode(np.asarray(a), "a"), decode(np.asarray(b), "b")
+    a, b = decode(on_host(a), "a"), decode(on_host(b), "b")
     left = operand(a, spread(a_scale, "row", a.shape, "a_scale"))
     right = operand(b, spread(b_scale, "row", b.shape, "b_scale"))
     return round_once(product(left, right, bias), out_dtype)
@@ -76,7 +76,7 @@ def grouped_linear(
     negative size counts as 0, and groups end at row M.
     """
     b = decoded(w, "w")
-    a, sizes = prepared(x, w, None, activation, weight_only), np.asarray(group_sizes).astype(np.int64)
+    a, sizes = prepared(x, w, None, activation, weight_only), on_host(group_sizes).astype(np.int64)
     masked = a.values.shape[:-2]
     if (
         a.values.ndim < 2

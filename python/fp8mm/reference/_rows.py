@@ -11,7 +11,7 @@ from fp8mm._sparse import Sparse24
 from fp8mm.reference import _pairs
 from fp8mm.reference._activations import prepare
 from fp8mm.reference._scales import Block, block_maxima, spread
-from fp8mm.reference._types import FLOATS, FORMATS, LARGEST, Array, decode, name_of
+from fp8mm.reference._types import FLOATS, FORMATS, LARGEST, Array, decode, name_of, on_host
 
 _SMALLEST_SCALE = np.float32(2.0**-126)
 
@@ -45,7 +45,9 @@ def quantize(
     ratio = np.clip(y / spread(scale, block, y.shape, "scale"), -largest, largest)
     codes = ratio.astype(FORMATS[format]).view(np.uint8)
     codes[~np.isfinite(y) | np.isnan(ratio)] = 0x80 if format.endswith("fnuz") else 0x7F
-    return Quantized(codes.view(FORMATS[format]), np.asarray(scale, np.float32), block=block, format=format)
+    return Quantized(
+        codes.view(FORMATS[format]), on_host(scale).astype(np.float32), block=block, format=format
+    )
 
 
 @np.errstate(all="ignore")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fp8mm._errors import InvalidArgument
-from fp8mm.reference._types import Array
+from fp8mm.reference._types import Array, on_host
 
 Block = str | tuple[int, int]
 
@@ -23,7 +23,7 @@ def block_maxima(magnitudes: Array, block: Block) -> Array:
 
 def spread(scale: Any, block: Block, shape: tuple[int, ...], argument: str) -> Array:
     """A float32 scale that broadcasts against an array of this shape."""
-    values = np.asarray(scale).astype(np.float32)
+    values = on_host(scale).astype(np.float32)
     if isinstance(block, str):
         return _for_rows(values, shape, argument)
     counts = list(shape)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fp8mm._errors import InvalidArgument
+from fp8mm._frameworks import framework_of
 
 Array = NDArray[Any]
 
@@ -26,6 +27,12 @@ LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "e4m3fnuz": 240.0, "e5m2fnuz": 57344.
 _BFLOAT16_MANTISSA_BITS, _BFLOAT16_LOWEST_EXPONENT = 7, -126
 
 
+def on_host(array: Any) -> Array:
+    """numpy itself reads neither a GPU's arrays nor torch's bfloat16 and FP8."""
+    is_foreign = hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray)
+    return np.asarray(framework_of(array).to_numpy(array) if is_foreign else array)
+
+
 def decode(data: Array, argument: str) -> Array:
     dtype = FORMATS[name_of(data.dtype, FORMATS, f"{argument}'s type")]
     # A table is several times faster than ml_dtypes' cast, which matters for a model's weights.
@@ -35,7 +42,7 @@ def decode(data: Array, argument: str) -> Array:
 
 def read_floats(x: Any) -> Array:
     """In float64. The library reads float64 itself as float32."""
-    return np.asarray(x).astype(np.float32).astype(np.float64)
+    return on_host(x).astype(np.float32).astype(np.float64)
 
 
 def round_once(exact: Array, out_dtype: Any) -> Array:
@@ -48,7 +55,8 @@ def round_once(exact: Array, out_dtype: Any) -> Array:
 
 
 def name_of(dtype: Any, choices: dict[str, np.dtype[Any]], argument: str) -> str:
-    given = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    is_named = isinstance(dtype, str) or type(dtype).__module__ == "torch"
+    given = str(dtype).removeprefix("torch.") if is_named else np.dtype(dtype).name
     for name, choice in choices.items():
         if given in (name, choice.name):
             return name
