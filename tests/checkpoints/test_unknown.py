@@ -1,5 +1,7 @@
 """What `load` doesn't understand is never ignored, and never costs more than the weights that it concerns."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -60,6 +62,42 @@ def test_a_setting(quantization, named, tmp_path):
         scheme_of(quantization, "fc")
 
 
+ROTATED = changed(transform_config={"config_groups": {"v": {"type": "hadamard"}}})
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "named"),
+    [
+        ("params.json", {"dim": 16, "quantization_config": ROTATED}, "transform_config"),
+        ("params.json", {"quantization": {"qformat_weight": "fp8_e4m3", "rotate": 1}}, "rotate"),
+        ("hf_quant_config.json", {"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}, "W4A8_AWQ"),
+    ],
+)
+def test_a_setting_in_a_writers_own_file(file, content, named, tmp_path):
+    (write_model(tmp_path, ROWS) / file).write_text(json.dumps(content))
+    assert_unreadable(tmp_path, "fc.weight", file, named, kind=fp8mm.Unsupported)
+
+
+def test_a_setting_in_the_metadata(tmp_path):
+    save_file(ROWS, tmp_path / "model.safetensors", {"quantization_config": json.dumps(ROTATED)})
+    assert_unreadable(tmp_path, "fc.weight", "metadata", "transform_config", kind=fp8mm.Unsupported)
+
+
+def test_comfyuis_marker_hides_no_setting(tmp_path):
+    write_model(tmp_path, ROWS | {"scaled_fp8": codes(0)}, quantization=ROTATED)
+    assert_unreadable(tmp_path, "fc.weight", "transform_config", kind=fp8mm.Unsupported)
+
+
+@pytest.mark.parametrize("key", ["model.diffusion_model.fc", "fc.weight"])
+def test_comfyuis_settings_under_another_form_of_the_name(key, tmp_path):
+    settings = {"layers": {key: {"format": "float8_e4m3fn", "full_precision_matrix_mult": True}}}
+    save_file(ROWS | GOOD, tmp_path / "model.safetensors", {"_quantization_metadata": json.dumps(settings)})
+    assert {name: w.weight_only for name, w in fp8mm.load(tmp_path).items()} == {
+        "fc.weight": True,
+        "good.weight": False,
+    }
+
+
 def test_settings_that_change_no_product(tmp_path):
     config = changed(transform_config={}, sparsity_config={}, kv_cache_scheme={"num_bits": 8}, new=None)
     write_model(tmp_path, ROWS | {"fc.k_scale": scales()}, quantization=config)
@@ -84,6 +122,8 @@ def test_the_scheme_of_a_module():
         ({"w": codes(2, 8, 8), "w_scale": scales(2, 1, 8)}, "either axis"),
         ({"w": codes(2, 8, 8), "w_scale_inv": scales(2, 1, 8)}, "either axis"),
         ({"w.weight": codes(12, 8), "w.weight_scale": scales(3)}, "fuses layers"),
+        ({"w.weight": codes(320, 64), "w.weight_scale": scales(3)}, "it fuses"),
+        ({"w.weight": codes(96, 384), "w.weight_scale": scales(3)}, "it fuses"),
         ({"w.weight": codes(2, 256), "w.weight_scale": scales(2)}, "several schemes"),
         ({"w.weight": codes(4, 8), "w.scale": scales(4)}, "learned factor"),
     ],
@@ -106,11 +146,19 @@ def test_a_plain_cast_has_a_scale_of_one(tmp_path):
     assert all(loaded[name].tobytes() == each.tobytes() for name, each in arrays.items())
 
 
+def test_a_plain_cast_of_llama_4s_experts_loads_as_their_scaled_form_does(tmp_path):
+    stacks = {"experts.gate_up_proj": codes(2, 8, 12), "experts.down_proj": codes(2, 6, 8)}
+    loaded = fp8mm.load(write_model(tmp_path, stacks))
+    for name, data in stacks.items():
+        np.testing.assert_array_equal(fp8mm.dequantize(loaded[name]), data.astype(np.float32).swapaxes(1, 2))
+
+
 @pytest.mark.parametrize(
     "name",
     [
         *("blocks.0.fc.w_s", "blocks.0.fc_scale", "scales.blocks.0.fc", "blocks.0.fc._extra_state"),
         *("blocks.0.fused.weight_scale", "blocks.0.fc.input_scale", "scales", "scaled_fp8"),
+        *("blocks.0.fc_s", "blocks.0.fcScale", "blocks.0.scale_fc"),
     ],
 )
 def test_no_plain_cast_beside_what_could_be_its_scale(name, tmp_path):

@@ -17,6 +17,8 @@ class ComfyUI:
     def __init__(self, files: list[TensorFile], tensors: dict[str, Tensor]) -> None:
         self.markers = [tensor for name, tensor in tensors.items() if name.rpartition(".")[2] == MARKER]
         self._layers: dict[str, Scheme] = {}
+        # The same under shorter names, for tensors that have lost a prefix since the metadata was written.
+        self._endings: dict[str, Scheme] = {}
         for file in files:
             if _METADATA in file.metadata:
                 self._read_metadata(file.metadata[_METADATA], f'the "{_METADATA}" of {file.path}')
@@ -29,10 +31,11 @@ class ComfyUI:
             where = stored.where
             return _read_layer(Settings(parse_object(stored.mapped().tobytes(), where), where))
         # The metadata may lack a prefix that the tensors have, such as "model.diffusion_model.".
-        parts = layer.split(".")
-        for start in range(len(parts)):
-            if scheme := self._layers.get(".".join(parts[start:])):
-                return scheme
+        for ending in _endings(layer):
+            if ending in self._layers:
+                return self._layers[ending]
+        if layer in self._endings:
+            return self._endings[layer]
         for marker in self.markers:
             if f"{layer}.".startswith(marker.name.removesuffix(MARKER)):
                 # A marker of two elements asks for products in full precision.
@@ -48,7 +51,15 @@ class ComfyUI:
         for name, content in layers.content.items():
             layer = Settings({"format": content}, where) if isinstance(content, str) else layers.part(name)
             scheme = _read_layer(layer)
-            self._layers[name] = dataclasses.replace(scheme, refusal=refusal or scheme.refusal)
+            scheme = dataclasses.replace(scheme, refusal=refusal or scheme.refusal)
+            name = name.removesuffix(".weight")
+            self._layers[name] = scheme
+            self._endings |= dict.fromkeys(_endings(name), scheme)
+
+
+def _endings(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[start:]) for start in range(len(parts))]
 
 
 def _read_layer(settings: Settings) -> Scheme:

@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
-from fp8mm._checkpoints import methods
-from fp8mm._checkpoints.json_text import brief, read_object
+from fp8mm._checkpoints import layouts, methods
+from fp8mm._checkpoints.json_text import brief, parse_object, read_object
 from fp8mm._checkpoints.scheme import Group, Scheme
 from fp8mm._checkpoints.settings import Settings
-from fp8mm._checkpoints.shards import CONFIG
+from fp8mm._checkpoints.shards import CONFIG, Shards
 from fp8mm._errors import InvalidArgument, Unsupported
 
 # The second is the name in early compressed-tensors checkpoints.
@@ -102,18 +101,23 @@ class _Targets:
         return layer in self.names or any(pattern.match(layer) for pattern in self._patterns)
 
 
-def read_configurations(folder: Path, other_files: Iterable[str]) -> list[Configuration]:
-    """Those of config.json, or else of the first of `other_files` with a "quantization"."""
-    for name in (CONFIG, *other_files):
-        path = folder / name
+def read_configurations(shards: Shards) -> list[Configuration]:
+    """Those of the first place that has any: config.json, a writer's own file, or a shard's metadata."""
+    for name in (CONFIG, *layouts.SETTINGS_FILES):
+        path = shards.folder / name
         if os.path.lexists(path):
             content = read_object(path)
-            if name == CONFIG:
-                sections = find_sections(content, str(path))
-            else:
-                sections = [Settings(content, str(path)).part("quantization").content]
+            sections = find_sections(content, str(path))
+            if not sections and name != CONFIG:
+                # ModelOpt's newer files hold the settings at their top.
+                own = Settings(content, str(path)).part("quantization").content
+                sections = [content if "quant_algo" in content else own]
             if any(sections):
                 return [Configuration(section, str(path)) for section in sections]
+    for file in shards.files:
+        if isinstance(text := file.metadata.get(_SECTIONS[0]), str):
+            where = f'the "{_SECTIONS[0]}" metadata of {file.path}'
+            return [Configuration(parse_object(text, where), where)]
     return []
 
 

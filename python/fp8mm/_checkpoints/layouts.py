@@ -10,20 +10,20 @@ class Layout:
     scale: str
     stack_scale: str
     input_scales: tuple[str, ...]
-    # The file that has the settings, under "quantization", if config.json has none.
-    settings_file: str | None = None
     # Models have learned factors of the same name, so without settings only a grid of blocks is a scale.
     is_ambiguous: bool = False
 
 
 LAYOUTS = (
     Layout("compressed-tensors, fbgemm_fp8, AutoFP8", "weight_scale", "scale", ("input_scale",)),
-    Layout("ModelOpt, ComfyUI", "weight_scale", "weight_scale", ("input_scale",), "hf_quant_config.json"),
+    Layout("ModelOpt, ComfyUI", "weight_scale", "weight_scale", ("input_scale",)),
     Layout("transformers' fp8", "weight_scale_inv", "scale_inv", ("activation_scale", "input_scale")),
-    Layout("Mistral", "qscale_weight", "qscale_weight", ("qscale_act",), "params.json"),
+    Layout("Mistral", "qscale_weight", "qscale_weight", ("qscale_act",)),
     Layout("DeepSeek", "scale", "scale", ("input_scale",), is_ambiguous=True),
     Layout("older ComfyUI", "scale_weight", "scale_weight", ("scale_input",)),
 )
+# Where ModelOpt and Mistral keep their settings, which serve if config.json has none.
+SETTINGS_FILES = ("hf_quant_config.json", "params.json")
 SCALES = tuple(dict.fromkeys(layout.scale for layout in LAYOUTS))
 STACK_SCALES = tuple(dict.fromkeys(layout.stack_scale for layout in LAYOUTS))
 INPUT_SCALES = tuple(dict.fromkeys(name for layout in LAYOUTS for name in layout.input_scales))

@@ -8,7 +8,7 @@ from pathlib import Path
 from fp8mm._checkpoints import layouts
 from fp8mm._checkpoints.json_text import brief
 from fp8mm._checkpoints.parts import Parts
-from fp8mm._checkpoints.tensor_file import Tensor
+from fp8mm._checkpoints.tensor_file import FP8_TYPES, Tensor
 from fp8mm._checkpoints.unopened import Unopened
 from fp8mm._errors import Error, InvalidArgument, Unsupported
 
@@ -21,14 +21,16 @@ _SCALE_METADATA = re.compile(r"scal(e|ing)|quantization_(config|map)")
 
 
 class PlainCasts:
-    def __init__(self, unopened: Unopened, weights: Mapping[str, Parts], others: Iterable[str]) -> None:
+    def __init__(
+        self, unopened: Unopened, weights: Mapping[str, Parts], others: Mapping[str, Tensor]
+    ) -> None:
         """`others` are the tensors that belong to no weight."""
         self._unopened, self._weights, self._others = unopened, weights, others
 
     def check(self, parts: Parts) -> None:
         """Raises unless a scale of 1 is certain for this weight, which has no scale of a known name."""
         weight = parts.data
-        if found := _scale_among(self._scale_like, parts):
+        if found := _scale_among(self._scale_like, parts) or self._named_after(parts.layer):
             raise weight.fault(
                 f"is FP8 without a scale that fp8mm knows, but {brief(found)} could be one", Unsupported
             )
@@ -47,6 +49,22 @@ class PlainCasts:
             raise missing_scale(parts, f"and may be in {path.name}, which can't be read; load its folder")
         if scaled := self._scaled or next(iter(parts.known.values()), None):
             raise missing_scale(parts, f"though {brief(scaled.name)} shows that this is no plain cast")
+
+    def _named_after(self, layer: str) -> str | None:
+        """A tensor of the layer's parent with the layer's name in its own, as "fc_s" beside "fc.weight"."""
+        parent, _, own_name = layer.rpartition(".")
+        mention = re.compile(rf"(?<![a-z0-9]){re.escape(own_name)}(?![a-z0-9])")
+        lasts = self._floats_by_module.get(parent, {}) if own_name else {}
+        return next((name for last, name in lasts.items() if mention.search(last)), None)
+
+    @functools.cached_property
+    def _floats_by_module(self) -> dict[str, dict[str, str]]:
+        found: dict[str, dict[str, str]] = {}
+        for name, tensor in self._others.items():
+            module, _, last = name.rpartition(".")
+            if tensor.dtype not in FP8_TYPES and not last.endswith("bias") and not _LEARNED.search(last):
+                found.setdefault(module, {})[last] = name
+        return found
 
     @functools.cached_property
     def _scale_like(self) -> list[str]:

@@ -29,10 +29,8 @@ class Published:
         self._tensors = tensors
         self.weights = find_weights(tensors)
         has_fp8 = any(tensor.dtype in FP8_TYPES for tensor in tensors.values())
-        names = {name for parts in self.weights.values() for name in parts.known}
-        files = [each.settings_file for each in layouts.LAYOUTS if each.settings_file and each.scale in names]
         # A float model's config.json has nothing to say here, so it can't be a reason to fail.
-        self.configurations = read_configurations(shards.folder, files) if has_fp8 else []
+        self.configurations = read_configurations(shards) if has_fp8 else []
         self._comfyui = comfyui.ComfyUI(shards.files if has_fp8 else [], tensors)
         # A 2:4 weight takes the place of one of its tensors.
         self._places = {parts.data.name: parts for parts in self.weights.values()}
@@ -68,14 +66,15 @@ class Published:
             return _unquantised(masked, parts)
         schemes = self._schemes(parts)
         scale = _only(parts, parts.scale_names, "scales")
+        k_first = stacks.is_k_first(parts.name, self._tensors)
         if scale is None:
             if schemes or masked:
                 raise missing_scale(parts, "and isn't optional here; if this is one shard, load its folder")
             self._plain_casts.check(parts)
-            return Quantized(parts.data.mapped(), 1.0, block="tensor")
+            data = parts.data.mapped()
+            return Quantized(data.swapaxes(-1, -2) if k_first else data, 1.0, block="tensor")
         self._unopened.check_has_no_part_of(parts)
         stored = masked.shape if masked else parts.data.shape
-        k_first = stacks.is_k_first(parts.name, self._tensors)
         schemes = schemes or [_implied(parts, scale)]
         halves = None if k_first or any(each.blocks for each in schemes) else stacks.halves(parts.data, scale)
         if halves:
@@ -97,12 +96,11 @@ class Published:
     def _schemes(self, parts: Parts) -> list[Scheme]:
         """Empty if the checkpoint has no settings."""
         schemes = [scheme for each in self.configurations for scheme in each.schemes_for_stored(parts.layer)]
-        if own := self._comfyui.scheme_of(parts.layer, parts.known.get(comfyui.LAYER_SETTINGS)):
-            schemes = [own]
-        for scheme in schemes:
-            if scheme.refusal:
+        own = self._comfyui.scheme_of(parts.layer, parts.known.get(comfyui.LAYER_SETTINGS))
+        for scheme in (own, *schemes):
+            if scheme and scheme.refusal:
                 raise parts.data.fault(f"can't be read: {scheme.refusal}", Unsupported)
-        return schemes
+        return [own] if own else schemes
 
 
 def _check_neighbours(parts: Parts) -> None:

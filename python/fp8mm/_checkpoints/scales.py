@@ -74,6 +74,12 @@ def find_fit(name: str, shape: Shape, scale: Tensor, schemes: Sequence[Scheme], 
         raise scale.fault(f"fits several schemes ({names}), and no setting picks one by name", Unsupported)
     if _may_follow_columns(shape, scale, fit):
         raise _open_axis(name, shape, scale)
+    if _may_be_fused(shape, scale, fit):
+        raise scale.fault(
+            f"could hold the {block_name(fit.block)} of {brief(name)}, or a scale for each of the layers "
+            "that it fuses; load it with settings that give the block, or build the Quantized yourself",
+            Unsupported,
+        )
     if scale.dtype == "U8" and not fit.scheme.exponent_bytes and fit.block != MX_BLOCK:
         _check_type(scale)
     return fit
@@ -135,6 +141,15 @@ def _may_follow_columns(shape: Shape, scale: Tensor, fit: Fit) -> bool:
     if fit.block != "row" or fit.k_first or (len(shape) == 2 and "row" in fit.scheme.blocks):
         return False
     return shape[-2] == shape[-1] > 1 and scale.shape[-2:] == (1, shape[-1])
+
+
+def _may_be_fused(shape: Shape, scale: Tensor, fit: Fit) -> bool:
+    """A short vector that happens to be as long as the grid of a block that no setting gives."""
+    if fit.scheme.blocks or isinstance(fit.block, str) or len(shape) != 2 or len(scale.shape) != 1:
+        return False
+    # Only writers of tensor scales keep one for each fused layer, and they use this name.
+    is_tensor_scale = scale.name.endswith("weight_scale") and scale.dtype not in EXPONENT_TYPES
+    return is_tensor_scale and 1 < scale.size <= _MAX_FUSED_LAYERS
 
 
 def _extent(shape: Shape, fit: Fit) -> tuple[int, int]:
