@@ -35,6 +35,8 @@ KEPT = {
     "tokens.weight": floats(50, 8),
     "lm_head.weight": floats(40, 8),
     "cls.predictions.transform.dense.weight": floats(8, 8),
+    "adapted.weight": floats(4, 8),
+    "adapted.scale": floats(4),
     "step": np.array(3),
 }
 

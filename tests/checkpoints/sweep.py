@@ -12,6 +12,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import fp8mm
 from fp8mm.cli import main
 from support import tiny_models
 
@@ -27,11 +28,14 @@ def convert(*arguments):
     return status, [line for line in printed.getvalue().splitlines() if line.startswith(("Note:", "fp8mm:"))]
 
 
-def fault_on_reopening(model, folder):
+def fault_on_reopening(model, folder, *, encoder_first=False):
     """None if transformers gives the same model from `folder`, within rounding."""
     try:
         with warnings.catch_warnings(action="ignore"):
             reopened, report = tiny_models.reopen(model, folder)
+            # `generate` runs the encoder before the whole model has ever been called.
+            if encoder_first and model.config.is_encoder_decoder:
+                reopened.get_encoder()(input_ids=tiny_models.inputs(model)["input_ids"])
             logits = tiny_models.logits(reopened)
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:300]}"
@@ -66,7 +70,11 @@ def outcome(model, folder, *flags, stacked=False):
     status, messages = convert(folder / "float", folder / "fp8", *flags)
     if status:
         return "refused", messages[0]
-    fault = fault_on_reopening(model, folder / "fp8")
+    try:
+        dict(fp8mm.load(folder / "fp8"))
+    except fp8mm.Error as error:
+        return "wrong", str(error)
+    fault = fault_on_reopening(model, folder / "fp8", encoder_first=True)
     warned = [message for message in messages if "transformers can't" in message or "won't" in message]
     if fault is None:
         return "opens", " ".join(messages)

@@ -35,12 +35,15 @@ def test_it_reopens_or_convert_says_so(model_type):
         ("mixtral", ["--keep", "*.experts.1.*"], False, "flagged"),
         ("llama", ["--block", "128x128"], False, "flagged"),
         ("gpt2", [], False, "flagged"),
+        ("nomic_bert", ["--block", "tensor"], False, "flagged"),
+        ("nomic_bert", ["--block", "48x32"], False, "flagged"),
+        ("bart", [], False, "opens"),  # Its encoder runs alone.
     ],
 )
 def test_a_hard_case(model_type, flags, stacked, expected, tmp_path):
     result, message = sweep.outcome(tiny_models.build(model_type), tmp_path, *flags, stacked=stacked)
     assert result == expected, message
-    assert result == "flagged" or not message
+    assert result == "flagged" or not message or '"dequantize": true' in message
 
 
 # Ergo's shared experts stay floats too, and loading gives them the names of its other, FP8 layers.
@@ -58,6 +61,25 @@ def test_a_model_of_sentence_transformers_runs_when_its_forward_is_called_direct
     logits = tiny_models.reopen(model, tmp_path / "fp8")[0].forward(**tiny_models.inputs(model)).logits
     assert 0 < tiny_models.difference(logits, tiny_models.logits(model)) < sweep.WEIGHT_BOUND
     assert fp8mm.load(tmp_path / "fp8")["bert.encoder.layer.0.output.dense.weight"].block == "row"
+
+
+@pytest.mark.parametrize("model_type", ["nomic_bert", "qwen4"])
+def test_widening_on_loading_is_left_out_where_it_loses_scales(model_type, tmp_path):
+    (tmp_path / "float").mkdir()
+    (tmp_path / "float" / "modules.json").write_text("[]")
+    result, message = sweep.outcome(tiny_models.build(model_type), tmp_path)
+    assert result == "opens" and "call the whole model once" in message, message
+
+
+def test_a_tower_runs_alone(tmp_path):
+    model = tiny_models.build("gemma3")
+    model.save_pretrained(tmp_path / "float")
+    assert sweep.convert(tmp_path / "float", tmp_path / "fp8")[0] == 0
+    size = model.config.vision_config.image_size
+    image = tiny_models.torch.linspace(-1, 1, 3 * size * size).reshape(1, 3, size, size)
+    reopened = tiny_models.reopen(model, tmp_path / "fp8")[0]
+    actual, expected = (each.model.vision_tower(image).last_hidden_state for each in (reopened, model))
+    assert 0 < tiny_models.difference(actual, expected) < sweep.LOGIT_BOUND
 
 
 def test_the_sweep_sees_a_layer_that_the_configuration_misses(tmp_path):

@@ -25,7 +25,13 @@ RENAMED = _types("""
     qianfan_ocr radio rf_detr rt_detr rt_detr_v2 sam3_tracker_video sapiens2 sarvam_moe segformer step3p7 swin
     timesfm2_5 tipsv2 tipsv2_text_model tipsv2_vision_model ultravbert unlimited_ocr vit vit_mae vit_msn vivit
 """)
-# Of those, the linear modules in numbered blocks whose tensors the files don't call ".weight".
+# In these it also splits, joins or reorders the rows of layers, which only scales for single rows follow.
+REARRANGED = _types("""
+    gradium_phonon_tts gte hrm_text inkling_mm_model jina_embeddings_v3 kimi_k25 lara_mini minimax_m3_vl
+    mistral_large4 molmo2 molmo2_text molmo3 molmo3_text nemo_speechlm nomic_bert param2moe qianfan_ocr radio
+    sapiens2 sarvam_moe unlimited_ocr
+""")
+# Of those that it renames, the linear modules in numbered blocks whose tensors aren't called ".weight".
 BARE_MODULES = {
     "ergo": ("gate.linear", "shared_experts.up_proj", "shared_experts.down_proj"),
     "inkling2_text": ("sconv.weight_proj",),
@@ -49,7 +55,6 @@ EXPERTS = dict.fromkeys(_USUALLY_NAMED, USUAL_EXPERTS) | dict.fromkeys(_NUMBERED
 SEPARATE_EXPERTS = _types("llama4 llama4_text nllb-moe switch_transformers")
 # Why transformers can't run these under compressed-tensors.
 UNOPENABLE = {
-    "ibert": "its layers are not torch's Linear, but a class of its own",
     **dict.fromkeys(_types("deimv2 zamba"), "it ties linear layers to each other, but not their scales"),
     **dict.fromkeys(
         _types("dinov2 dinov2_with_registers rf_detr step3p7 tipsv2 tipsv2_text_model tipsv2_vision_model"),
@@ -60,7 +65,17 @@ UNOPENABLE = {
 
 def values_of(config: dict[str, Any], key: str) -> list[Any]:
     """In a model's configuration, and in those of its parts."""
+    return [holder[key] for holder in _holders(config) if isinstance(holder.get(key), str | int)]
+
+
+def has_encoder(config: dict[str, Any]) -> bool:
+    """Whether the model has a part that `generate` and methods such as `get_text_features` run alone."""
+    keys = ("is_encoder_decoder", "vision_config", "audio_config")
+    return any(holder.get(key) for holder in _holders(config) for key in keys)
+
+
+def _holders(config: dict[str, Any]) -> list[dict[str, Any]]:
     holders = [config]
     for holder in holders:
         holders += [part for part in holder.values() if isinstance(part, dict)]
-    return [holder[key] for holder in holders if isinstance(holder.get(key), str | int)]
+    return holders

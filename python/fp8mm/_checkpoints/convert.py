@@ -39,8 +39,7 @@ def convert(src: Path, dst: Path, block: Block, keep: Sequence[str]) -> None:
         source.survey.copy(src, folder)
         names = [layer.name for layer in plan.quantised]
         settings = quantization_config(block, names, plan.floats, whole_blocks=plan.is_renamed)
-        if source.is_sentence_transformer:
-            # That package calls `forward` itself, past the hook that widens the weights on a first call.
+        if source.widens_on_loading:
             settings["dequantize"] = True
         _write_json(folder / CONFIG, {**source.config, "quantization_config": settings})
         source.check_unchanged(dst)

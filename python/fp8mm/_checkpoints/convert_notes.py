@@ -34,6 +34,12 @@ def notes(source: Source, block: Block) -> Iterator[str]:
     merges_experts = any(map(is_expert, names)) and architectures.SEPARATE_EXPERTS.isdisjoint(types)
     if merges_experts and isinstance(block, tuple):
         yield "transformers can't open the result: it can't merge experts with block scales. Use --block row."
+    shares_scales = block == "tensor" or (isinstance(block, tuple) and block[0] > 1)
+    if shares_scales and plan.is_rearranged:
+        yield (
+            "transformers can't be trusted with the result: it rearranges the rows of this model's layers, "
+            "and may give them wrong scales without an error. Use --block row."
+        )
     if isinstance(block, tuple):
         uneven = (layer for layer in layers if layer.shape[0] % block[0] and _LEADING.search(layer.name))
         if layer := next(uneven, None):
@@ -46,10 +52,15 @@ def notes(source: Source, block: Block) -> Iterator[str]:
         yield f"{who}: --keep has {split}, but not the layers that are joined to it. Keep all or none."
     if plan.kept and plan.is_renamed:
         yield "transformers renames this model's layers, so it may not open the result with --keep."
-    if source.is_sentence_transformer:
+    if source.widens_on_loading:
         yield (
             'config.json has "dequantize": true, so transformers widens the weights as it loads them. '
-            "sentence-transformers can't run them otherwise."
+            "An encoder, or a model of sentence-transformers, fails there without that."
+        )
+    elif source.has_parts_that_run_alone:
+        yield (
+            "In transformers, call the whole model once before `generate` or `encode`, which widens its "
+            "weights. Don't load it with dequantize=True, which loses some of this model's scales."
         )
     stacks = [
         tensor

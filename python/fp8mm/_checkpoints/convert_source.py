@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fp8mm._checkpoints import companions, layers
+from fp8mm._checkpoints import architectures, companions, layers
 from fp8mm._checkpoints.configuration import find_sections
 from fp8mm._checkpoints.file_errors import naming
 from fp8mm._checkpoints.json_text import check_is_file, read_object
@@ -27,8 +27,18 @@ class Source:
     survey: companions.Survey
 
     @property
-    def is_sentence_transformer(self) -> bool:
-        return Path("modules.json") in self.survey.copied
+    def has_parts_that_run_alone(self) -> bool:
+        """transformers widens the weights in a hook on the whole model's first call, which these get past."""
+        return Path("modules.json") in self.survey.copied or architectures.has_encoder(self.config)
+
+    @property
+    def widens_on_loading(self) -> bool:
+        """That needs no hook, but transformers then loses some models' scales.
+
+        They are those of the layers that it rearranges, and of those with "weight" in the module's own name.
+        """
+        loses_scales = self.plan.is_rearranged or any("weight" in each.name for each in self.plan.quantised)
+        return self.has_parts_that_run_alone and not loses_scales
 
     def check_unchanged(self, destination: Path) -> None:
         before = self.survey.versions | self.converted

@@ -2,13 +2,13 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from numpy.typing import NDArray
 
-from fp8mm._checkpoints import architectures, stacks
+from fp8mm._checkpoints import architectures, layouts, stacks
 from fp8mm._checkpoints.convert_config import is_in_a_block
 from fp8mm._checkpoints.json_text import brief
 from fp8mm._checkpoints.tensor_file import FLOAT_TYPES, Tensor
@@ -49,6 +49,8 @@ class Plan:
         self._vocabularies = architectures.values_of(config, "vocab_size")
         self.model_types: list[str] = architectures.values_of(config, "model_type")
         self.is_renamed = not architectures.RENAMED.isdisjoint(self.model_types)
+        self.is_rearranged = not architectures.REARRANGED.isdisjoint(self.model_types)
+        self._not_plain = _modules_with_more_than_a_matrix(tensors)
         # By the name of the source's tensor. The others stay as they are.
         self.layers: dict[str, list[Layer]] = {}
         # The modules with a matrix that stays, and those of them that only `keep` holds back.
@@ -83,7 +85,7 @@ class Plan:
         # Outside the blocks of a model that is renamed, no pattern is sure to find a layer again.
         if not is_in_a_block(name) and (self.is_renamed or rows in self._vocabularies):
             return False
-        if any(f".{bare}." in f"{name}." for bare in self._bare):
+        if name in self._not_plain or any(f".{bare}." in f"{name}." for bare in self._bare):
             return False
         is_head = name.rpartition(".")[2] in _HEADS or not _HEAD_MODULES.isdisjoint(name.split("."))
         own_name = next((part for part in reversed(name.split(".")) if not part.isdecimal()), "")
@@ -115,6 +117,16 @@ class Plan:
 
 def is_router(layer: str) -> bool:
     return bool(_ROUTER.search(layer))
+
+
+def _modules_with_more_than_a_matrix(names: Iterable[str]) -> set[str]:
+    """Such a module is no plain linear layer, so `load` would refuse it in FP8."""
+    found: set[str] = set()
+    for name in names:
+        *path, last = name.split(".")
+        depth = len(path) - (last in ("weight", *layouts.INDEPENDENT))
+        found.update(".".join(path[:end]) for end in range(1, depth + 1))
+    return found
 
 
 def layer_of(tensor: Tensor) -> str:
