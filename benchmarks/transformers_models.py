@@ -76,7 +76,9 @@ def routed(model: Any, route: str, fast_accum: bool) -> Any:
     else:
         from torchao.quantization import Float8DynamicActivationFloat8WeightConfig, PerRow
 
-        config = transformers.TorchAoConfig(Float8DynamicActivationFloat8WeightConfig(granularity=PerRow()))
+        # It would otherwise change the compiler's settings for every route.
+        recipe = Float8DynamicActivationFloat8WeightConfig(granularity=PerRow(), set_inductor_config=False)
+        config = transformers.TorchAoConfig(recipe)
     options = {"state_dict": model.state_dict(), "dtype": torch.bfloat16, "device_map": {"": model.device}}
     return type(model).from_pretrained(None, config=model.config, quantization_config=config, **options)
 
