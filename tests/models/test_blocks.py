@@ -130,6 +130,34 @@ def test_joined_layers_share_their_memory():
     assert layer.fp8_projections.weight.data is joined
 
 
+@pytest.mark.parametrize("block", ["row", "tensor"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.weight_scale.mul_(8),
+        lambda layer: setattr(layer.weight_scale, "data", layer.weight_scale * 8),
+        lambda layer: setattr(layer.weight, "data", torch.zeros_like(layer.weight)),
+        lambda layer: layer.load_state_dict({"weight": torch.eye(*layer.weight.shape)}),
+    ],
+)
+def test_writing_to_a_joined_layer_counts(change, block):
+    models = [convert(tiny_models.build("llama"), block=block, extended=each) for each in (True, False)]
+    before = tiny_models.logits(models[0])
+    for model in models:
+        change(model.model.layers[0].self_attn.v_proj)
+    assert exact.error(*models) < 0.05 and exact.error(models[0], before) > 0.2
+
+
+@pytest.mark.parametrize("block", ["row", (128, 128)])
+@pytest.mark.parametrize("model_type", ["llama", "qwen3_moe"])
+def test_bfloat16_at_sizes_that_the_fast_kernels_take(model_type, block, device):
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 128}
+    sizes |= {"moe_intermediate_size": 128, "num_experts": 8} if "moe" in model_type else {}
+    model = exact.build(model_type, block, **sizes)
+    converted = convert(copy.deepcopy(model).to(device, torch.bfloat16), block=block, extended=True)
+    assert exact.error(converted, model) < 0.1
+
+
 @pytest.mark.parametrize("model_type", ["llama", "qwen3_moe", "gpt_oss"])
 def test_gradients_reach_the_input(model_type):
     model = exact.build(model_type)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 import fp8mm
 from fp8mm import InvalidArgument, Quantized
@@ -27,6 +28,7 @@ class Joined:
         self._members: list[Any] = [
             (name, layer, *_buffers(layer), _settings(layer)) for name, layer in layers.items()
         ]
+        self._contents = self._read_contents()
 
     def bias(self) -> Tensor | None:
         """Biases can be trained, so no copy of them is kept."""
@@ -48,7 +50,16 @@ class Joined:
                 or _settings(layer) != settings
             ):
                 return False
-        return True
+        return is_dynamo_compiling() or self._read_contents() == self._contents
+
+    def _read_contents(self) -> list[int]:
+        """Changes when a tensor is given other memory, or a scale that was copied is written to."""
+        contents = []
+        for _, _, weight, scale, input_scale, _ in self._members:
+            contents += [weight.data_ptr(), scale.data_ptr()]
+            if not self.shares_scales:
+                contents += [_writes(scale), _writes(input_scale)]
+        return contents
 
     def _share_memory(self, parts: list[Quantized]) -> bool:
         for layer, data in zip(self._layers, self.weight.data.split(self.sizes), strict=True):
@@ -64,7 +75,7 @@ class Joined:
 
 
 class Fused(Mixin):
-    """A module that joins layers, and does so again whenever they are moved or loaded."""
+    """A module that joins layers, and does so again whenever they are moved, copied or loaded."""
 
     # The children other than the joined layers that the module's formula was checked with.
     fp8_children: dict[str, Any]
@@ -82,6 +93,10 @@ class Fused(Mixin):
             if has_hooks(child) or self._modules[name] is not child:
                 return False
         return True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self.join_layers()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
@@ -130,6 +145,11 @@ def _other_options(layer: Any) -> tuple[Any, ...]:
     """A layer with any of these isn't joined."""
     steps = layer.norm_eps, layer.activation, layer.output_activation
     return *steps, layer.out_dtype, layer.batch_invariant, layer.max_sms, layer.kernel
+
+
+def _writes(tensor: Tensor | None) -> int:
+    """torch doesn't count them for a tensor that was made under `inference_mode`."""
+    return 0 if tensor is None or tensor.is_inference() else int(tensor._version)
 
 
 def _fixed_input_scale(layer: Any) -> float | None:
