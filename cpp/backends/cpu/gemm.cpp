@@ -146,7 +146,9 @@ class Worker {
                 .rows = 0,
                 .depth = padded(slice.k),
                 .sums = nullptr,
-                .sums_stride = blocking_.sums_stride};
+                .sums_stride = blocking_.sums_stride,
+                .parts = kernel_.adds_parts ? blocking_.parts : 1,
+                .part_bytes = blocking_.a.part_bytes};
       const uint8_t* const first = tile.b.data;
       for (int col = 0; col < cols.count; col += kernel_.tile_n) {
         tile.b.data = first + col * tile.b.stride;
@@ -155,7 +157,7 @@ class Worker {
         for (int row = 0; row < padded_rows; row += kernel_.tile_m) {
           tile.rows = std::min(kernel_.tile_m, padded_rows - row);
           tile.sums = sums + col * blocking_.sums_stride + row;
-          for (int part = 0; part < blocking_.parts; ++part) {
+          for (int part = 0; part < blocking_.parts; part += tile.parts) {
             tile.a = a_.packed(slice, row, part);
             blocks_ ? blocks_->multiply(tile, slice, row, col) : kernel_.multiply(tile);
           }

@@ -46,6 +46,9 @@ struct Tile {
   int depth;             // Up to tile_k.
   float* sums;
   int64_t sums_stride;
+  // For a kernel with adds_parts: a is the sum of this many parts, each part_bytes after the one before.
+  int parts = 1;
+  int64_t part_bytes = 0;
 };
 
 // Scales that change within a tile, after every `run` products. Those of the run that starts at k are
@@ -79,6 +82,7 @@ struct GemmKernel {
   void (*enter)() = nullptr;  // Around a run of calls to multiply, on the same thread.
   void (*leave)() = nullptr;
   bool needs_e4m3_b = false;
+  bool adds_parts = false;  // Otherwise multiply is called once for each part of a.
   bool bounds_a = false;  // Gains must also bring large rows down to kExponentOfA.
 };
 

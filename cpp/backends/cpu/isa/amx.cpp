@@ -33,6 +33,8 @@ FP8MM_INLINE void multiply_halves(const Tile& tile) {
   const int64_t depth = tile.depth / Bfloat16Pairs::kCodesPerLane;
   const float* a = static_cast<const float*>(tile.a);
   const float* b = static_cast<const float*>(tile.packed_b);
+  const int parts = tile.parts;
+  const int64_t part_lanes = tile.part_bytes / sizeof(float);
   constexpr int64_t kPitchBytes = Packing::kPitch * sizeof(float);
   const int64_t sums_bytes = tile.sums_stride * sizeof(float);
   float* const upper = tile.sums;
@@ -55,6 +57,18 @@ FP8MM_INLINE void multiply_halves(const Tile& tile) {
       _tile_stream_loadd(7, a + (depth + k) * kSide, kRowBytes);
       _tile_dpbf16ps(2, 4, 7);
       _tile_dpbf16ps(3, 5, 7);
+    }
+    // The later parts of a meet b while it is still in its registers.
+    for (int part = 1; part < parts; ++part) {
+      const float* const rest = a + part * part_lanes + k * kSide;
+      _tile_stream_loadd(6, rest, kRowBytes);
+      _tile_dpbf16ps(0, 4, 6);
+      _tile_dpbf16ps(1, 5, 6);
+      if constexpr (kBothHalves) {
+        _tile_stream_loadd(7, rest + depth * kSide, kRowBytes);
+        _tile_dpbf16ps(2, 4, 7);
+        _tile_dpbf16ps(3, 5, 7);
+      }
     }
   }
   _tile_stored(0, upper, sums_bytes);
@@ -79,6 +93,7 @@ constinit const GemmKernel kAmxPacked = [] {
   GemmKernel kernel = Packing::kernel("amx_packed", 512, {500, 11, 14}, multiply);
   kernel.enter = enter;
   kernel.leave = leave;
+  kernel.adds_parts = true;
   return kernel;
 }();
 
