@@ -12,6 +12,15 @@ namespace {
 // A cache line from each of this many columns stays in L1 until all its rows have been read.
 constexpr int kWidth = 256;
 
+// The pieces of consecutive rows are too short and too far apart for the hardware to prefetch them.
+constexpr int kRowsAhead = 4;
+
+FP8MM_INLINE void prefetch_piece(const Matrix& matrix, int64_t row, Range cols) {
+  if (!matrix.type || matrix.col_stride != 1) return;
+  const uint8_t* const first = address(row_of(matrix, row), cols.first);
+  for (int i = 0; i < cols.count * bytes_of(matrix.type); i += kCacheLine) __builtin_prefetch(first + i);
+}
+
 void read_rows(const float* sums, int64_t sums_stride, int cols, float (&rows)[kSumsSquare][kWidth]) {
   using Floats = Vectors<kSumsSquare>::Floats;
   for (int col = 0; col < cols; col += kSumsSquare) {
@@ -70,6 +79,10 @@ void write_output(const Gemm& gemm, const RowKernels& kernels, Range rows, Range
       ups.emplace(gemm, kernels, Range{gemm.d_cols() + piece.first, piece.count}, from(sums.ups));
     }
     for (int row = 0; row < rows.count; ++row) {
+      if (row + kRowsAhead < rows.count) {
+        prefetch_piece(gemm.d, rows.first + row + kRowsAhead, piece);
+        prefetch_piece(gemm.epilogue.residual, rows.first + row + kRowsAhead, piece);
+      }
       finish_piece(kernels, gemm.epilogue, values.row(row, a_scales[row]),
                    ups ? ups->row(row, a_scales[row]) : nullptr, gemm.d, rows.first + row, piece);
     }
