@@ -2,7 +2,7 @@
 
 Every library takes its number of threads from the affinity mask, so choose them with taskset:
 
-    taskset -c 0 python benchmarks/cpu.py --growth
+    taskset -c 0 python benchmarks/cpu.py --growth --weight-only
     FP8MM_CPU_ISA=avx512 taskset -c 0,1 python benchmarks/cpu.py --frameworks
 """
 
@@ -59,6 +59,16 @@ def product(m: int, n: int, k: int) -> Callable[[], object]:
     return lambda: fp8mm.linear(a, b, out=out)
 
 
+def layers(m: int) -> Calls:
+    x, w = random_rows(m, SIZE), fp8mm.quantize(random_rows(SIZE, SIZE))
+    halves, out = x.astype(ml_dtypes.bfloat16), np.empty((m, SIZE), np.float32)
+    return {
+        "quantised input": lambda: fp8mm.linear(x, w, out=out),
+        "weight-only bfloat16": lambda: fp8mm.linear(halves, w, out=out, weight_only=True),
+        "weight-only float32": lambda: fp8mm.linear(x, w, out=out, weight_only=True),
+    }
+
+
 def numpy_product(m: int) -> Callable[[], object]:
     a, b = (fp8mm.dequantize(fp8mm.quantize(random_rows(rows, SIZE))) for rows in (m, SIZE))
     out = np.empty((m, SIZE), np.float32)
@@ -97,12 +107,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--frameworks", action="store_true", help="also time torch and JAX")
     parser.add_argument("--growth", action="store_true", help="also time M, N and K ten times as large")
+    parser.add_argument("--weight-only", action="store_true", help="also time linear with weight_only")
     options = parser.parse_args()
     for m in ROWS:
         calls = {"fp8mm": product(m, SIZE, SIZE), "numpy": numpy_product(m)}
         report(f"M = {m}", race(calls | (framework_products(m) if options.frameworks else {})))
     x = random_rows(SIZE, SIZE)
     report("Quantising", race({"fp8mm": lambda: fp8mm.quantize(x), "numpy": lambda: numpy_quantize(x)}))
+    for m in ROWS if options.weight_only else ():
+        report(f"M = {m}", race(layers(m)))
     for m in ROWS if options.growth else ():
         shapes = {"as it is": (m, SIZE, SIZE), "10 N": (m, 10 * SIZE, SIZE), "10 K": (m, SIZE, 10 * SIZE)}
         shapes["10 M"] = (10 * m, SIZE, SIZE)
