@@ -83,7 +83,7 @@ struct GemmKernel {
   void (*leave)() = nullptr;
   bool needs_e4m3_b = false;
   bool adds_parts = false;  // Otherwise multiply is called once for each part of a.
-  bool bounds_a = false;  // Gains must also bring large rows down to kExponentOfA.
+  bool bounds_a = false;    // Gains must also bring large rows down to kExponentOfA.
 };
 
 // An array that the caller will read next, as long as the one in hand. Only for prefetching.
