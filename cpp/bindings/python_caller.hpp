@@ -49,7 +49,7 @@ class PythonCaller final : public Caller {
   DLManagedTensorVersioned* workspace_tensor_ = nullptr;
   Object exports_[kSlots];
   Object workspace_;
-  Object results_[3];
+  Object results_[4];
   int result_count_ = 0;
 };
 
