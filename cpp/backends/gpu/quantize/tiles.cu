@@ -13,6 +13,12 @@ namespace {
 constexpr int kTile = kTrainingBlock, kThreads = 2 * kTile;
 // Neighbouring lanes hold 4 by 8 patches, so that both outputs are stored in whole sectors.
 constexpr int kLanesAcross = 8, kLanesDown = 4;
+// Ampere converts to FP8 in software, whose code is too long to unroll, and needs more registers.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
+constexpr int kEncodedAtOnce = 1, kResidentBlocks = 1;
+#else
+[[maybe_unused]] constexpr int kEncodedAtOnce = kPacket, kResidentBlocks = 2;
+#endif
 
 // How y comes from x. kAny decides that at run time, and reads any layout, an element at a time.
 enum class Source { kPlain, kSwiglu, kGradient, kAny };
@@ -150,18 +156,33 @@ __device__ float settle_scale(const Tiles& tiles, const Output& output, int64_t 
   return divisor_for(amax, scale);
 }
 
-// Writes the patch's rows or its columns. `row` and `col` are its place in that output.
+// Takes the first row or column, and moves it to the end. A rolled loop can't index registers.
 template <bool Columns>
-__device__ void write_patch(const Quantize& job, const Output& output, const Patch& patch,
-                            const float* divisors, uint32_t row, uint32_t col) {
-  if (!output.codes.type || col >= output.cols) return;
-  uint64_t codes[kPacket];
+__device__ Packet rotate(Patch& patch) {
+  Packet first = patch[0];
 #pragma unroll
   for (int r = 0; r < kPacket; ++r) {
-    Packet packet;
+    if constexpr (Columns) {
+      patch[r].shift_in(first.at[r] = patch[r].at[0]);
+    } else {
+      patch[r] = r + 1 < kPacket ? patch[(r + 1) % kPacket] : first;
+    }
+  }
+  return first;
+}
+
+// Writes the patch's rows or its columns, and leaves it as it was. `row` and `col` are its place in that
+// output.
+template <bool Columns>
+__device__ void write_patch(const Quantize& job, const Output& output, Patch& patch, const float* divisors,
+                            uint32_t row, uint32_t col) {
+  if (!output.codes.type || col >= output.cols) return;
+  uint64_t codes[kPacket] = {};
+#pragma unroll kEncodedAtOnce
+  for (int r = 0; r < kPacket; ++r) {
 #pragma unroll
-    for (int i = 0; i < kPacket; ++i) packet.at[i] = Columns ? patch[i].at[r] : patch[r].at[i];
-    codes[r] = Encoder(job, divisors[r]).encode_quickly(packet);
+    for (int i = 1; i < kPacket; ++i) codes[i - 1] = codes[i];
+    codes[kPacket - 1] = Encoder(job, divisors[r]).encode_quickly(rotate<Columns>(patch));
   }
   if (output.is_aligned && row + kPacket <= output.rows && col + kPacket <= output.cols) {
 #pragma unroll
@@ -192,7 +213,8 @@ __device__ void write_slowly(const Tiles& tiles, const float* row_divisors, cons
 }
 
 template <class T, Source Kind>
-__global__ void __launch_bounds__(kThreads, 2) quantize_tile(const __grid_constant__ Tiles tiles) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    quantize_tile(const __grid_constant__ Tiles tiles) {
   // The tile's rows, and then its columns. Thread i settles the scale of line i.
   __shared__ uint32_t amax[kThreads];
   __shared__ float divisors[kThreads];
