@@ -4,10 +4,10 @@ Each expert's rows start at a multiple of `BLOCK`, with zeros between. The gradi
 rows, so no block of its scales may span two experts, and its fast kernels need aligned operands.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fp8mm._bindings import Array
+from fp8mm._training.arrays import arange
 from fp8mm._training.recipes import BLOCK
 
 
@@ -19,26 +19,26 @@ class Routing(NamedTuple):
     items: Array  # Each slot's item.
 
 
-def route(xp: Any, arange: Callable[[int], Array], ids: Array, experts: int) -> Routing:
+def route(xp: Any, ids: Array, experts: int) -> Routing:
     """`ids` has the expert of each item. An id outside [0, experts) gets no slot. `xp` is torch or jnp."""
     count = ids.shape[0]
     capacity = (count // BLOCK + experts) * BLOCK
     # One more item, of no expert, keeps every array from being empty, and is the last in order.
-    ids = xp.concatenate([xp.where((ids >= 0) & (ids < experts), ids, experts), arange(1) + experts])
+    ids = xp.concatenate([xp.where((ids >= 0) & (ids < experts), ids, experts), arange(xp, 1, ids) + experts])
     order = xp.argsort(ids, stable=True)
-    starts = xp.searchsorted(ids[order], arange(experts + 1))
+    starts = xp.searchsorted(ids[order], arange(xp, experts + 1, ids))
     sizes = (starts[1:] - starts[:-1] + BLOCK - 1) // BLOCK * BLOCK
     ends = xp.cumsum(sizes, 0)
     # From an item's place in the order to its slot.
     shifts = ends - sizes - starts[:-1]
 
     slots = xp.where(ids < experts, xp.argsort(order) + shifts[xp.clip(ids, 0, experts - 1)], capacity)
-    owners = xp.clip(xp.searchsorted(ends, arange(capacity), side="right"), 0, experts - 1)
-    places = arange(capacity) - shifts[owners]
+    owners = xp.clip(xp.searchsorted(ends, arange(xp, capacity, ids), side="right"), 0, experts - 1)
+    places = arange(xp, capacity, ids) - shifts[owners]
     return Routing(sizes, slots[:count], order[xp.where(places < starts[1:][owners], places, count)])
 
 
-def experts_of_blocks(xp: Any, arange: Callable[[int], Array], sizes: Array, slots: int) -> Array:
+def experts_of_blocks(xp: Any, sizes: Array, slots: int) -> Array:
     """For each BLOCK of slots. Those past the last expert's count as its."""
-    owners = xp.searchsorted(xp.cumsum(sizes, 0), arange(slots // BLOCK) * BLOCK, side="right")
+    owners = xp.searchsorted(xp.cumsum(sizes, 0), arange(xp, slots // BLOCK, sizes) * BLOCK, side="right")
     return xp.clip(owners, 0, sizes.shape[0] - 1)

@@ -121,9 +121,8 @@ class Linear(Freezable, nn.Linear):
         if options.get("weight_only") is None:
             options["weight_only"] = w.weight_only
         layer = cls(w.shape[1], w.shape[0], bias=False, device="meta", fast_accum=fast_accum, **options)
-        data = w.data.t() if w.transposed else w.data
         scale = w.scale.reshape(-1, 1) if w.block == "row" else w.scale
-        layer._store(data.view(_operators.DTYPES[w.format]), scale)
+        layer._store(_operators.weight_data(w).detach(), scale)
         layer.block, layer.input_scale = w.block, w.input_scale
         layer.input_amax_limit, layer.input_power_of_two = w.input_amax_limit, w.input_power_of_two
         layer.bias = _as_parameter(bias)
@@ -200,6 +199,7 @@ class Linear(Freezable, nn.Linear):
 
     def _forward_with_care(self, input: Tensor, residual: Tensor | None) -> Tensor:
         _check_inputs(input, residual)
+        input, residual = _operators.arrived(input), _operators.arrived(residual)
         weight, scale = self._stored_weight(), self.weight_scale
         dtype = self.out_dtype or _operators.result_type(input)
         norm = None if self.norm_eps is None else RMSNorm(self.norm_weight, self.norm_eps)

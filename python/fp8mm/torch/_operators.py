@@ -39,6 +39,14 @@ def needs_rules(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
+def arrived(tensor: Any) -> Any:
+    """The memory behind the result of a collective, which torch wraps until an operator first reads it."""
+    if type(tensor) is Tensor or torch.compiler.is_compiling() or not hasattr(tensor, "trigger_wait"):
+        return tensor
+    # Unwrapping would hide it from autograd, whose path has an operator.
+    return tensor if tensor.requires_grad and torch.is_grad_enabled() else tensor.wait()
+
+
 def as_weight(
     weight: Tensor,
     scale: Tensor | None,
@@ -55,6 +63,12 @@ def as_weight(
     w.input_scale, w.input_amax_limit = input_scale, input_amax_limit
     w.input_power_of_two = input_power_of_two
     return w
+
+
+def weight_data(w: Quantized) -> Tensor:
+    """Its codes as [..., N, K], in their FP8 type."""
+    data: Tensor = w.data.mT if w.transposed else w.data
+    return data if data.dtype in FORMATS else data.view(DTYPES[w.format])
 
 
 def block_sizes(block: Block) -> tuple[int, int] | None:

@@ -4,7 +4,6 @@ Gradients take rounding for the identity. A scale can't vary along a sum, so eac
 quantises its operands anew.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +12,12 @@ from torch import Tensor
 
 import fp8mm
 from fp8mm import Unsupported, _encodings
+from fp8mm._quantize import quantize_both, quantize_transposed
 from fp8mm._quantized import assemble
-from fp8mm._training.recipes import BLOCK
-from fp8mm._training.routing import experts_of_blocks
-from fp8mm.torch._operators import FORMATS, as_weight, differentiable
+from fp8mm._training.frozen import backward_operands
+from fp8mm._training.recipes import RECIPES, Recipe
+from fp8mm.torch import _backward
+from fp8mm.torch._operators import FORMATS, arrived, as_weight, block_sizes, differentiable, weight_data
 
 
 def linear(
@@ -55,27 +56,6 @@ def linear(
     return y
 
 
-def _sum_by_groups(
-    dy: Tensor, x_data: Tensor, x_scale: Tensor, sizes: Tensor, in_blocks: bool, dtype: torch.dtype
-) -> Tensor:
-    """The gradient of a stack, from `dy` [M, N] and the quantised transpose of x. It waits for `sizes`."""
-    block: Any = (1, BLOCK) if in_blocks else "row"
-    ends = [0, *itertools.accumulate(sizes.tolist())]
-    q = fp8mm.quantize(dy.t(), block=block, format=x_data.dtype)
-    stack = _stack_of(dy, x_data, x_scale, sizes, in_blocks, dtype)
-    for out, (first, end) in zip(stack.unbind(), itertools.pairwise(ends), strict=True):
-        scales = slice(first // BLOCK, end // BLOCK) if in_blocks else slice(None)
-        a = assemble(q.data[:, first:end], q.scale[:, scales], block, q.format)
-        fp8mm.linear(a, assemble(x_data[:, first:end], x_scale[:, scales], block, q.format), out=out)
-    return stack
-
-
-def _stack_of(
-    dy: Tensor, x_data: Tensor, x_scale: Tensor, sizes: Tensor, in_blocks: bool, dtype: torch.dtype
-) -> Tensor:
-    return dy.new_empty((sizes.shape[0], dy.shape[1], x_data.shape[0]), dtype=dtype)
-
-
 def _result(
     x: Tensor, weight: Tensor, weight_scale: Any, bias: Any, out_dtype: torch.dtype, *options: Any
 ) -> Tensor:
@@ -84,10 +64,6 @@ def _result(
 
 _linear_operator = torch.library.custom_op("fp8mm::linear", linear, mutates_args=())
 _linear_operator.register_fake(_result)
-_sum_operator = torch.library.custom_op(
-    "fp8mm::sum_by_groups", _sum_by_groups, mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
-)
-_sum_operator.register_fake(_stack_of)
 
 
 class _Link(torch.autograd.Function):
@@ -110,11 +86,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor, transformed: bool =
             if tensor is not None and tensor.requires_grad:
                 raise Unsupported(f"{name} requires grad, but an FP8 weight and its scales have no gradient")
     kept = kept_scale = link = None
-    if weight.requires_grad and (x.is_meta or (transformed and sizes is None)):
+    if weight.requires_grad and (x.is_meta or transformed):
+        if sizes is not None and not x.is_meta:
+            raise Unsupported("torch.func can't give the gradient of a stack of experts; use backward()")
         kept = x
     elif weight.requires_grad:
-        rows = _rows(x.detach()).t()
-        q = fp8mm.quantize(rows, block=(1, block[0]) if block else "row", format=_encodings.native_format(x))
+        rows = _rows(arrived(x.detach()))
+        q = quantize_transposed(rows, _encodings.native_format(rows), _recipe(block).activations)
         kept, kept_scale = q.data, q.scale
         # For second derivatives, which a compiled graph doesn't have.
         if x.requires_grad and type(x) in (Tensor, torch.nn.Parameter) and sizes is None:
@@ -129,51 +107,60 @@ def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, x_scale, weight, weight_scale, sizes = ctx.saved_tensors
     x_needs, weight_needs, _, bias_needs, *others = ctx.needs_input_grad
     dx = dweight = dbias = None
-    if x_needs:
-        dx = _input_gradient(dy, weight, weight_scale, ctx.block, sizes, ctx.x_dtype)
-    if weight_needs and sizes is not None:
-        dweight = _sum_operator(dy, x, x_scale, sizes, ctx.block is not None, weight.dtype)
-    elif weight_needs:
-        block = ctx.block and (1, ctx.block[0])
-        if x_scale is None:
-            x = _rows(x).t()
-        elif ctx.link is not None and torch.is_grad_enabled():
-            floats = fp8mm.dequantize(assemble(x, x_scale, block or "row", FORMATS[x.dtype]))
-            x, x_scale = floats + _rows(ctx.link).t(), None
-        dweight = product(_rows(dy).t(), x, x_scale, None, weight.dtype, False, block)
+    # Unless the gradients are to be differentiated or mapped, one call quantises dy for both products.
+    is_plain = (
+        not torch.is_grad_enabled()
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(dy)
+    )
+    if x_scale is not None and (sizes is not None or is_plain):
+        _backward.refuse_second_derivatives("a stack of experts")
+        recipe = _recipe(ctx.block)
+        x_transposed = assemble(x, x_scale, recipe.activations, FORMATS[x.dtype])
+        both = quantize_both(_rows(arrived(dy)), x_transposed.format, recipe.activations)
+        if x_needs:
+            dx = _backward.input_gradient(both[0], weight, sizes, recipe, ctx.x_dtype)
+            dx = dx.view(*dy.shape[:-1], weight.shape[-1])
+        dweight = (
+            _backward.weight_gradient(both[1], x_transposed, sizes, weight.dtype) if weight_needs else None
+        )
+    else:
+        dx = _input_gradient(ctx, dy, weight, weight_scale, sizes) if x_needs else None
+        dweight = _weight_gradient(ctx, dy, x, x_scale, weight) if weight_needs else None
     if bias_needs:
         dbias = _rows(dy).sum(0, dtype=torch.float32).to(ctx.bias_dtype)
     return dx, dweight, None, dbias, *(None for _ in others)
 
 
 def _input_gradient(
-    dy: Tensor,
-    weight: Tensor,
-    scale: Tensor | None,
-    block: Sequence[int] | None,
-    sizes: Tensor | None,
-    dtype: torch.dtype,
+    ctx: Any, dy: Tensor, weight: Tensor, scale: Tensor | None, sizes: Tensor | None
 ) -> Tensor:
-    if scale is not None and block is not None and block[0] == 1:
-        # With a scale for each row and block of columns, the transpose would need one for each element of dy.
-        weight = fp8mm.dequantize(assemble(weight, scale, (1, block[1]), FORMATS[weight.dtype]))
-        scale = block = None
-    elif scale is not None and block is not None:
-        scale = scale.mT
-    elif scale is not None and scale.numel() != 1:
-        # Row scales move into dy, so that the weight isn't rounded a second time.
-        rows = scale.float().reshape(*weight.shape[:-2], -1)
-        if sizes is None:
-            dy = dy * rows
-        else:
-            owners = experts_of_blocks(
-                torch, lambda count: torch.arange(count, device=dy.device), sizes, dy.shape[0]
-            )
-            dy = (dy.unflatten(0, (-1, BLOCK)) * rows[owners][:, None]).flatten(0, 1)
-        scale = rows.new_ones(())
-    elif scale is not None:
-        scale = scale.reshape(())
-    return product(dy, weight.mT, scale, None, dtype, False, block and block[::-1], group_sizes=sizes)
+    """This and the next use the operator, so they can be differentiated and mapped in turn."""
+    if scale is None:
+        return product(dy, weight.mT, None, None, ctx.x_dtype, False, ctx.block, group_sizes=sizes)
+    w = as_weight(weight, scale, ctx.block, None, None, False)
+    if ctx.block is None and scale.numel() != w.data.shape[:-1].numel():
+        w.block = "tensor"
+    dy, w = backward_operands(torch, dy, w, sizes)
+    return product(
+        dy, weight_data(w), w.scale, None, ctx.x_dtype, False, block_sizes(w.block), group_sizes=sizes
+    )
+
+
+def _weight_gradient(ctx: Any, dy: Tensor, x: Tensor, x_scale: Tensor | None, weight: Tensor) -> Tensor:
+    if dy.is_meta:
+        return torch.empty_like(weight)
+    block = _recipe(ctx.block).activations
+    if x_scale is None:
+        x = _rows(x).t()
+    elif ctx.link is not None:
+        floats = fp8mm.dequantize(assemble(x, x_scale, block, FORMATS[x.dtype]))
+        x, x_scale = floats + _rows(ctx.link).t(), None
+    return product(_rows(dy).t(), x, x_scale, None, weight.dtype, False, block_sizes(block))
+
+
+def _recipe(block: Sequence[int] | None) -> Recipe:
+    return RECIPES["row" if block is None else "block"]
 
 
 def _rows(tensor: Tensor) -> Tensor:

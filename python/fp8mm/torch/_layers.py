@@ -1,0 +1,57 @@
+"""torch's side of the trainable grouped_linear, feed_forward and moe."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fp8mm import InvalidArgument, Quantized
+from fp8mm._training.layers import Layer, Layers, Options
+from fp8mm._training.recipes import RECIPES
+from fp8mm.torch import _operators, _sharded, _steps, _swiglu
+
+
+class _TorchLayers(Layers):
+    xp = torch
+    activate, normalize, take = map(staticmethod, (_steps.activate, _steps.normalize, _steps.take))  # type: ignore[assignment]
+
+    def array(self, value: Any, name: str) -> Tensor:
+        if not isinstance(value, Tensor):
+            raise InvalidArgument(f"{name} is a {type(value).__name__}; pass a torch tensor")
+        return value
+
+    def result_type(self, x: Tensor) -> torch.dtype:
+        return _operators.result_type(x)
+
+    def weighted_sum(self, x: Tensor, weights: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return (x.float() * weights[..., None]).sum(1).to(x.dtype)
+        # Without the compiler, a product is the one way to sum in float32 with no temporary array.
+        return torch.bmm(weights.to(x.dtype)[:, None], x).squeeze(1)
+
+    def product(self, x: Tensor, layer: Layer, sizes: Tensor | None, options: Options) -> Tensor:
+        (w, bias), (dtype, recipe, fast_accum) = layer, options
+        if not isinstance(w, Quantized):
+            block = _operators.block_sizes(RECIPES[recipe].weights)
+            return _sharded.product(x, w, None, bias, dtype, fast_accum, block, group_sizes=sizes)
+        data, block = _operators.weight_data(w), _operators.block_sizes(w.block)
+        rules = w.input_scale, w.input_amax_limit, w.input_power_of_two, w.weight_only
+        return _sharded.product(x, data, w.scale, bias, dtype, fast_accum, block, *rules, group_sizes=sizes)
+
+    def block(
+        self,
+        x: Tensor,
+        up: Layer,
+        down: Layer,
+        activation: str | None,
+        sizes: Tensor | None,
+        options: Options,
+    ) -> Tensor:
+        if activation == "swiglu" and _swiglu.takes(x, up, down, sizes):
+            return _swiglu.block(x, up, down, sizes, options)
+        y: Tensor = super().block(x, up, down, activation, sizes, options)
+        return y
+
+
+_LAYERS = _TorchLayers()
+grouped_linear, feed_forward, moe = _LAYERS.grouped_linear, _LAYERS.feed_forward, _LAYERS.moe

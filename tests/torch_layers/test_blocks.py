@@ -1,0 +1,140 @@
+"""The gradients of grouped_linear, feed_forward and moe."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import fp8mm
+from fp8mm import InvalidArgument, Unsupported
+from jax_layers import blocks
+from jax_layers.blocks import DOWN, IDS, UP, WEIGHTS, X, assert_all_close, case, function_of
+
+torch = pytest.importorskip("torch")
+
+from torch.nn import functional  # noqa: E402
+
+import fp8mm.torch  # noqa: E402
+from fp8mm.torch import feed_forward, moe  # noqa: E402
+
+
+def check(place, call, transform=lambda function: function, **kind):
+    arrays, fixed, options, dy, expected = case(call, **kind)
+    tensors = {name: place.put(array).requires_grad_() for name, array in arrays.items()}
+    for name, each in fixed.items():
+        options[name] = each.to(tensors["x"]) if isinstance(each, fp8mm.Quantized) else place.put(each)
+    function = functools.partial(function_of(fp8mm.torch, call), **tensors, **options)
+    y = transform(lambda: function())()
+    gradients = torch.autograd.grad(y, list(tensors.values()), place.put(dy))
+    results = {"y": y.detach(), **dict(zip(tensors, gradients, strict=True))}
+    assert_all_close({name: place.get(result) for name, result in results.items()}, expected)
+    return function, results
+
+
+@pytest.mark.parametrize("call", ["consecutive", "masked", "feed_forward", "moe"])
+@pytest.mark.parametrize("recipe", ["row", "block"])
+@pytest.mark.parametrize(("biases", "frozen"), [(False, False), (True, False), (True, True)])
+def test_results_and_gradients(place, call, recipe, biases, frozen):
+    function, results = check(place, call, recipe=recipe, biases=biases, frozen=frozen)
+    with torch.no_grad():
+        blocks.assert_close(place.get(function()), place.get(results["y"]), "y without gradients")
+    if call == "moe":
+        assert not results["expert_weights"][0, 0] and (frozen or not results["up"][2].any())
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize(
+    ("call", "kind"),
+    [("moe", {"recipe": "block"}), ("masked", {"biases": True}), ("feed_forward", {"frozen": True})],
+)
+def test_compiled(place, call, kind):
+    check(place, call, functools.partial(torch.compile, fullgraph=True, backend="aot_eager"), **kind)
+
+
+@pytest.mark.parametrize("recipe", ["row", "block"])
+def test_a_layer_with_either_recipe(place, recipe):
+    layer = torch.nn.Linear(blocks.WIDTH, blocks.HIDDEN, False, place.torch_device)
+    layer.load_state_dict({"weight": place.put(UP[0, : blocks.HIDDEN])})
+    layer, x = fp8mm.torch.convert(layer, trainable=True, recipe=recipe), place.put(X).requires_grad_()
+    y, backward = blocks.grouped(X, UP[:1, : blocks.HIDDEN], None, np.zeros(len(X)), recipe)
+    dx, dweight, _ = backward(dy := blocks.DY[:, : blocks.HIDDEN])
+    for create_graph in False, True:
+        result = layer(x)
+        gradients = torch.autograd.grad(result, [x, layer.weight], place.put(dy), create_graph=create_graph)
+        for actual, expected in zip((result, *gradients), (y, dx, dweight[0]), strict=True):
+            blocks.assert_close(place.get(actual.detach()), expected, f"create_graph={create_graph}")
+
+
+@pytest.mark.parametrize("activation", [None, "relu2", "gelu", "geglu"])
+def test_a_norm_and_other_activations_follow_floats(place, activation):
+    up, down = UP[0, : blocks.HIDDEN * (2 if activation == "geglu" else 1)], DOWN[0]
+    x, up, down, gain = tensors = [place.put(each).requires_grad_() for each in (X, up, down, X[0])]
+    y = feed_forward(x, up, down, activation=activation, norm=fp8mm.RMSNorm(gain, 0.1))
+    z = functional.rms_norm(x, gain.shape, gain, 0.1) @ up.T
+    curves = {None: lambda z: z, "relu2": lambda z: z.relu() ** 2, "gelu": functional.gelu}
+    gate, rest = z.chunk(2, 1)
+    hidden = (
+        curves[activation](z) if activation in curves else functional.gelu(gate, approximate="tanh") * rest
+    )
+    ours, theirs = (
+        (each, *torch.autograd.grad(each, tensors, place.put(blocks.DY))) for each in (y, hidden @ down.T)
+    )
+    assert all((a - b).norm() < 0.1 * b.norm() for a, b in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.parametrize("recipe", ["row", "block"])
+def test_the_backward_pass_keeps_under_70_percent_of_what_bfloat16_does(place, recipe):
+    shapes = (256, 128), (896, 128), (128, 448)
+    x, up, down = (place.put(blocks.normal(*shape, type="bfloat16")).requires_grad_() for shape in shapes)
+
+    def kept(function):
+        storages = {}
+
+        def note(tensor):
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            function()
+        return sum(storages.values()) - up.nbytes - down.nbytes
+
+    def in_bfloat16():
+        gate, rest = (x @ up.T).chunk(2, 1)
+        return functional.silu(gate) * rest @ down.T
+
+    assert (
+        0
+        < kept(lambda: feed_forward(x, up, down, activation="swiglu", recipe=recipe))
+        < 0.7 * kept(in_bfloat16)
+    )
+
+
+@pytest.mark.parametrize("recipe", ["row", "block"])
+@pytest.mark.parametrize(("rows", "top"), [(0, 2), (3, 0)])
+def test_no_rows_and_no_choices(place, recipe, rows, top):
+    x, up, down, weights = tensors = [
+        place.put(a).requires_grad_() for a in (X[:rows], UP, DOWN, WEIGHTS[:rows, :top])
+    ]
+    y = moe(x, up, down, place.put(IDS[:rows, :top]), weights, recipe=recipe)
+    assert y.shape == x.shape and not any(each.any() for each in (y, *torch.autograd.grad(y.sum(), tensors)))
+
+
+def test_bad_input():
+    x, up, down, ids, weights = map(torch.tensor, (X, UP, DOWN, IDS, WEIGHTS))
+    for call, message in [
+        (lambda: moe(X, up, down, ids, weights), "x is a ndarray"),
+        (lambda: moe(x, up.mT, down, ids, weights), r"up is \[3, 144, 272\], but its input has 144"),
+        (lambda: moe(x, up, down[:2], ids, weights), "pass as many experts"),
+        (lambda: moe(x, up, down, weights, weights), "expert_ids is torch.float32"),
+        (lambda: moe(x, up, down, ids[:, :1], weights), r"expert_ids is \[150, 1\]"),
+        (lambda: moe(x, up, down, ids, weights, recipe="tensor"), "recipe is 'tensor'"),
+        (lambda: moe(x, up[:, 1:], down, ids, weights), "needs an even number"),
+        (lambda: moe(x, up, down, ids, weights, residual=x[:1]), r"residual is \[1, 144\]"),
+        (lambda: fp8mm.torch.grouped_linear(x, up, ids[0]), r"group_sizes is \[2\]"),
+        (lambda: fp8mm.torch.convert(torch.nn.Linear(2, 2), recipe="block"), "pass trainable=True"),
+    ]:
+        with pytest.raises(InvalidArgument, match=message):
+            call()
+    y = feed_forward(x.requires_grad_(), up[0], down[0], activation="swiglu")
+    with pytest.raises(Unsupported, match="no second derivatives"):
+        torch.autograd.grad(y.sum(), x, create_graph=True)
