@@ -84,12 +84,12 @@ def test_what_has_no_derivative_says_so():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((X, WEIGHT[0].T), r"weight is \[32, 48\] and x is \[3, 16, 32\]"),
+        ((X, WEIGHT[0].T), r"weight is \[32, 48\], but its input has 32 columns"),
         ((X, WEIGHT), r"weight is \[3, 48, 32\]"),
         ((X[0, 0, 0], WEIGHT[0]), r"x is \[\]"),
         ((X, WEIGHT[0], BIAS), r"bias is \[3, 48\]"),
         ((X.astype(np.int32), WEIGHT[0]), "x is int32"),
-        ((X, reference.quantize(WEIGHT[0])), "weight is a Quantized.*fp8mm.linear"),
+        ((reference.quantize(X), WEIGHT[0]), "x is a Quantized"),
     ],
 )
 def test_bad_input_is_refused_while_tracing(arguments, message):

@@ -108,8 +108,8 @@ def check_without_shard_map(mesh):
     with jax.set_mesh(mesh):
         gradients = jax.jit(jax.grad(loss, (0, 1, 2)))(*arrays)
     dx, dweight, _ = process_allgather(gradients, tiled=True)
-    assert_product(dx, rounded(DY), rounded(WEIGHT.T), what="dx")
-    assert_product(dweight, rounded(DY.T), rounded(X.T), what="dweight")
+    assert_product(dx, side_by_side(DY, 2), side_by_side(WEIGHT.T, 2), what="dx")
+    assert_product(dweight, side_by_side(DY.T, 2), side_by_side(X.T, 2), what="dweight")
 
 
 def check_on_any_processes(devices):

@@ -14,6 +14,8 @@ import numpy as np
 from fp8mm import _bindings, _library
 from fp8mm._bindings import Array, Arrays, Options
 from fp8mm._errors import Error, Unsupported
+from fp8mm._frameworks.jax_rules import rule_for
+from fp8mm._frameworks.jax_sharding import is_on_shards, over_any_axes
 from fp8mm._frameworks.jax_vmap import mappable
 from fp8mm._frameworks.numpy import DTYPES
 from fp8mm._options import BYTES, FLOATS
@@ -64,12 +66,17 @@ def trace(
 
 
 def compute(operation: str, arrays: Arrays, options: Options, devices: tuple[str, ...]) -> tuple[Any, ...]:
-    return _compiled(operation, tuple(arrays), tuple(options.items()), devices)(*arrays.values())
+    names, items = tuple(arrays), tuple(options.items())
+    return _compiled(operation, names, items, devices, is_on_shards())(*arrays.values())
 
 
 @functools.lru_cache(maxsize=1024)
 def _compiled(
-    operation: str, names: tuple[str, ...], items: tuple[tuple[str, Any], ...], devices: tuple[str, ...]
+    operation: str,
+    names: tuple[str, ...],
+    items: tuple[tuple[str, Any], ...],
+    devices: tuple[str, ...],
+    on_shards: bool,
 ) -> Callable[..., tuple[Any, ...]]:
     """A function of the arrays with these names."""
     options = dict(items)
@@ -84,37 +91,47 @@ def _compiled(
         operands = {name: array for name, array in arrays.items() if array is not None}
         # Inside shard_map a result differs between devices if any operand does. Left unsaid, a forgotten
         # psum would go unnoticed.
-        axes = frozenset().union(*map(_varying_axes, operands.values()))
+        axes = frozenset().union(*map(varying_axes, operands.values()))
         outputs = jax.ffi.ffi_call(_target(operation), buffers, vmap_method="sequential")(
-            *(_vary(operand, axes) for operand in operands.values()),
+            *(vary(operand, axes) for operand in operands.values()),
             operation=operation,
             arrays=",".join(operands),
             **attributes,
         )
-        return tuple(_vary(output, axes) for output in outputs[: len(results)])
+        return tuple(vary(output, axes) for output in outputs[: len(results)])
 
     batching = mappable(custom_call, operation, names, options)
 
     @jax.custom_jvp
-    def call(*arrays: Array) -> tuple[Any, ...]:
-        return batching(*arrays)
+    def call(*values: Array) -> tuple[Any, ...]:
+        if on_shards or jax.device_count() == 1:
+            return batching(*values)
+        arrays = {name: array for name, array in zip(names, values, strict=True) if array is not None}
+        rule = rule_for(operation, arrays, options, trace(operation, arrays, options, devices)[0])
+        if rule is None:
+            return batching(*values)
+
+        def on_present(*shards: Array) -> tuple[Any, ...]:
+            return batching(*map(dict(zip(arrays, shards, strict=True)).get, names))
+
+        return tuple(over_any_axes(on_present, rule, *arrays.values()))
 
     @call.defjvp
     def refuse(primals: Any, tangents: Any) -> Any:
         raise Unsupported(
             f"{operation} has no gradient; pass its inputs through jax.lax.stop_gradient, "
-            "or train with fp8mm.jax.linear"
+            "or train with the layers of fp8mm.jax"
         )
 
     return jax.jit(call)
 
 
-def _varying_axes(array: Array) -> frozenset[Any]:
+def varying_axes(array: Array) -> frozenset[Any]:
     return frozenset(jax.typeof(array).manual_axis_type.varying)
 
 
-def _vary(array: Array, axes: frozenset[Any]) -> Array:
-    missing = tuple(sorted(axes - _varying_axes(array), key=str))
+def vary(array: Array, axes: frozenset[Any]) -> Array:
+    missing = tuple(sorted(axes - varying_axes(array), key=str))
     return jax.lax.pcast(array, missing, to="varying") if missing else array
 
 

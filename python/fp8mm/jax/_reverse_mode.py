@@ -18,7 +18,7 @@ def reverse_mode_only(array: jax.Array) -> Any:
 
 
 def _refuse(*arguments: Any) -> NoReturn:
-    raise Unsupported("fp8mm.jax.linear has no forward-mode derivatives; use jax.grad, jax.vjp or jax.jacrev")
+    raise Unsupported("fp8mm.jax has no forward-mode derivatives; use jax.grad, jax.vjp or jax.jacrev")
 
 
 def _define(name: str) -> Any:

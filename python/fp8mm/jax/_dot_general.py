@@ -1,0 +1,91 @@
+"""A stand-in for jax.lax.dot_general."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fp8mm import InvalidArgument, _options
+from fp8mm._frameworks.jax_sharding import Names, Rule, over_explicit_axes
+from fp8mm._training.layers import Options
+from fp8mm._training.recipes import check_recipe
+from fp8mm.jax._layers import LAYERS
+from fp8mm.jax._product import product
+
+Array = jax.Array
+Axes = tuple[int, ...]
+
+
+def dot_general(
+    lhs: jax.typing.ArrayLike,
+    rhs: jax.typing.ArrayLike,
+    dimension_numbers: Sequence[Sequence[Sequence[int]]],
+    precision: Any = None,
+    preferred_element_type: Any = None,
+    *,
+    out_sharding: Any = None,
+    recipe: str = "row",
+    fast_accum: bool = False,
+) -> Array:
+    """`jax.lax.dot_general` in FP8, for Flax's `dot_general=`. It ignores `precision`.
+
+    It is `fp8mm.jax.linear` with `rhs` for the weight, once for each element of a batch.
+    """
+    a, b = LAYERS.floats(lhs, "lhs"), LAYERS.floats(rhs, "rhs")
+    (a_summed, b_summed), (a_batch, b_batch) = _checked(dimension_numbers, a, b)
+    dtype = jnp.result_type(a, b) if preferred_element_type is None else preferred_element_type
+    dtype = jnp.dtype(_options.DTYPE_NAMES[_options.float_code(dtype, "preferred_element_type")])
+    options = Options(dtype, check_recipe(recipe), bool(fast_accum))
+    a_free, a_names = _dimensions(a, a_batch, a_summed, "m")
+    b_free, b_names = _dimensions(b, b_batch, b_summed, "n")
+    # Flax's kernels are [K, N]. The quantiser reads either layout, where XLA would make a copy.
+    is_transposed = bool(b_summed and b_free) and b_summed[0] < b_free[0]
+
+    def multiply(a: Array, b: Array) -> list[Array]:
+        def pair(x: Array, w: Array) -> Array:
+            return product(x, w, None, None, options, is_transposed)
+
+        x = _grouped(a, a_batch, a_free, a_summed)
+        w = _grouped(b, b_batch, *((b_summed, b_free) if is_transposed else (b_free, b_summed)))
+        y = jax.vmap(pair)(x, w) if a_batch else pair(x[0], w[0])
+        return [y.reshape(*(a.shape[axis] for axis in a_batch + a_free), *(b.shape[axis] for axis in b_free))]
+
+    names = (*(a_names[axis] for axis in a_batch + a_free), *(b_names[axis] for axis in b_free))
+    rule = Rule([a_names, b_names], [names], tuple(f"k{index}" for index in range(len(a_summed))))
+    y: Array = over_explicit_axes(multiply, rule, a, b)[0]
+    if out_sharding is not None:
+        y = jax.sharding.reshard(y, out_sharding)  # type: ignore[no-untyped-call]
+    return y
+
+
+def _checked(numbers: Any, a: Array, b: Array) -> tuple[tuple[Axes, Axes], tuple[Axes, Axes]]:
+    try:
+        (a_summed, b_summed), (a_batch, b_batch) = (
+            (tuple(map(int, axes)) for axes in pair) for pair in numbers
+        )
+        shapes = [jax.ShapeDtypeStruct(each.shape, jnp.float32) for each in (a, b)]  # type: ignore[no-untyped-call]
+        jax.eval_shape(
+            lambda a, b: jax.lax.dot_general(a, b, ((a_summed, b_summed), (a_batch, b_batch))), *shapes
+        )
+    except (TypeError, ValueError) as error:
+        raise InvalidArgument(
+            f"dimension_numbers is {numbers!r} for lhs {list(a.shape)} and rhs {list(b.shape)}; "
+            f"pass what jax.lax.dot_general takes: {error}"
+        ) from None
+    return (a_summed, b_summed), (a_batch, b_batch)
+
+
+def _dimensions(array: Array, batch: Axes, summed: Axes, letter: str) -> tuple[Axes, Names]:
+    """The axes that are neither, and a name for every axis."""
+    free = tuple(axis for axis in range(array.ndim) if axis not in batch + summed)
+    groups = {"g": batch, "k": summed, letter: free}
+    names = {axis: f"{key}{index}" for key, axes in groups.items() for index, axis in enumerate(axes)}
+    return free, tuple(names[axis] for axis in range(array.ndim))
+
+
+def _grouped(array: Array, *groups: Axes) -> Array:
+    """With one dimension for each group of axes."""
+    sizes = [math.prod(array.shape[axis] for axis in axes) for axes in groups]
+    return array.transpose(sum(groups, ())).reshape(sizes)

@@ -1,0 +1,126 @@
+"""JAX's side of the trainable layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fp8mm import InvalidArgument, Quantized
+from fp8mm._frameworks.jax_sharding import Names, Rule, over_explicit_axes
+from fp8mm._training.layers import Layer, Layers, Options
+from fp8mm.jax import _steps
+from fp8mm.jax._product import product
+
+Array = jax.Array
+
+
+class _JaxLayers(Layers):
+    xp = jnp
+    activate = staticmethod(_steps.activate)
+    normalize = staticmethod(_steps.normalize)
+    take = staticmethod(_steps.take)
+    weighted_sum = staticmethod(_steps.weighted_sum)
+
+    def array(self, value: Any, name: str) -> Array:
+        if isinstance(value, np.ndarray):
+            return jnp.asarray(value)
+        if not isinstance(value, Array):
+            raise InvalidArgument(f"{name} is a {type(value).__name__}; pass a JAX array")
+        return value
+
+    def product(self, x: Array, layer: Layer, sizes: Array | None, options: Options) -> Array:
+        if sizes is not None or isinstance(layer.w, Quantized):
+            return product(x, *layer, sizes, options)
+        if layer.bias is not None and any(jax.typeof(x).sharding.spec[x.ndim - 1 :]):
+            # Inside the sum over devices, the gradient of the bias would need a sum of its own.
+            return (self.product(x, Layer(layer.w, None), None, options) + layer.bias).astype(options.dtype)
+
+        def multiply(x: Array, w: Array, bias: Array | None = None) -> list[Array]:
+            return [product(x, w, bias, None, options)]
+
+        rows, operands = _rows(x), jax.tree.leaves((x, layer))
+        names = [(*rows, "k"), ("n", "k"), ("n",)][: len(operands)]
+        rule = Rule(names, [(*rows, "n")], ("k",), addends=() if layer.bias is None else (2,))
+        y: Array = over_explicit_axes(multiply, rule, *operands)[0]
+        return y
+
+    def groups(
+        self,
+        x: Array,
+        sizes: Array,
+        layer: Layer,
+        activation: str | None,
+        output_activation: str | None,
+        options: Options,
+    ) -> Array:
+        """Masked groups may be split by experts."""
+        groups = super().groups
+        first = "g" if x.ndim == 3 else None
+        names = (first, *(None,) * (x.ndim - 1))
+        return _with_stacks(
+            lambda *arrays: groups(*arrays, activation, output_activation, options),
+            Rule([names, (first,)], [names]),
+            x,
+            sizes,
+            layer,
+        )
+
+    def mixture(
+        self,
+        x: Array,
+        ids: Array,
+        weights: Array,
+        up: Layer,
+        down: Layer,
+        activation: str | None,
+        options: Options,
+    ) -> Array:
+        """Each device routes its own rows to its own experts."""
+        mixture, names = super().mixture, (*_rows(x), None)
+        rule = Rule([names] * 3, [names], ("g",), indices=(1, "g"))
+        return _with_stacks(
+            lambda *arrays: mixture(*arrays, activation, options), rule, x, ids, weights, up, down
+        )
+
+
+def _rows(x: Array) -> Names:
+    return tuple(f"m{axis}" for axis in range(x.ndim - 1))
+
+
+def _with_stacks(function: Callable[..., Array], rule: Rule, *arguments: Any) -> Array:
+    """Calls it over explicit axes. `rule` lacks the last arguments, which are layers of experts."""
+    leaves, tree = jax.tree.flatten(arguments)
+    experts = arguments[-1].w.shape[0]
+    stacks: list[Names] = [
+        tuple("g" if axis == 0 and size == experts else None for axis, size in enumerate(leaf.shape))
+        for leaf in leaves[len(rule.operands) :]
+    ]
+    rule = rule._replace(operands=[*rule.operands, *stacks])
+    y: Array = over_explicit_axes(lambda *leaves: [function(*tree.unflatten(leaves))], rule, *leaves)[0]
+    return y
+
+
+LAYERS = _JaxLayers()
+grouped_linear, feed_forward, moe = LAYERS.grouped_linear, LAYERS.feed_forward, LAYERS.moe
+
+
+def linear(
+    x: jax.typing.ArrayLike,
+    weight: jax.typing.ArrayLike | Quantized,
+    bias: jax.typing.ArrayLike | None = None,
+    *,
+    fast_accum: bool = False,
+    recipe: str = "row",
+) -> Array:
+    """`x @ weight.T + bias`, for float `x` [..., K] and `weight` [N, K]. The result has the type of `x`.
+
+    This product and both of the backward pass quantise their operands to e4m3, or to e4m3fnuz on gfx942.
+    `recipe` is "row" for a scale for each row, or "block" for weights in blocks of 128x128 and the rest in
+    1x128. Gradients take that rounding for the identity, and a `weight` that is a Quantized gets none.
+    `fast_accum` applies to the forward product.
+    """
+    floats = LAYERS.floats(x, "x")
+    layer = LAYERS.layer(weight, "weight", bias, "bias", 2, floats.shape[-1])
+    return LAYERS.product(floats, layer, None, LAYERS.options(floats, recipe, fast_accum))

@@ -1,0 +1,183 @@
+"""Sharded arrays under a plain jit, on four CPU devices, along automatic and explicit axes."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+
+import fp8mm
+from fp8mm import reference
+from jax_layers import blocks
+from jax_layers.expected import assert_product, normal, rounded
+
+jax = pytest.importorskip("jax")
+
+from jax.sharding import AxisType  # noqa: E402
+from jax.sharding import PartitionSpec as P  # noqa: E402
+
+import fp8mm.jax  # noqa: E402
+from jax_layers.test_blocks import both_passes  # noqa: E402
+
+X, WEIGHT, BIAS, DY = normal(256, 512), normal(256, 512, seed=1), normal(256), normal(256, 256)
+# The axes that M, N and K are split over. Splitting N is column-parallel, and K row-parallel.
+SPLITS = [("data", "model", None), ("data", None, "model"), (None, None, ("data", "model"))]
+
+
+@pytest.fixture(params=[AxisType.Auto, AxisType.Explicit], ids=str)
+def mesh(request, jax_cpus):
+    mesh = jax.make_mesh((2, 2), ("data", "model"), (request.param,) * 2, devices=jax_cpus)
+    with jax.set_mesh(mesh):
+        yield mesh
+
+
+def run(function, arrays, specs, out_specs=None):
+    """The results, and each collective's kind with the shapes that it moves."""
+    placed = jax.device_put(arrays, specs)
+    options = {} if out_specs is None else {"out_shardings": out_specs}
+    compiled = jax.jit(function, **options).lower(*placed).compile()
+    lines = re.findall(r"= (.*?) (all-\w+|reduce-scatter|collective-permute)[\w-]*\(", compiled.as_text())
+    moved = [(kind, shape) for shapes, kind in lines for shape in re.findall(r"\w+\[[\d,]*\]", shapes)]
+    return compiled(*placed), sorted(moved)
+
+
+def parts(axes):
+    return 1 if axes is None else 2 if isinstance(axes, str) else 4
+
+
+def side_by_side(array, axes, block="row"):
+    """A sum of products is one product of the operands side by side, each with its own scales."""
+    return np.hstack([rounded(part, block) for part in np.hsplit(array, parts(axes))])
+
+
+def step(layer, x, weight, bias, dy):
+    y, backward = jax.vjp(layer, x, weight, bias)
+    return y, *backward(dy)
+
+
+def floats(x, weight, bias, out_sharding=None):
+    return jax.numpy.einsum("mk,nk->mn", x, weight, out_sharding=out_sharding) + bias
+
+
+@pytest.mark.parametrize(
+    ("recipe", "split"), [*(("row", split) for split in SPLITS), ("block", SPLITS[1])], ids=str
+)
+def test_training_quantises_each_shard_and_communicates_as_floats_do(mesh, recipe, split):
+    (m, n, k), (weights, rows) = split, blocks.BLOCKS[recipe]
+    specs = P(m, k), P(n, k), P(n), P(m, n)
+    arguments = (X, WEIGHT, BIAS, DY), specs, (specs[3], *specs[:3])
+    results, moved = run(
+        functools.partial(step, functools.partial(fp8mm.jax.linear, recipe=recipe)), *arguments
+    )
+    y, dx, dweight, dbias = map(np.asarray, results)
+    assert_product(y, side_by_side(X, k, rows), side_by_side(WEIGHT, k, weights), BIAS, what="y")
+    assert_product(dx, side_by_side(DY, n, rows), side_by_side(WEIGHT.T, n, weights), what="dx")
+    assert_product(dweight, side_by_side(DY.T, m, rows), side_by_side(X.T, m, rows), what="dweight")
+    assert_product(dbias, np.ones(len(DY)), DY.T, what="dbias")
+    plain = functools.partial(floats, out_sharding=specs[3] if mesh.explicit_axes else None)
+    assert moved == run(functools.partial(step, plain), *arguments)[1]
+
+
+def test_fully_sharded_weights_are_gathered_and_rows_stay_apart(mesh):
+    specs = P("data"), P(None, "data"), P(), P("data")
+    arguments = (X, WEIGHT, BIAS, DY), specs, (specs[3], *specs[:3])
+    (y, _, dweight, _), moved = run(functools.partial(step, fp8mm.jax.linear), *arguments)
+    assert_product(np.asarray(y), rounded(X), rounded(WEIGHT), BIAS)
+    assert_product(np.asarray(dweight), side_by_side(DY.T, "data"), side_by_side(X.T, "data"))
+    assert {shape for _, shape in moved} <= {"f32[256,512]", "f32[256]"}
+
+
+@pytest.mark.parametrize("block", ["row", (128, 128)], ids=str)
+@pytest.mark.parametrize(("m", "n", "k"), SPLITS[:2], ids=str)
+def test_quantised_weights(mesh, block, m, n, k):
+    w, rows = reference.quantize(WEIGHT, block=block), "row" if block == "row" else (1, 128)
+    w_specs = jax.tree.structure(w).unflatten([P(n, k), P(n, None if block == "row" else k)])
+
+    def layer(x, w, bias, residual):
+        (dx,) = jax.vjp(lambda x: fp8mm.jax.linear(x, w, bias), x)[1](residual)
+        return fp8mm.linear(x, w, bias, residual=residual), dx
+
+    (y, dx), moved = run(layer, (X, w, BIAS, DY), (P(m, k), w_specs, P(n), P(m, n)))
+    assert_product(np.asarray(y), side_by_side(X, k, rows), rounded(WEIGHT, block), BIAS + DY)
+    folded = w.scale.T if block == "row" else np.float32(1)
+    assert_product(np.asarray(dx), side_by_side(DY * folded, n, rows) / folded, rounded(WEIGHT, block).T)
+    assert y.addressable_shards[0].data.shape == (128, 256 // parts(n))
+    assert [kind for kind, _ in moved] == ["all-reduce"]
+
+
+NORM = fp8mm.RMSNorm(X[0])
+BLOCKED, ROWS = reference.quantize(WEIGHT[:192, :384], block=(128, 128)), reference.quantize(WEIGHT)
+UNSPLITTABLE = {
+    "a norm": lambda module, x: module.linear(x, ROWS, norm=NORM),
+    "an activation": lambda module, x: module.linear(x, ROWS, output_activation="swiglu"),
+    "a cut block": lambda module, x: module.linear(x[:, :384], BLOCKED),
+    "row scales": lambda module, x: module.dequantize(module.quantize(x)),
+    "a tensor scale": lambda module, x: module.dequantize(module.quantize(x, block="tensor")),
+    "groups": lambda module, x: module.grouped_linear(
+        x, reference.quantize(blocks.small(2, 8, 512)), np.int32([9, 200]), output_activation="relu"
+    ),
+}
+
+
+def test_what_a_split_would_change_is_gathered(mesh):
+    def calls(x):
+        return {name: call(Placed(), x) for name, call in UNSPLITTABLE.items()}
+
+    class Placed:
+        def __getattr__(self, name):
+            def call(*arrays, norm=None, **options):
+                arrays, norm = jax.tree.map(jax.numpy.asarray, (arrays, norm))
+                return getattr(fp8mm, name)(*arrays, **options, **({"norm": norm} if norm else {}))
+
+            return call
+
+    results, _ = run(calls, (X,), (P("data", "model"),))
+    for name, call in UNSPLITTABLE.items():
+        expected = call(reference, X)
+        assert np.linalg.norm(results[name] - expected) <= 2e-3 * np.linalg.norm(expected), name
+
+
+def test_quantising_in_blocks_and_under_vmap_moves_nothing(mesh):
+    def calls(x):
+        return fp8mm.quantize(x, block=(1, 128)), jax.vmap(functools.partial(fp8mm.quantize, block=(1, 128)))(
+            x
+        )
+
+    results, moved = run(calls, (X,), (P("data", "model"),))
+    expected = reference.quantize(X, block=(1, 128))
+    assert not moved and all(
+        np.array_equal(q.data, expected.data) and np.array_equal(q.scale, expected.scale) for q in results
+    )
+
+
+def test_experts_stay_on_their_devices(mesh):
+    arrays = {"up": blocks.UP[:2], "down": blocks.DOWN[:2], "down_bias": blocks.DOWN_BIAS[:2]}
+    arrays |= {"x": blocks.X, "residual": blocks.RESIDUAL, "expert_weights": blocks.WEIGHTS}
+    specs = {name: P("model" if len(array) == 2 else "data") for name, array in arrays.items()}
+    frozen = arrays | {name: reference.quantize(arrays[name]) for name in ("up", "down")}
+    ids = {"expert_ids": blocks.IDS}
+    y, moved = run(lambda arrays: fp8mm.moe(**arrays), (frozen | ids,), (specs | {"expert_ids": P("data")},))
+    with jax.set_mesh(jax.make_mesh((), ())):
+        expected = jax.jit(functools.partial(both_passes, fp8mm.jax.moe))(arrays, ids, blocks.DY)
+    blocks.assert_close(np.asarray(y), np.asarray(expected["y"]), "y")
+    assert moved == [("all-reduce", "f32[75,144]")]
+
+    results, moved = run(
+        functools.partial(both_passes, fp8mm.jax.moe), (arrays, ids, blocks.DY), (specs, P("data"), P("data"))
+    )
+    for name, result in jax.tree.map(np.asarray, results).items():
+        # The scales of a stack's gradient span the rows of a device, so they differ from one device's.
+        share = 0.08 if name in ("up", "down") else 0.012
+        assert np.linalg.norm(result - np.asarray(expected[name])) < share * np.linalg.norm(expected[name]), (
+            name
+        )
+    assert not mesh.explicit_axes or {kind for kind, _ in moved} == {"all-reduce"}
+
+
+def test_rows_that_were_apart_in_the_forward_pass_may_be_joined_for_the_backward_one(jax_cpus):
+    mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,), devices=jax_cpus)
+    x = X * np.repeat(np.float32([1, 3, 0.1, 10]), 64)[:, None]
+    with jax.set_mesh(mesh):
+        _, backward = jax.vjp(lambda weight: fp8mm.jax.linear(jax.device_put(x, P("data")), weight), WEIGHT)
+        (dweight,) = jax.device_put(backward, P())(DY)
+    assert np.linalg.norm(dweight - DY.T @ x) < 0.06 * np.linalg.norm(DY.T @ x)
