@@ -18,10 +18,12 @@ import fp8mm.torch
 import fp8mm.transformers
 
 HARD = [
+    "deepseek_v4",
     "falcon",
     "gemma3",
     "gpt2",
     "gpt_oss",
+    "hrm_text",
     "llama4_text",
     "mamba",
     "nomic_bert",
@@ -35,9 +37,14 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.fixture(params=tiny_models.architectures() if EVERY else sorted({*HARD, *tiny_models.sample(4, 1)}))
-def model(request, tmp_path):
+def model_type(request):
+    return request.param
+
+
+@pytest.fixture
+def model(model_type, tmp_path):
     try:
-        model = exact.build(request.param)
+        model = exact.build(model_type)
     except tiny_models.Unbuildable as error:
         pytest.skip(str(error))
     model.save_pretrained(tmp_path / "float")
@@ -58,19 +65,24 @@ def assert_within_rounding(converted, model):
     assert error < sweep.LOGIT_BOUND or error < 2 * sweep.sensitivity(model)
 
 
-def test_an_architecture(model, tmp_path):
+def test_an_architecture(model_type, model, tmp_path):
     config = fp8mm.transformers.Fp8mmConfig(weight_only=True)
-    loaded = reopen(model, tmp_path / "float", quantization_config=config)
+    # Some architectures borrow another's class, and only the Auto class keeps their own configuration.
+    auto = getattr(tiny_models.transformers, tiny_models.architectures()[model_type])
+    loaded, report = auto.from_pretrained(
+        tmp_path / "float", quantization_config=config, output_loading_info=True
+    )
+    assert not any(report.values()), report
     assert exact.error(loaded, model) < exact.CLOSE
     loaded.save_pretrained(tmp_path / "loaded")
-    assert sweep.fault_on_reopening(model, tmp_path / "loaded") is None
+    assert sweep.fault_on_reopening(model, tmp_path / "loaded", encoder_first=True) is None
     assert exact.error(reopen(model, tmp_path / "loaded"), model) < exact.CLOSE
 
     for extended in False, True:
         converted = fp8mm.torch.convert(copy.deepcopy(model), extended=extended)
         assert_within_rounding(converted, model)
     converted.save_pretrained(tmp_path / "converted")
-    assert sweep.fault_on_reopening(model, tmp_path / "converted") is None
+    assert sweep.fault_on_reopening(model, tmp_path / "converted", encoder_first=True) is None
 
     if sweep.convert(tmp_path / "float", tmp_path / "command")[0] == 0:
         assert_within_rounding(reopen(model, tmp_path / "command"), model)

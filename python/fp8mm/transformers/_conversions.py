@@ -127,7 +127,7 @@ def scale_rows(w: Quantized) -> Tensor:
     scale: Tensor = w.scale.float()
     if isinstance(w.block, tuple):
         return scale.repeat_interleave(min(w.block[0], rows), -2)[..., :rows, :].contiguous()
-    scale = scale.reshape(*stack, -1, 1) if scale.numel() > 1 else scale.reshape(())
+    scale = scale.reshape(*stack, -1, 1) if scale.numel() != 1 else scale.reshape(())
     return scale.expand(*stack, rows, 1).contiguous()
 
 

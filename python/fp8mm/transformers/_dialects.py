@@ -22,6 +22,8 @@ class Weight:
     was_transposed: bool
     # The matrices that stand for it in the files.
     parts: dict[str, Quantized] = dataclasses.field(default_factory=dict)
+    # transformers splits, joins or reorders the rows of these parts, which several weights may share.
+    is_rearranged: bool = False
 
     @property
     def name(self) -> str:

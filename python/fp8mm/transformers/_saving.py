@@ -3,18 +3,17 @@
 import warnings
 from typing import Any
 
-import torch
 from torch import Tensor
 from transformers import PreTrainedModel, core_model_loading, modeling_utils
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.quantizers import HfQuantizer
 
-from fp8mm import Quantized
 from fp8mm._checkpoints import architectures
 from fp8mm.torch._models import experts, sites
 from fp8mm.torch._models.reading import as_floats
-from fp8mm.transformers import _conversions, _dialects
+from fp8mm.transformers import _dialects
 from fp8mm.transformers._dialects import Weight
+from fp8mm.transformers._file_layers import configs_in, find_parts
 
 
 class Saver(HfQuantizer):  # type: ignore[misc]
@@ -38,7 +37,7 @@ class Saver(HfQuantizer):  # type: ignore[misc]
             state, config = _checkpoint(model)
         finally:
             model._weight_conversions = []
-        for each in _with_parts(model.config):
+        for each in configs_in(model.config):
             vars(each).pop("quantization_config", None)
         if config:
             model.config.quantization_config = config
@@ -56,9 +55,7 @@ def attach_saver(model: Any) -> None:
         for each in weights:
             each.parts = {each.name: each.w}
         if weights:
-            model.config.quantization_config = _dialects.CompressedTensors(weights).config(
-                _float_layers(model)
-            )
+            model.config.quantization_config = _config(model, _dialects.CompressedTensors(weights), [])
 
 
 class _Converted:
@@ -80,8 +77,7 @@ def _checkpoint(model: Any) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
         for part, name in zip(("data", "scale", "input_scale"), weight.buffers, strict=True):
             if name in state and state.pop(name).is_meta:
                 setattr(weight.w, part, modeling_utils.load_offloaded_parameter(model, name))
-        if weight.name not in tied:
-            weight.parts = _as_layers(model, weight)
+    find_parts(model, [each for each in weights if each.name not in tied])
     dialect = _dialects.choose([each for each in weights if each.parts])
     widened = [each for each in weights if each not in dialect.weights]
     for weight in widened:
@@ -101,14 +97,21 @@ def _checkpoint(model: Any) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
         del state[name]
     for name in [name for name, tensor in state.items() if tensor.is_meta]:
         state[name] = modeling_utils.load_offloaded_parameter(model, name)
-    floats = [*_float_layers(model), *(each.module for each in widened)]
+    floats = [each.module for each in widened]
     state = core_model_loading.revert_weight_conversion(model, state)
     floats += [
         name.removesuffix(".weight")
         for name, each in state.items()
         if name.endswith(".weight") and each.ndim == 2
     ]
-    return state | dialect.tensors(), dialect.config(floats) if dialect.weights else None
+    return state | dialect.tensors(), _config(model, dialect, floats) if dialect.weights else None
+
+
+def _config(model: Any, dialect: _dialects.CompressedTensors, floats: list[str]) -> dict[str, Any]:
+    config = dialect.config([*_float_layers(model), *floats])
+    if config["quant_method"] == "compressed-tensors" and _widens_on_loading(model, dialect.weights):
+        config["dequantize"] = True
+    return config
 
 
 def _fp8_weights(model: Any) -> list[Weight]:
@@ -129,56 +132,7 @@ def _float_layers(model: Any) -> list[str]:
     return list(dict.fromkeys(name.rpartition(".")[0] for name in matrices))
 
 
-def _as_layers(model: Any, weight: Weight) -> dict[str, Quantized]:
-    """The weight as matrices under their names in the files. Empty if transformers has no such form of it."""
-    w = weight.w
-    w = w.to(torch.empty(0)) if w.format.endswith("fnuz") else w
-    if w.format != "e4m3":
-        return {}
-    converters = [
-        each for each in model._weight_conversions if isinstance(each, core_model_loading.WeightConverter)
-    ]
-    touching = [each for each in converters if each.reverse_transform().rename_source_key(weight.name)[1]]
-    if not weight.is_stack:
-        # transformers' own loaders don't take the scales of plain layers through conversions.
-        return {} if touching or weight.was_transposed else {_reverted_name(model, weight.name): w}
-    if not touching or weight.was_transposed:
-        return _split_by_table(model, weight.name, w)
-    if len(touching[0].target_patterns) > 1 or not _conversions.moves_only_rows(touching[0].operations, 3):
-        return {}
-    parts = _conversions.through(
-        lambda each: core_model_loading.revert_weight_conversion(model, each), {weight.name: w}
-    )
-    return (
-        parts
-        if all(name.endswith(".weight") and len(each.shape) == 2 for name, each in parts.items())
-        else {}
-    )
-
-
-def _reverted_name(model: Any, name: str) -> str:
-    return str(next(iter(core_model_loading.revert_weight_conversion(model, {name: torch.empty(0)}))))
-
-
-def _split_by_table(model: Any, name: str, w: Quantized) -> dict[str, Quantized]:
-    """For a model that came from stacks, but that transformers can load from separate experts too."""
-    known = [architectures.EXPERTS.get(each.model_type) for each in _with_parts(model.config)]
-    path, _, last = name.rpartition(".")
-    if not any(known) or last == "up_proj" or hasattr(model.get_submodule(path), f"{last}_bias"):
-        return {}
-    *gate_up, down = next(filter(None, known))
-    layers, parent = [down] if last == "down_proj" else gate_up, _reverted_name(model, f"{path}.").rstrip(".")
-
-    def split(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {
-            f"{parent}.{index}.{layer}.weight": part
-            for index, expert in enumerate(tensors[name])
-            for layer, part in zip(layers, expert.chunk(len(layers)), strict=True)
-        }
-
-    return _conversions.through(split, {name: w})
-
-
-def _with_parts(config: Any) -> list[Any]:
-    parts = [getattr(config, name, None) for name in config.sub_configs]
-    return [config, *(each for part in parts if hasattr(part, "sub_configs") for each in _with_parts(part))]
+def _widens_on_loading(model: Any, weights: list[Weight]) -> bool:
+    """As in `fp8mm convert`. A base model may be part of a sentence-transformer, which calls `forward`."""
+    runs_alone = model.base_model is model or architectures.has_encoder(model.config.to_dict())
+    return runs_alone and not any(each.is_rearranged or "weight" in each.module for each in weights)
