@@ -29,7 +29,8 @@ BLOCKS = Quantized(W.data, floats(2, 3), block=(16, 16))
 INVALID = {
     "x is a list": lambda: linear([1.0], W),
     "x is None": lambda: linear(None, W),
-    "x is int64": lambda: linear(X.astype(int), W),
+    "x is int16": lambda: linear(X.astype(np.int16), W),
+    "out is int64": lambda: linear(X, W, out=np.zeros((5, 24), int)),
     "x is float8_e4m3fn.*Quantized": lambda: linear(A.data, W),
     "x has no dimensions": lambda: quantize(np.float32(1)),
     "x can't be read through DLPack": lambda: linear(X.astype(">f4"), W),

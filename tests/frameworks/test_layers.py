@@ -212,6 +212,24 @@ def test_numpy_defaults_work():
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
+@pytest.mark.parametrize("library", [fp8mm, fp8mm.reference])
+def test_numpys_whole_numbers_pass_for_floats(library):
+    def results(dtype):
+        x, bias, square, gains = (integers(*shape, dtype=dtype) for shape in [(5, K), (K,), (K, K), (5, 1)])
+        w, shared = library.quantize(square), {"norm": fp8mm.RMSNorm(bias), "residual": x}
+        experts, ids = fp8mm.stack([w]), np.zeros((5, 1), int)
+        return [
+            library.linear(x, w, bias, **shared),
+            library.linear(x, w, weight_only=True),
+            library.feed_forward(x, w, w, activation="relu", up_bias=bias, down_bias=bias, **shared),
+            library.moe(x, experts, experts, ids, gains, activation="relu"),
+            library.dequantize(library.sparsify(x)),
+        ]
+
+    for found, expected in zip(results(np.int64), results(np.float32), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("layout", ["shifted", "packed"])
 def test_host_arrays_may_have_any_alignment(dtype, layout):

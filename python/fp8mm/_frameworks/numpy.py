@@ -21,6 +21,10 @@ STAND_INS: dict[np.dtype[Any], tuple[np.dtype[Any], str]] = {
     for dtype in DTYPES.values()
     if hasattr(ml_dtypes, dtype.name)
 }
+# The arguments that take floats. numpy makes int64 of whole numbers, so that passes for floats here too.
+_FLOAT_ARGUMENTS = frozenset(
+    ("x", "bias", "up_bias", "down_bias", "residual", "norm.weight", "expert_weights")
+)
 _ARITHMETIC = Arithmetic(
     np, np.concatenate, np.ascontiguousarray, lambda array: np.asarray(array, np.float32)
 )
@@ -80,6 +84,9 @@ class Numpy(Framework):
             )
 
     def call(self, operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:
+        for name in _FLOAT_ARGUMENTS.intersection(arrays):
+            if (array := arrays[name]) is not None and array.dtype == np.int64:
+                arrays = {**arrays, name: array.astype(np.float32)}
         out = arrays.get("out")
         if out is None or not _has_odd_strides(out) or not out.flags.writeable:
             return super().call(operation, arrays, options)
