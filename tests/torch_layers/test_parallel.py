@@ -1,4 +1,4 @@
-"""Column- and row-parallel layers on two torch.distributed processes."""
+"""Layers on two torch.distributed processes: split by hand, and as DTensors."""
 
 import datetime
 import sys
@@ -14,11 +14,13 @@ torch = pytest.importorskip("torch")
 import torch.distributed as dist  # noqa: E402
 
 import fp8mm.torch  # noqa: E402
+from torch_layers import dtensors  # noqa: E402
 
 RANKS = 2
 X, WEIGHT, BIAS, DY = normal(6, 64), normal(48, 64), normal(48), normal(6, 48)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:torch.distributed")
 def test_two_processes(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     with ranks_running(__name__, range(1, RANKS), tmp_path / "store", CUDA_VISIBLE_DEVICES=""):
@@ -74,6 +76,7 @@ def take_part(rank, path):
     try:
         check_training(rank)
         check_slices_of_one_quantised_weight(rank)
+        dtensors.check_all(f"{path}-checkpoints")
     finally:
         dist.destroy_process_group()
     print(f"rank {rank} passed")
