@@ -41,6 +41,7 @@ struct Array {
   int64_t strides[kMaxRank];  // In elements.
   fp8mm_device device{};
   bool read_only = false;
+  bool managed = false;  // CUDA's managed memory, which every GPU can use.
 };
 
 // Rows that start `row_stride` elements apart, with no memory yet.

@@ -80,6 +80,7 @@ void set_rank(Array& array, int64_t rank) {
 
 void read_tensor(const DLTensor& tensor, Array& array) {
   array.device = read_device(tensor.device, array.name);
+  array.managed = tensor.device.device_type == kDLCUDAManaged;
   array.type = known_type(tensor.dtype);
   if (array.type == 0) set_type(array, other_type_name(tensor.dtype));
   set_rank(array, tensor.ndim);

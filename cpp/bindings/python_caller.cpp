@@ -102,6 +102,10 @@ Array PythonCaller::read(Slot slot) {
     read_tensor(*tensor, array);
     device_ = tensor->dl_tensor.device;
   }
+  if (!first_device_) first_device_ = array.device;
+  // DLPack lets a producer report device 0 for managed memory, whichever GPU allocated it.
+  if (array.managed && first_device_->backend == FP8MM_CUDA)
+    array.device.index = device_.device_id = first_device_->index;
   return array;
 }
 

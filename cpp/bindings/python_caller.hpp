@@ -3,6 +3,8 @@
 
 #include <dlpack/dlpack.h>
 
+#include <optional>
+
 #include "bindings/caller.hpp"
 #include "bindings/python_abi.hpp"
 
@@ -42,6 +44,7 @@ class PythonCaller final : public Caller {
   PyObject* arrays_[kSlots] = {};
   const DLPackExchangeAPI* exchange_ = nullptr;
   DLDevice device_{};
+  std::optional<fp8mm_device> first_device_;  // That of the first array read, where the call runs.
   bool tracing_ = false;
 
   // These keep the memory alive while the GIL is released.

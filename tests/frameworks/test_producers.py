@@ -70,6 +70,19 @@ def test_tensors_that_cannot_be_used(kind, fields, error, message):
         bare_linear(kind, x=kind(X, **fields))
 
 
+@pytest.mark.parametrize("kind", [Bare, FastBare])
+def test_managed_memory_joins_the_gpu_of_x(kind):
+    """Each call has an array on the wrong device, and the error shows which were accepted before it."""
+    x, out = kind(X, device_type=producer.CUDA, device_id=1), kind(np.empty((5, 24), np.float32))
+    data = kind(W.data, device_type=producer.MANAGED, device_id=0)
+    for scale_memory, message in (
+        (producer.MANAGED, "out is on cpu, but x is on cuda:1"),
+        (producer.CUDA, "scale is on cuda:0, but w is on cuda:1"),
+    ):
+        with pytest.raises(InvalidArgument, match=message):
+            fp8mm.linear(x, fp8mm.Quantized(data, kind(W.scale, device_type=scale_memory)), out=out)
+
+
 @pytest.mark.parametrize("export", [lambda *_, **__: 1 / 0, lambda *_, **__: (0, 0, 5, 48)])
 def test_a_broken_producer_is_named(export):
     with pytest.raises(InvalidArgument, match=r"^x (can't be read.*ZeroDivision|gave something)"):
