@@ -14,7 +14,7 @@ INSTRUCTIONS = {
     80: (r"HMMA\.16816\.F32", "LDGSTS"),
     89: (r"QMMA\.16832\.F32\.E4M3", "LDGSTS"),
     100: ("UTCQMMA", "UTMALDG"),
-    120: (r"QMMA\.16832\.F32\.E4M3\.E4M3", "UTMALDG"),
+    120: (r"QMMA(\.SF)?\.16832\.F32\.E4M3\.E4M3", "UTMALDG"),
 }
 KERNEL = re.compile(rb"\.text\.(_Z\w+)")
 
@@ -48,7 +48,7 @@ def test_each_kernel_of_a_family_has_its_tensor_core_instructions(images, family
     own = {
         path: names
         for path, names in cubins(images, family).items()
-        if re.search(rf"sm{family}_(dense|block|weight)", str(names))
+        if re.search(rf"sm{family}_(dense|block|mx|weight)", str(names))
     }
     assert len(own) >= 1
     for path, names in own.items():
@@ -60,6 +60,8 @@ def test_each_kernel_of_a_family_has_its_tensor_core_instructions(images, family
             name = code.partition(",")[0]
             assert all(re.search(instruction, code) for instruction in INSTRUCTIONS[family]), name
             assert ("UTCQMMA.2CTA" in code) == ("sm100_dense_256x" in name), name
+            # These bring the tensor cores their scales.
+            assert bool(re.search(r"UTCCP|QMMA\.SF", code)) == ("_mx_" in name), name
             assert not re.search(r"\b(STL|LDL)\b", code), f"{name} spills registers"
 
 
@@ -75,5 +77,5 @@ def test_each_gpu_has_every_portable_kernel_and_later_ones_its_ptx(images, capab
     assert all(any(word in name for name in portable) for word in ("sm80_dense", "general", "quantize"))
     assert {name for name in portable - native if capability > 80 or "sm89_" not in name} == set()
     assert [
-        name for name in native - portable if not re.search(rf"sm{capability}_(dense|block|sparse)", name)
+        name for name in native - portable if not re.search(rf"sm{capability}_(dense|block|mx|sparse)", name)
     ] == []

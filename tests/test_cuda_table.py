@@ -182,6 +182,33 @@ def test_large_products_get_a_large_tile_of_the_newest_family(choose, name):
         assert choice.variant.startswith(best) and min(m, n) >= 64 and split == 1, (call, choice)
 
 
+def layer_calls(scales, tokens):
+    """A plain product and the two of a feed-forward block, alone and for experts."""
+    return [
+        Call(f"{part}_{scales}", "bfloat16", m, 4096, 4096, groups, 0, 0, 0)
+        for part in ("plain", "up", "down")
+        for groups in (0, 8)
+        for m in tokens
+    ]
+
+
+@pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.parametrize("scales", ["row", "block"])
+def test_products_groups_and_feed_forward_take_the_gpus_own_kernels(choose, name, scales):
+    gpu, mma, best = OTHERS[name]
+    kind = "dense" if scales == "row" else scales
+    for call, choice in choose(gpu, layer_calls(scales, (1, 64, 1000, 16384)), best):
+        families = (best,) if call.m > 1000 else (mma, best)
+        assert choice.variant.startswith(tuple(f"{family}_{kind}_" for family in families)), (call, choice)
+
+
+@pytest.mark.parametrize("name", ["B200", "RTX 5090"])
+def test_mxfp8_takes_blackwells_scaled_instructions(choose, name):
+    gpu, _, best = OTHERS[name]
+    for call, choice in choose(gpu, layer_calls("mx", (1, 64, 1000, 16384)), best):
+        assert choice.variant.startswith(f"{best}_mx_"), (call, choice)
+
+
 @pytest.mark.parametrize("name", OTHERS)
 def test_decoding_keeps_enough_multiprocessors_busy(choose, name):
     gpu, _, best = OTHERS[name]

@@ -49,6 +49,8 @@ struct InputRows {
 
 PassStage quantize_input(Gemm& gemm, const InputRows& rows, Scratch& scratch) {
   const Prologue prologue = std::exchange(gemm.prologue, {});
+  // It stays set, to tell the kernel that the scales are exponents in all but type.
+  gemm.prologue.power_of_two = prologue.power_of_two;
   const bool fixed = gemm.a_scale.values.type;
   const int64_t batch = gemm.a_batch();
   const Matrix x = gemm.a;

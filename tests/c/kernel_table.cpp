@@ -14,7 +14,7 @@ using namespace fp8mm;
 
 namespace {
 
-constexpr int32_t kBlock = 128;
+constexpr int32_t kBlock = 128, kMxBlock = 32;
 
 // One line of input.
 struct Call {
@@ -39,6 +39,18 @@ void make_sparse(Matrix& values, Matrix& meta, int64_t rows, int64_t cols) {
   meta = contiguous(FP8MM_UINT8, divide_up(rows, kMetaCols) * kMetaCols, kMetaBytes, matrices);
 }
 
+// One of the two products of feed_forward or, with groups, of moe.
+void make_layer(Gemm& gemm, bool up) {
+  gemm.a.type = FP8MM_BFLOAT16;
+  gemm.a_scale.values = {};
+  gemm.prologue = {.format = FP8MM_E4M3, .power_of_two = gemm.b_scale.values.type == FP8MM_E8M0};
+  gemm.routing.rest_is_unused = gemm.grouped();
+  if (up) gemm.epilogue.activation = FP8MM_SWIGLU;
+  if (up && gemm.grouped())
+    gemm.routing.a_rows = contiguous(FP8MM_INT32, 1, gemm.m), gemm.routing.a_height = gemm.m;
+  if (!up && !gemm.grouped()) gemm.epilogue.residual = gemm.d;
+}
+
 Gemm make_gemm(const Call& call) {
   Gemm gemm{};
   const int64_t m = gemm.m = call.m, n = gemm.n = call.n, k = gemm.k = call.k;
@@ -51,6 +63,10 @@ Gemm make_gemm(const Call& call) {
     const int64_t slices = divide_up(k, kBlock);
     gemm.a_scale = {contiguous(FP8MM_FLOAT32, m, slices), 1, kBlock};
     gemm.b_scale = {contiguous(FP8MM_FLOAT32, divide_up(n, kBlock), slices, batch), kBlock, kBlock};
+  } else if (call.kind.ends_with("mx")) {
+    const int64_t blocks = divide_up(k, kMxBlock);
+    gemm.a_scale = {contiguous(FP8MM_E8M0, m, blocks), 1, kMxBlock};
+    gemm.b_scale = {contiguous(FP8MM_E8M0, n, blocks, batch), 1, kMxBlock};
   } else {
     gemm.a_scale = {contiguous(FP8MM_FLOAT32, m, 1), 1, FP8MM_WHOLE};
     gemm.b_scale = {contiguous(FP8MM_FLOAT32, n, 1, batch), 1, FP8MM_WHOLE};
@@ -63,6 +79,8 @@ Gemm make_gemm(const Call& call) {
     gemm.selective = true;
     gemm.b = {nullptr, FP8MM_E4M3, 1, n, 0};
   }
+  if (call.kind.starts_with("up") || call.kind.starts_with("down"))
+    make_layer(gemm, call.kind.starts_with("up"));
   gemm.max_sms = call.max_sms;
   gemm.fast_accum = call.fast_accum;
   gemm.batch_invariant = call.batch_invariant;

@@ -1,89 +1,179 @@
-// The epilogue, as the only node of CUTLASS's visitor tree. CUTLASS's own nodes fix the types of the scales,
-// the bias and d at compile time, which would take 108 kernels for each tile.
+// The epilogue. CUTLASS's own fix the types of the scales, the bias and d at compile time, and store whole
+// tiles, which would overwrite the next group's rows.
+//
+// The threads that hold a tile's sums move them to shared memory, 32 columns at a time. After a barrier each
+// takes runs of eight neighbours, and finishes and stores them. A second barrier frees the memory. Only the
+// first step depends on the architecture.
 #pragma once
 
 #include <cute/tensor.hpp>
-#include <cutlass/epilogue/collective/collective_builder.hpp>
+#include <cutlass/epilogue/collective/detail.hpp>
 
+#include "backends/cuda/blackwell/staging.hpp"
 #include "backends/cuda/tile_scales.cuh"
+#include "backends/gpu/epilogue.cuh"
 
 namespace fp8mm::cuda::blackwell {
 
-// CUTLASS only moves an Element, so one of 16 bits can hold either bfloat16 or float16.
-template <class Element>
-__device__ Element to_element(float value, fp8mm_type type) {
-  if constexpr (sizeof(Element) == 4) {
-    return value;
-  } else {
-    return Element::bitcast(type == FP8MM_FLOAT16 ? pack<__half>(value, 0) : pack<__nv_bfloat16>(value, 0));
-  }
-}
+// The public names are those that CUTLASS uses.
+template <class Config>
+class Epilogue {
+  static constexpr Tile kTile = Config::kTile;
+  static constexpr int kRows = kTile.block_rows(), kCols = kTile.n;
+  static constexpr int kSliceCols = 32, kSlices = kCols / kSliceCols;
+  static constexpr int kPitch = kSliceCols + 4;  // Spreads a column over the banks.
 
-// The names in it are those that CUTLASS calls.
-template <int Rows, int Cols, class Element>
-struct Finish {
-  using SharedStorage = TileScales<Rows, Cols>;
-  using Arguments = Gemm;
-  using Params = Gemm;
+ public:
+  using ElementC = void;
+  using ElementD = float;
+  using StrideC = cute::Stride<int64_t, cute::_1, int64_t>;
+  using StrideD = StrideC;
+  using EpilogueTile = cute::Shape<cute::Int<kRows>, cute::Int<kSliceCols>>;
+  // Each of four warps reads a quarter of the rows from tensor memory.
+  using CopyOpT2R =
+      std::conditional_t<kRows == 128, cute::SM100_TMEM_LOAD_32dp32b32x, cute::SM100_TMEM_LOAD_16dp256b4x>;
+  static constexpr int ThreadCount = kTile.has_tensor_memory() ? 128 : 256;
+  static constexpr uint32_t TmaTransactionBytes = 0;
 
-  static Params to_underlying_arguments(const auto&, const Arguments& gemm, void*) { return gemm; }
-  static size_t get_workspace_size(const auto&, const Arguments&) { return 0; }
-
-  __device__ Finish(const Params& gemm, const SharedStorage& scales)
-      : gemm(gemm), scales(const_cast<SharedStorage&>(scales)) {}
-
-  __device__ bool is_producer_load_needed() const { return false; }
-  __device__ bool is_C_load_needed() const { return false; }
-  __device__ auto get_producer_load_callbacks(const auto&) {
-    return cutlass::epilogue::fusion::EmptyProducerLoadCallbacks{};
-  }
-
-  // One thread's work on one tile. Places gives the row and column of each of its sums.
-  template <int Threads, class Places>
-  struct Callbacks : cutlass::epilogue::fusion::EmptyConsumerStoreCallbacks {
-    const Gemm& gemm;
-    SharedStorage& scales;
-    int64_t first_m, first_n;
-    int thread;
-    Places places;
-
-    // The last store of the tile before has a barrier, so no thread still reads its scales.
-    __device__ void begin() {
-      scales.template load<Threads>(gemm, {first_m, gemm.m, 0, 0, false}, first_n, thread);
-    }
-    __device__ bool begin_sync_needed() const { return true; }
-
-    template <int Count>
-    __device__ auto visit(const cutlass::Array<float, Count>& sums, int fragment, int down, int across) {
-      const auto here = places(cute::_, cute::_, cute::_, down, across);
-      cutlass::Array<Element, Count> results;
-#pragma unroll
-      for (int i = 0; i < Count; ++i) {
-        const auto place = here(fragment * Count + i);
-        results[i] =
-            to_element<Element>(scales.apply(sums[i], cute::get<0>(place), cute::get<1>(place)), gemm.d.type);
-      }
-      return results;
-    }
+  struct SharedStorage {
+    TileScales<kRows, kCols> scales;
+    alignas(16) float slice[kRows][kPitch];
   };
 
-  template <bool ReferenceSource>
-  __device__ auto get_consumer_store_callbacks(const auto& args) {
-    const auto places = cutlass::epilogue::fusion::detail::sm90_partition_for_epilogue<ReferenceSource>(
-        cute::make_identity_tensor(cute::Shape<cute::Int<Rows>, cute::Int<Cols>>{}), args.epi_tile,
-        args.tiled_copy, args.thread_idx);
-    constexpr int kThreads = decltype(cute::size(args.tiled_copy))::value;
-    return Callbacks<kThreads, decltype(places)>{{},
-                                                 gemm,
-                                                 scales,
-                                                 int64_t{cute::get<0>(args.tile_coord_mnkl)} * Rows,
-                                                 int64_t{cute::get<1>(args.tile_coord_mnkl)} * Cols,
-                                                 args.thread_idx,
-                                                 places};
+  struct Arguments {
+    Gemm gemm;
+    const TileRows* routes;
+  };
+  using Params = Arguments;
+
+  static Params to_underlying_arguments(const auto&, const Arguments& arguments, void*) { return arguments; }
+  static size_t get_workspace_size(const auto&, const Arguments&) { return 0; }
+
+  __host__ __device__ explicit Epilogue(const Params& params) : params_(params) {}
+  __device__ Epilogue(const Params& params, SharedStorage&) : params_(params) {}
+
+  // For sums in tensor memory.
+  template <bool OverlappingSums, class Pipeline, class State>
+  __device__ auto operator()(Pipeline pipeline, State state, auto /*problem*/, auto /*shape*/, auto tile,
+                             auto sums, SharedStorage& shared) const {
+    using cute::_;
+    static_assert(!OverlappingSums, "the slices would have to be read in an order that alternates");
+    const auto slices =
+        cute::flat_divide(sums(cute::make_coord(_, _), cute::_0{}, cute::_0{}), EpilogueTile{});
+    const auto copier = cute::make_tmem_copy(CopyOpT2R{}, slices(_, _, cute::_0{}, cute::_0{}));
+    static_assert(decltype(cute::size(copier))::value == ThreadCount);
+    const int thread = threadIdx.x % ThreadCount;
+    const auto sources = copier.get_slice(thread).partition_S(slices);
+    auto target = copier.get_slice(thread).partition_D(slice_of(shared));
+    finish_tile(tile, shared, thread, [&](int slice) {
+      auto held = cute::make_tensor<float>(cute::shape(target));
+      cute::copy(copier, sources(_, _, _, cute::_0{}, slice), held);
+      cutlass::arch::fence_view_async_tmem_load();
+      if (slice == kSlices - 1) pipeline.consumer_release(state);
+      cute::copy(held, target);
+    });
+    ++state;
+    return cute::make_tuple(state);
   }
 
-  const Gemm& gemm;
-  SharedStorage& scales;
+  // For sums that sm100 has scaled and added up in registers, which `copier` read them into.
+  __device__ void operator()(auto /*problem*/, auto /*shape*/, auto tile, auto& sums, SharedStorage& shared,
+                             auto copier) const {
+    using cute::_;
+    const int thread = threadIdx.x % ThreadCount;
+    auto target = copier.get_slice(thread).partition_D(slice_of(shared));
+    finish_tile(tile, shared, thread, [&](int slice) {
+    // A run-time index would move the sums out of registers.
+#pragma unroll
+      for (int known = 0; known < kSlices; ++known) {
+        if (known == slice) cute::copy(sums(_, _, _, cute::_0{}, known), target);
+      }
+    });
+  }
+
+  // For sums in the registers of the warps that multiplied.
+  __device__ void operator()(auto /*problem*/, auto /*shape*/, auto tile, const auto& sums, auto multiplier,
+                             auto /*residue*/, int thread, char* memory) const {
+    auto& shared = *reinterpret_cast<SharedStorage*>(memory);
+    const auto places = multiplier.get_slice(thread).partition_C(
+        cute::make_identity_tensor(cute::Shape<cute::Int<kRows>, cute::Int<kCols>>{}));
+    // Every slice has the same memory.
+    using Folded =
+        cute::Layout<cute::Shape<cute::Int<kRows>, cute::Shape<cute::Int<kSliceCols>, cute::Int<kSlices>>>,
+                     cute::Stride<cute::Int<kPitch>, cute::Stride<cute::_1, cute::_0>>>;
+    auto targets = multiplier.get_slice(thread).partition_C(
+        cute::make_tensor(cute::make_smem_ptr(shared.slice[0]), Folded{}));
+    finish_tile(tile, shared, thread, [&](int slice) {
+#pragma unroll
+      for (int i = 0; i < cute::size(sums); ++i) {
+        if (static_cast<uint32_t>(cute::get<1>(places(i))) / kSliceCols == slice) targets(i) = sums(i);
+      }
+    });
+  }
+
+ private:
+  __device__ static auto slice_of(SharedStorage& shared) {
+    return cute::make_tensor(cute::make_smem_ptr(shared.slice[0]),
+                             cute::Layout<EpilogueTile, cute::Stride<cute::Int<kPitch>, cute::_1>>{});
+  }
+
+  __device__ static void synchronize() {
+    cutlass::arch::NamedBarrier::sync(ThreadCount, cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);
+  }
+
+  // `share` writes this thread's sums of a slice to shared memory.
+  __device__ void finish_tile(auto tile, SharedStorage& shared, int thread, auto share) const {
+    const Gemm& gemm = params_.gemm;
+    const int64_t row_tile = cute::get<0>(tile), first_n = int64_t{cute::get<1>(tile)} * kCols;
+    const TileRows rows =
+        params_.routes ? params_.routes[row_tile] : TileRows{row_tile * kRows, gemm.m, 0, 0, false};
+    if constexpr (kTile.scaling == Scaling::kRows) {
+      if (!rows.past_groups) shared.scales.template load<ThreadCount>(gemm, rows, first_n, thread);
+    } else if (thread < kCols && first_n + thread < gemm.n) {
+      shared.scales.bias[thread] = load_bias(gemm, rows.b_matrix, first_n + thread);
+    }
+#pragma unroll 1
+    for (int slice = 0; slice < kSlices; ++slice) {
+      share(slice);
+      synchronize();
+      store_slice(rows, first_n, slice, shared, thread);
+      synchronize();
+    }
+  }
+
+  __device__ void store_slice(const TileRows& rows, int64_t first_n, int slice, const SharedStorage& shared,
+                              int thread) const {
+    constexpr int kAcross = kSliceCols / kPacket, kDown = ThreadCount / kAcross;
+    const Gemm& gemm = params_.gemm;
+    const int own_col = thread % kAcross * kPacket, tile_col = slice * kSliceCols + own_col;
+    const int64_t col = first_n + tile_col;
+    if (col >= gemm.n) return;
+    const int count = min(gemm.n - col, int64_t{kPacket});
+    const Matrix d = matrix_at(gemm.d, rows.a_matrix);
+#pragma unroll 1
+    for (int row = thread / kAcross; row < kRows && rows.first + row < rows.end; row += kDown) {
+      Packet values = {};
+      if (!rows.past_groups) {
+#pragma unroll
+        for (int i = 0; i < kPacket; ++i) {
+          const float sum = shared.slice[row][own_col + i];
+          values.at[i] = kTile.scaling == Scaling::kRows ? shared.scales.apply(sum, row, tile_col + i)
+                                                         : sum + shared.scales.bias[tile_col + i];
+        }
+        if (needs_finishing(gemm))
+          values = finish_run<kPacket>(gemm, values, rows.a_matrix, rows.first + row, col, count);
+      }
+      store_packet(d, values, rows.first + row, col, count);
+    }
+  }
+
+  const Params& params_;
 };
+
+template <class Config>
+using AdaptedEpilogue = std::conditional_t<
+    Config::kTile.has_tensor_memory(),
+    cutlass::epilogue::collective::detail::Sm100TmaWarpSpecializedAdapter<Epilogue<Config>>,
+    cutlass::epilogue::collective::detail::Sm90TmaWarpSpecializedAdapter<Epilogue<Config>>>;
 
 }  // namespace fp8mm::cuda::blackwell

@@ -1,28 +1,23 @@
-// The compiled kernels. The build generates a translation unit for each, from the table in CMakeLists.txt.
+// The compiled kernels. The build generates a translation unit for each architecture, from the table in
+// CMakeLists.txt.
 #pragma once
 
 #include <vector>
 
-#include "backends/gpu/runtime.hpp"
+#include "backends/cuda/blackwell/staging.hpp"
 
 namespace fp8mm::cuda::blackwell {
 
-struct Tile {
-  int architecture;  // The first of its family, such as 100, which also serves 103.
-  int m, n, k;
-  int blocks;  // 2 if a pair of multiprocessors shares the tile.
-};
-
-struct Compiled {
+struct Entry {
+  const char* name;
+  Tile tile;
   const void* function;
-  // a, b and d must fit TMA.
-  Status (*launch)(const Gemm& gemm, const Device& device, void* stream);
+  // a and b must fit TMA.
+  Status (*launch)(const Staged& staged, const Device& device, void* stream);
 };
 
 struct Instance {
-  const char* name;
-  Tile tile;
-  Compiled to_16_bits, to_float32;  // CUTLASS fixes the size of d's elements at compile time.
+  std::vector<Entry> entries;
 };
 
 std::vector<Instance> instances();

@@ -1,9 +1,9 @@
-// The dense GEMM for Blackwell: CUTLASS's persistent, warp-specialised kernels with our epilogue. One warp
-// loads stages by TMA. On sm100 one thread multiplies into tensor memory, alone or for a pair of
+// The GEMM for Blackwell: CUTLASS's persistent, warp-specialised kernels, with our routing and epilogue. One
+// warp loads stages by TMA. On sm100 one thread multiplies into tensor memory, alone or for a pair of
 // multiprocessors, while four warps finish the tile before. On sm120 eight warps multiply in registers.
-// Results leave by TMA.
 //
-// The same source also compiles for Hopper, so that all of it but CUTLASS's mainloop can be tested there.
+// The same source also compiles for Hopper, so that all of it but CUTLASS's mainloop, the reading of tensor
+// memory and MXFP8 can be tested there.
 #pragma once
 
 #include <cutlass/gemm/collective/collective_builder.hpp>
@@ -11,67 +11,19 @@
 
 #include "backends/cuda/blackwell/epilogue.cuh"
 #include "backends/cuda/blackwell/instances.hpp"
+#include "backends/cuda/blackwell/mainloop.cuh"
+#include "backends/cuda/blackwell/tensor_map.hpp"
 #include "backends/cuda/dependent_launch.cuh"
-#include "backends/cuda/tma.hpp"
 
 namespace fp8mm::cuda::blackwell {
 
-template <int Architecture, int Blocks>
-struct Schedules;
+using Sizes = cute::Shape<int, int, int, int>;  // m, n, k and the matrices.
 
-template <>
-struct Schedules<100, 1> {
-  using Arch = cutlass::arch::Sm100;
-  using Mainloop = cutlass::gemm::KernelTmaWarpSpecialized1SmSm100;
-  using Epilogue = cutlass::epilogue::TmaWarpSpecialized1Sm;
-};
+template <class Config>
+using CutlassKernel = cutlass::gemm::kernel::GemmUniversal<
+    Sizes, RoutedMainloop<Config, sizeof(typename Epilogue<Config>::SharedStorage)>, AdaptedEpilogue<Config>>;
 
-template <>
-struct Schedules<100, 2> {
-  using Arch = cutlass::arch::Sm100;
-  using Mainloop = cutlass::gemm::KernelTmaWarpSpecialized2SmSm100;
-  using Epilogue = cutlass::epilogue::TmaWarpSpecialized2Sm;
-};
-
-template <>
-struct Schedules<120, 1> {
-  using Arch = cutlass::arch::Sm120;
-  using Mainloop = cutlass::gemm::KernelTmaWarpSpecializedCooperative;
-  using Epilogue = cutlass::epilogue::TmaWarpSpecializedCooperative;
-};
-
-template <int Blocks>
-struct Schedules<90, Blocks> {
-  using Arch = cutlass::arch::Sm90;
-  using Mainloop = cutlass::gemm::KernelTmaWarpSpecializedCooperative;
-  using Epilogue = cutlass::epilogue::TmaWarpSpecializedCooperative;
-};
-
-template <class Config, class Result>
-struct Collectives {
-  static constexpr Tile kTile = Config::kTile;
-  static constexpr int kRows = kTile.m / kTile.blocks;  // Of one block.
-  using Schedule = Schedules<kTile.architecture, kTile.blocks>;
-  using Shape = cute::Shape<cute::Int<kTile.architecture == 100 ? kTile.m : kRows>, cute::Int<kTile.n>,
-                            cute::Int<kTile.k>>;
-  using Cluster = cute::Shape<cute::Int<kTile.blocks>, cute::_1, cute::_1>;
-  using Code = cutlass::float_e4m3_t;
-  using RowMajor = cutlass::layout::RowMajor;
-  static constexpr int kResultAlignment = kTmaAlignment / sizeof(Result);
-
-  using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
-      typename Schedule::Arch, cutlass::arch::OpClassTensorOp, Shape, Cluster,
-      cutlass::epilogue::collective::EpilogueTileAuto, float, float, void, RowMajor, kResultAlignment, Result,
-      RowMajor, kResultAlignment, typename Schedule::Epilogue, Finish<kRows, kTile.n, Result>>::CollectiveOp;
-  using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
-      typename Schedule::Arch, cutlass::arch::OpClassTensorOp, Code, RowMajor, kTmaAlignment, Code,
-      cutlass::layout::ColumnMajor, kTmaAlignment, float, Shape, Cluster,
-      cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>,
-      typename Schedule::Mainloop>::CollectiveOp;
-  using Kernel = cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Mainloop, Epilogue>;
-};
-
-template <class Config, class Result, class Kernel = typename Collectives<Config, Result>::Kernel>
+template <class Config, class Kernel = CutlassKernel<Config>>
 __global__ void __launch_bounds__(Kernel::MaxThreadsPerBlock, 1)
     gemm(const __grid_constant__ typename Kernel::Params params) {
   extern __shared__ __align__(1024) char shared[];
@@ -79,46 +31,78 @@ __global__ void __launch_bounds__(Kernel::MaxThreadsPerBlock, 1)
   Kernel()(params, shared);
 }
 
-template <class Config, class Result>
-Status launch_gemm(const Gemm& problem, const Device& device, void* stream) {
-  using Parts = Collectives<Config, Result>;
-  using Kernel = typename Parts::Kernel;
-  // TMA wants a stride even for a single row.
-  const auto stride = [](const Matrix& matrix, int64_t cols) {
-    return cute::make_stride(matrix.row_stride ? matrix.row_stride : round_up(cols, kTmaAlignment),
-                             cute::_1{}, int64_t{0});
-  };
-  typename Kernel::Arguments arguments{};
-  arguments.mode = cutlass::gemm::GemmUniversalMode::kGemm;
-  arguments.problem_shape =
-      cute::Shape<int, int, int, int>(int(problem.m), int(problem.n), int(problem.k), 1);
-  arguments.mainloop.ptr_A = static_cast<const typename Parts::Code*>(problem.a.data);
-  arguments.mainloop.dA = stride(problem.a, problem.k);
-  arguments.mainloop.ptr_B = static_cast<const typename Parts::Code*>(problem.b.data);
-  arguments.mainloop.dB = stride(problem.b, problem.k);
-  arguments.epilogue.thread = problem;
-  arguments.epilogue.ptr_D = static_cast<Result*>(problem.d.data);
-  arguments.epilogue.dD = stride(problem.d, problem.n);
-  arguments.hw_info.device_id = device.index;
-  arguments.hw_info.sm_count = device.units;
-  const typename Kernel::Params params = Kernel::to_underlying_arguments(arguments, nullptr);
-  constexpr unsigned kBlocks = Config::kTile.blocks;
-  return cuda::launch(
-      {as_function(gemm<Config, Result>), Kernel::get_grid_shape(params), Kernel::get_block_shape(),
-       kBlocks > 1 ? dim3(kBlocks) : kNoCluster, Kernel::SharedStorageSize},
-      &params, device, stream);
+// The order in which staging.cu writes MXFP8's scales is the one in which CUTLASS reads them.
+template <int... Words>
+consteval bool has_cutlass_order(std::integer_sequence<int, Words...>) {
+  return ((MxLayouts::SfAtom{}(mx_row_of_word(Words), 3 * kMxCols) == 4 * Words + 3) && ...);
 }
+static_assert(has_cutlass_order(std::make_integer_sequence<int, kScaledSide>()));
 
-template <class Config, class Result>
-Compiled compile() {
-  constexpr int kSharedBytes = (Config::kTile.architecture == 120 ? 99 : 227) * 1024;
-  static_assert(Collectives<Config, Result>::Kernel::SharedStorageSize <= kSharedBytes);
-  return {as_function(gemm<Config, Result>), launch_gemm<Config, Result>};
+template <Scaling Kind>
+void describe_scales(const Staged& staged, auto& mainloop) {
+  using Layouts = std::conditional_t<Kind == Scaling::kMx, MxLayouts, BlockLayouts>;
+  const Sizes sizes(int(staged.row_tiles * kScaledSide), int(staged.gemm.n), int(staged.gemm.k),
+                    int(staged.gemm.batch));
+  mainloop.ptr_SFA = reinterpret_cast<decltype(mainloop.ptr_SFA)>(staged.a_scales);
+  mainloop.ptr_SFB = reinterpret_cast<decltype(mainloop.ptr_SFB)>(staged.b_scales);
+  mainloop.layout_SFA = Layouts::tile_atom_to_shape_SFA(sizes);
+  mainloop.layout_SFB = Layouts::tile_atom_to_shape_SFB(sizes);
+  // Every matrix of b meets the same scales of a.
+  if constexpr (Kind == Scaling::kMx) {
+    cute::get<2, 1>(mainloop.layout_SFA.stride()) = 0;
+  } else {
+    cute::get<2>(mainloop.layout_SFA.stride()) = 0;
+  }
 }
 
 template <class Config>
-Instance make_instance(const char* name) {
-  return {name, Config::kTile, compile<Config, cutlass::bfloat16_t>(), compile<Config, float>()};
+Status launch_gemm(const Staged& staged, const Device& device, void* stream) {
+  using Kernel = CutlassKernel<Config>;
+  constexpr Tile kTile = Config::kTile;
+  const Gemm& problem = staged.gemm;
+  // TMA wants a stride even for a single row.
+  const auto strides = [&](const Matrix& matrix) {
+    return cute::make_stride(matrix.row_stride ? matrix.row_stride : round_up(problem.k, kTmaAlignment),
+                             cute::_1{}, matrix.batch_stride);
+  };
+  typename Kernel::Arguments arguments{};
+  arguments.mode = cutlass::gemm::GemmUniversalMode::kGemm;
+  arguments.problem_shape = Sizes(int(staged.rows), int(problem.n), int(problem.k), 1);
+  auto& mainloop = arguments.mainloop;
+  mainloop.ptr_A = static_cast<decltype(mainloop.ptr_A)>(staged.a.data);
+  mainloop.dA = strides(staged.a);
+  mainloop.ptr_B = static_cast<decltype(mainloop.ptr_B)>(problem.b.data);
+  mainloop.dB = strides(problem.b);
+  mainloop.matrices = problem.batch;
+  mainloop.routes = staged.routes;
+  if constexpr (kTile.scaling != Scaling::kRows) describe_scales<kTile.scaling>(staged, mainloop);
+  arguments.epilogue = {problem, staged.routes};
+  arguments.hw_info.device_id = device.index;
+  arguments.hw_info.sm_count = device.units;
+  typename Kernel::Params params = Kernel::to_underlying_arguments(arguments, nullptr);
+
+  // The cluster's shape is fixed, so sm100 never uses its fallback descriptors.
+  const auto span = [&](const Matrix& matrix, int64_t rows) {
+    return (problem.batch - 1) * matrix.batch_stride + (rows - 1) * matrix.row_stride + problem.k;
+  };
+  mend_tensor_map(params.mainloop.tma_load_a.get_tma_descriptor(), span(staged.a, staged.rows));
+  mend_tensor_map(params.mainloop.tma_load_b.get_tma_descriptor(), span(problem.b, problem.n));
+  if constexpr (kTile.scaling == Scaling::kMx) {
+    mend_tensor_map(params.mainloop.tma_load_sfa.get_tma_descriptor(),
+                    staged.a_scale_words * sizeof(uint32_t));
+    mend_tensor_map(params.mainloop.tma_load_sfb.get_tma_descriptor(),
+                    staged.b_scale_words * sizeof(uint32_t));
+  }
+  return cuda::launch({as_function(gemm<Config>), Kernel::get_grid_shape(params), Kernel::get_block_shape(),
+                       kTile.blocks > 1 ? dim3(kTile.blocks) : kNoCluster, Kernel::SharedStorageSize},
+                      &params, device, stream);
+}
+
+template <class Config>
+Entry make_entry(const char* name) {
+  constexpr int kSharedBytes = (Config::kTile.architecture == 120 ? 99 : 227) * 1024;
+  static_assert(CutlassKernel<Config>::SharedStorageSize <= kSharedBytes);
+  return {name, Config::kTile, as_function(gemm<Config>), launch_gemm<Config>};
 }
 
 }  // namespace fp8mm::cuda::blackwell
