@@ -9,7 +9,9 @@ namespace {
 template <class Job>
 bool fold(Job& job, std::initializer_list<Matrix*> arrays, int64_t batch) {
   const auto is_spanned = [&](const Matrix* array) {
-    return job.rows == 1 || array->batch_stride == static_cast<__int128>(job.rows) * array->row_stride;
+    int64_t span;
+    return job.rows == 1 ||
+           (!__builtin_mul_overflow(job.rows, array->row_stride, &span) && array->batch_stride == span);
   };
   if (job.rows * batch > INT32_MAX || !std::ranges::all_of(arrays, is_spanned)) return false;
   for (Matrix* array : arrays) {
