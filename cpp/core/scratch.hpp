@@ -33,15 +33,13 @@ class Scratch {
     return {data, type, rows == 1 ? 0 : row_stride, 1, batch == 1 ? 0 : rows * row_stride};
   }
 
-  // float32 scales in blocks of one row. Those of neighbouring rows are adjacent, and each column of them is
-  // aligned, so that a tile's arrive in one load.
+  // float32 scales in blocks of one row. If a row has several, they start aligned, so that four arrive in one
+  // load.
   Scale scale(int64_t rows, int64_t cols, int32_t block_cols, int64_t batch = 1) {
     const int64_t across = block_cols == FP8MM_WHOLE ? 1 : divide_up(cols, block_cols);
-    const int64_t column = round_up(rows * batch, kAlignment / sizeof(float));
-    void* const data = take(across * sizeof(float), column);
-    return {{data, FP8MM_FLOAT32, rows == 1 ? 0 : 1, across == 1 ? 1 : column, batch == 1 ? 0 : rows},
-            1,
-            block_cols};
+    const int64_t stride = across == 1 ? 1 : round_up(across, kAlignment / sizeof(float));
+    void* const data = take(stride * sizeof(float), rows * batch);
+    return {{data, FP8MM_FLOAT32, rows == 1 ? 0 : stride, 1, batch == 1 ? 0 : rows * stride}, 1, block_cols};
   }
 
   Matrix integers(int64_t count) { return {take(sizeof(int32_t), count), FP8MM_INT32, 0, 1}; }
