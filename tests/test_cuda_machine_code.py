@@ -79,3 +79,13 @@ def test_each_gpu_has_every_portable_kernel_and_later_ones_its_ptx(images, capab
     assert [
         name for name in native - portable if not re.search(rf"sm{capability}_(dense|block|mx|sparse)", name)
     ] == []
+
+
+def test_no_hopper_kernel_keeps_its_sums_in_memory(images):
+    """A few spills in the warps that serve are harmless. An epilogue that isn't inlined halves the speed."""
+    cubins(images, 90)
+    usage = run(tool("cuobjdump"), "--dump-resource-usage", CUDA_PLUGIN)
+    stacks = re.findall(r"(sm90_(?:dense|block|sparse)\w+)_config.*\n.*STACK:(\d+)", usage)
+    assert stacks
+    # The sums of a wide tile take at least this many bytes in each thread.
+    assert [name for name, stack in stacks if int(stack) >= 256] == []

@@ -1,7 +1,6 @@
 // A launch is a fixed cost, a mainloop that the tightest of several limits sets, and an epilogue for each
-// round of tiles. The constants are one fit to timings of every kernel and schedule on several hundred random
-// shapes, on an H100 and an H200. The limits overlap in the blend, so no constant is a property of the
-// hardware on its own.
+// round of tiles. benchmarks/costs/fit.py fits the constants to timings of every kernel on several hundred
+// random problems. The limits overlap in the blend, so no constant is a property of the hardware on its own.
 #include "backends/cuda/sm90/cost.hpp"
 
 #include <cmath>
@@ -16,30 +15,42 @@ namespace fp8mm::cuda::sm90 {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 1.64;
-constexpr double kFirstStage = 0.801;  // Of a stage's own time, before anything overlaps.
-constexpr double kBlend = 2.16;        // The norm that joins the limits.
-
-constexpr double kProduct = 1.13e-7;    // One multiply-add, on one multiprocessor.
-constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
-constexpr double kSeveralGroups = 0.101;
-constexpr double kPromotingAlone = 0.316, kPromotingInTurns = 0.193, kBlockScales = 0.201;
-constexpr double kPromotionStall = 0.0292;
-
-constexpr double kRequestRate = 480e3;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 2.53;     // A byte received, against one asked for.
-constexpr double kStraddledLine = 1.34, kStraddledSector = 1.76;
-constexpr double kOutOfStep = 0.0571;  // Clusters that need the same weights drift apart.
-constexpr double kLoadLatency = 0.304;
-
-constexpr double kCacheRate = 16.1e6;
-constexpr double kMemoryShare = 1.16, kRereadWeights = 0.611, kWrittenByte = 0.751;
-constexpr double kPowerPerOperation = 0.199e-9, kSparsePower = 0.656;  // The clock falls under load.
-
-constexpr double kEpilogue = 0.0726, kPerValue = 0.032e-3;
-constexpr double kExchange = 0.109, kPerValueReceived = 0.123e-3;
+constexpr double kLaunch = 1.56, kWideLaunch = 0.0205, kClusterLaunch = 0.00367, kBlockScaleLaunch = 0.488;
+constexpr double kFirstStage = 1.78;  // Of a stage's own time, before anything overlaps.
+constexpr double kBlend = 2.45;       // The norm that joins the limits.
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 1.6, kLateStart = 0.595;
+constexpr double kCrowded = 0.939, kLateStart = 0.488;
+
+constexpr double kProduct = 3.31e-08;   // One multiply-add, on one multiprocessor.
+constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
+constexpr double kSeveralGroups = 1.57, kPingpong = 1.64, kSparseProduct = 1.26;
+constexpr double kPromotingAlone = 2.33, kPromotingInPairs = 0.543, kPromotingInThrees = 0.011;
+constexpr double kPromotionStall = 0.029;
+constexpr double kBlockScales = 3.82, kTransposedBlockScales = 1.33, kBlockScaleStall = 0.00798;
+constexpr double kSharedRate = 3.01e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
+
+constexpr double kRequestRate = 3.77e+05;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 0.779;       // A byte received, against one asked for.
+constexpr double kGathering = 0.725;       // A gathered byte, against the same.
+constexpr double kStraddledLine = 2, kStraddledSector = 0.432;
+constexpr double kOutOfStep = 0.177;  // Clusters that need the same weights drift apart.
+constexpr double kLoadLatency = 0.284, kMulticastLatency = 0.121;
+
+constexpr double kCacheRate = 1.67e+07;
+constexpr double kMemoryShare = 1.09, kRereadWeights = 0.388, kRereadExperts = 0.221, kWrittenByte = 0.283;
+constexpr double kMemoryStage = 0.374;  // The share of memory's time that waits for the last round of tiles.
+// The clock falls under load.
+constexpr double kPowerPerOperation = 3.9e-10, kSparsePower = 0.609, kPromotionPower = 0.0151;
+constexpr double kPowerPerCacheByte = 4.79e-10;
+
+constexpr double kEpilogue = 0.162, kPerValue = 6.53e-05, kPerDirectValue = 7.1e-05;
+constexpr double kLoneGroup = 0.533, kTransposedStores = 0.0158;
+constexpr double kActivating = 0.809, kGating = 0.566, kAdding = 0.502, kEncoding = 0.0499;
+constexpr double kHiddenEpilogue = 1.36, kExposedEpilogue = 0.0636;  // What ping-pong leaves of each.
+constexpr double kExchange = 0.169, kPerValueReceived = 0.00015, kPerPart = 0.00128;
+
+constexpr double kGroupLaunch = 0.894, kGroupTile = 0.0091, kUnevenRounds = 0.347, kGroupMulticast = 0.00341;
+constexpr double kQuantizing = 0.0175, kPerQuantizedCol = 0.000292, kPerNormedCol = 9.82e-05;
 
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
@@ -50,22 +61,68 @@ double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
 }
 
 double multiply_stage(const Tile& tile) {
-  double slowdown = 1 + (tile.groups > 1) * kSeveralGroups + (tile.kind == Kind::kBlock) * kBlockScales;
-  if (!tile.fast) slowdown += tile.groups == 1 ? kPromotingAlone : kPromotingInTurns;
-  return kProduct * std::max<double>(tile.m, kNarrowestMma) * tile.n * tile.b_row_bytes() * slowdown +
-         !tile.fast * kPromotionStall / tile.groups;
+  double slowdown = 1 + (tile.pingpong ? kPingpong : tile.groups > 1 ? kSeveralGroups : 0), stalls = 0;
+  if (!tile.fast) {
+    slowdown += tile.groups == 1   ? kPromotingAlone
+                : tile.groups == 2 ? kPromotingInPairs
+                                   : kPromotingInThrees;
+    stalls += kPromotionStall;
+  }
+  if (tile.block_scales()) {
+    slowdown += tile.transposed ? kTransposedBlockScales : kBlockScales;
+    stalls += kBlockScaleStall;
+  }
+  const double products = std::max<double>(tile.m, kNarrowestMma) * tile.n * tile.b_row_bytes();
+  return products * kProduct * (tile.sparse() ? kSparseProduct : 1) * slowdown + stalls / tile.groups;
 }
 
-double finish_tile(const Tile& tile, const Plan& plan) {
+// Each wgmma reads both of its operands.
+double feed_stage(const Tile& tile) {
+  const double read = tile.n * (tile.m / tile.mma_m() * tile.b_row_bytes() + 1.0 * tile.m * tile.k / kMmaN);
+  return (read + tile.stage_bytes()) / kSharedRate;
+}
+
+double finish_tile(const Gemm& gemm, const Tile& tile, const Plan& plan) {
+  const Epilogue& epilogue = gemm.epilogue;
   const int values = plan.owned_chunks * tile.chunk_rows() * tile.n, others = plan.cluster.split - 1;
-  return kEpilogue + kPerValue * values + (others > 0) * kExchange + kPerValueReceived * values * others;
+  const double work = 1 + tile.transposed * kTransposedStores + is_fp8(gemm.d.type) * kEncoding +
+                      (is_gated(epilogue.activation) ? kGating
+                       : epilogue.activation         ? kActivating
+                                                     : 0) +
+                      (epilogue.residual.type ? kAdding : 0);
+  const double per_value =
+      tile.buffered() ? kPerValue * (1 + (tile.tile_groups() == 1) * kLoneGroup) : kPerDirectValue;
+  return kEpilogue + (plan.groups ? kGroupTile : 0) + values * work * per_value + (others > 0) * kExchange +
+         others * (kPerPart + kPerValueReceived * values);
+}
+
+// The sizes of groups are unknown, so this is the mean over a spread of how many tiles they may need.
+double rounds_of(const Tile& tile, const Plan& plan) {
+  const double filled = static_cast<double>(plan.work()) / plan.clusters;
+  if (!plan.groups) return std::ceil(filled);
+  const double spread =
+      kUnevenRounds * (tile.transposed ? plan.work_m : plan.work_n) * std::sqrt(plan.groups) / plan.clusters;
+  constexpr int kNear = 4;
+  const double first = std::max(std::round(filled) - kNear, 1.0);
+  double rounds = first;
+  for (double full = first; full <= std::round(filled) + kNear; ++full)
+    rounds += 1 / (1 + std::exp((full - filled) / std::min(spread, 1.0)));
+  return rounds;
+}
+
+double start(const Gemm& gemm, const Tile& tile, const Plan& plan) {
+  const double quantizing =
+      kQuantizing + gemm.k * (kPerQuantizedCol + gemm.prologue.norm.present * kPerNormedCol);
+  return kLaunch + !tile.pairs_up() * kWideLaunch + (plan.cluster.blocks() > 1) * kClusterLaunch +
+         tile.block_scales() * kBlockScaleLaunch + (plan.groups ? kGroupLaunch : 0) +
+         plan.quantizes * quantizing;
 }
 
 }  // namespace
 
 double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, const Plan& plan) {
   const Cluster& cluster = plan.cluster;
-  const double rows = tile.transposed ? gemm.n : gemm.m, cols = tile.transposed ? gemm.m : gemm.n;
+  const double rows = expected_rows(gemm, tile), cols = tile.transposed ? gemm.m : gemm.n;
   const double outputs = rows * cols * plan.batch;
   // The matrices of weights that are read. Groups that have no rows aren't.
   const double matrices = plan.groups ? -plan.groups * std::expm1(-rows / plan.groups) : plan.batch;
@@ -73,8 +130,7 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const bool rereads_weights = passes > 1.2;
 
   const double work = plan.work(), k_tiles = plan.k_tiles[cluster.split];
-  const double rounds =
-      plan.groups ? std::max(1.0, work / plan.clusters + 0.5) : std::ceil(work / plan.clusters);
+  const double rounds = rounds_of(tile, plan);
   const double stages = rounds * std::ceil(k_tiles / cluster.split);
   const bool crowded = plan.groups ? plan.clusters * cluster.blocks() > device.units
                                    : plan.clusters > device.clusters[cluster.blocks()];
@@ -82,26 +138,37 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double a_bytes = std::min<double>(gemm.m, tile.m) * tile.k;
   const double b_bytes = std::min<double>(gemm.n, tile.n) * tile.b_row_bytes() + tile.meta_bytes();
   const double requested = a_bytes / cluster.n * misalignment(gemm.a, gemm.m, gemm.k) +
-                           b_bytes / cluster.m * misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
+                           b_bytes * (plan.gathers ? kGathering : 1.0 / cluster.m) *
+                               misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
   const bool out_of_step = rereads_weights && (tile.transposed ? cluster.m : cluster.n) > 1;
   const double load_stage =
       (requested + kReceiving * (a_bytes + b_bytes)) / kRequestRate * (1 + out_of_step * kOutOfStep);
+  const double latency = kLoadLatency + (cluster.sharers() > 1) * kMulticastLatency;
 
   const bool sparse_weights = tile.sparse() && !tile.transposed;
   const double weight_bytes =
       matrices * cols * gemm.k * (sparse_weights ? 0.5 + 1.0 * kMetaBytes / kMetaCols : 1);
-  const double memory_bytes =
-      weight_bytes * (1 + rereads_weights * kRereadWeights) + kWrittenByte * outputs * bytes_of(gemm.d.type);
+  const double rereading =
+      plan.groups ? kRereadExperts * std::max(1 - 1 / passes, 0.0) : rereads_weights * kRereadWeights;
+  const double written_bytes = outputs * bytes_of(gemm.d.type) / (1 + is_gated(gemm.epilogue.activation));
+  const double idle_share = std::max(1 - work / (rounds * plan.clusters), 0.0);
+  const double memory = (weight_bytes * (1 + rereading) + kWrittenByte * written_bytes) *
+                        (1 + kMemoryStage * idle_share) / (kMemoryShare * device.bytes_per_us);
+  const double cache_bytes = work * k_tiles * (a_bytes * cluster.m + b_bytes * cluster.n);
+  const double power = 2 * outputs * gemm.k * kPowerPerOperation * (tile.sparse() ? kSparsePower : 1) *
+                           (1 + !tile.fast * kPromotionPower) +
+                       cache_bytes * kPowerPerCacheByte;
 
-  const double own_stages = stages * (1 + crowded * kCrowded);
-  const double mainloop =
-      blend({own_stages * multiply_stage(tile), own_stages * load_stage, stages * kLoadLatency / plan.stages,
-             work * k_tiles * (a_bytes * cluster.m + b_bytes * cluster.n) / kCacheRate,
-             memory_bytes / (kMemoryShare * device.bytes_per_us),
-             2 * outputs * gemm.k * kPowerPerOperation * (tile.sparse() ? kSparsePower : 1)},
-            kBlend);
-  return kLaunch + (crowded && !gemm.constant_weights) * kLateStart +
-         kFirstStage * (multiply_stage(tile) + load_stage) + mainloop + rounds * finish_tile(tile, plan);
+  const double own_stages = stages * (1 + crowded * kCrowded), finish = finish_tile(gemm, tile, plan);
+  const double hidden_finishes = tile.pingpong * (rounds - 1) * finish;
+  const double mainloop = blend({own_stages * multiply_stage(tile), own_stages * feed_stage(tile),
+                                 own_stages * load_stage, stages * latency / plan.stages,
+                                 cache_bytes / kCacheRate, memory, power, hidden_finishes * kHiddenEpilogue},
+                                kBlend) *
+                          (1 + (plan.groups && cluster.sharers() > 1) * kGroupMulticast);
+  return start(gemm, tile, plan) + (crowded && !gemm.constant_weights) * kLateStart +
+         kFirstStage * (multiply_stage(tile) + load_stage) + mainloop +
+         (tile.pingpong ? finish + hidden_finishes * kExposedEpilogue : rounds * finish);
 }
 
 }  // namespace fp8mm::cuda::sm90

@@ -1,108 +1,265 @@
-// Scales a warp group's sums, adds the bias and writes d, in whichever type the call asks for.
-// Narrow tiles store their values as they are. Wide ones lay each chunk out in a slot of shared memory, and
-// the courier has TMA write it while the group moves on.
+// From a warp group's sums to d, a patch at a time: scales, bias, activation, residual and d's type, all of
+// which are run-time arguments. Few warps run this code, and only once for a tile, so each branch that is
+// taken stalls for its instructions. The usual cases (Plain) therefore have straight code of their own. All
+// others share one loop, so that the code for each activation and type exists once, not once for each patch.
 #pragma once
 
+#include "backends/cuda/sm90/buffered_stores.cuh"
+#include "backends/cuda/sm90/direct_stores.cuh"
 #include "backends/cuda/sm90/exchange.cuh"
-#include "backends/cuda/sm90/stores.cuh"
+#include "backends/cuda/sm90/fp8_result.cuh"
+#include "backends/cuda/sm90/math.cuh"
+#include "backends/cuda/sm90/turns.cuh"
 
 namespace fp8mm::cuda::sm90 {
 
+// The compiler would make calls of functions this long, and then keep the sums in memory.
 template <class C>
 class Epilogue {
  public:
-  __device__ Epilogue(const Block<C>& block, const MathThread& thread) : block_(block), thread_(thread) {}
+  __device__ Epilogue(const Block<C>& block, const MathThread& thread, const Exchange<C>& exchange,
+                      unsigned side)
+      : block_(block),
+        params_(block.params),
+        thread_(thread),
+        exchange_(exchange),
+        turn_(block.control().epilogue_turn, side) {}
 
-  __device__ void write(const typename C::Sums& sums, const Exchange<C>& exchange) {
+  __device__ __forceinline__ void write(const typename C::Sums& sums) {
     Control<C>& control = block_.control();
-    control.scales_full.wait(phase_);
-    phase_ ^= 1;
-    const fp8mm_type type = block_.params.d.type;
-    const bool whole_tile_mapped = control.target.mapped_rows >= C::in_d({C::kM, C::kN}).row;
-    if (block_.plan.cluster.split == 1 && (!C::kStaged || whole_tile_mapped)) {
-      // The tensor cores idle meanwhile, so the usual case gets code of its own, free of branches.
-      with_float_type(type, [&]<class T>(T) {
-        for_each_chunk([&](int strip, int chunk, Origin at) {
-          typename C::Chunk values;
-#pragma unroll
-          for (int band = 0; band < C::kChunkBands; ++band) values[band] = C::band(sums, strip, chunk, band);
-          scale(values, at);
-          store<T>(values, at, true);
-        });
-      });
+    control.row_scales_full[scales_cursor_.index].wait(scales_cursor_.phase);
+    turn_.take();
+    const Plain plain = params_.plain;
+    if (plain == Plain::kBFloat16) {
+      write_plain<BFloat16, false, false>(sums);
+    } else if (plain == Plain::kNone) {
+      write_any(sums);
+    } else if (plain == Plain::kBFloat16Residual) {
+      write_plain<BFloat16, false, true>(sums);
+    } else if (C::kCanGate && plain == Plain::kBFloat16Swiglu) {
+      write_plain<BFloat16, C::kCanGate, false>(sums);
+    } else if (plain == Plain::kHalf) {
+      write_plain<Half, false, false>(sums);
     } else {
-      for_each_chunk([&](int strip, int chunk, Origin at) {
-        if (!exchange.owns(chunk)) return;
-        typename C::Chunk values;
-        exchange.total(sums, strip, chunk, values);
-        scale(values, at);
-        const bool mapped = C::in_d(at).row + C::kChunkRows <= control.target.mapped_rows;
-        with_float_type(type, [&]<class T>(T) { store<T>(values, at, mapped); });
-      });
+      write_plain<Half, false, true>(sums);
     }
-    control.scales_empty.arrive();
+    turn_.pass();
+    control.row_scales_empty[scales_cursor_.index].arrive();
+    scales_cursor_.advance(2);
+  }
+
+  // Steps over the buffers of the other group's tile.
+  __device__ void skip() {
+    scales_cursor_.advance(2);
+    cursor_.skip(kSteps, block_.plan.buffers);
   }
 
  private:
-  template <class Body>
-  __device__ __forceinline__ void for_each_chunk(Body&& body) const {
+  using Chunk = typename C::Chunk;
+  static constexpr int kSteps = C::kChunks * C::kStrips;
+
+  __device__ const RowScales<C>& scales() const { return block_.control().row_scales[scales_cursor_.index]; }
+
+  // Step i is strip i % kStrips of chunk i / kStrips, as for the store warp.
+  __device__ Origin origin_of(unsigned step) const {
+    return {static_cast<int>(step / C::kStrips * C::kChunkRows),
+            static_cast<int>((thread_.group * C::kStrips + step % C::kStrips) * kMmaN)};
+  }
+
+  // Calls body(values, step) with the scaled sums of each step, for a block that doesn't split k.
+  __device__ __forceinline__ void unroll_steps(const typename C::Sums& sums, auto&& body) const {
 #pragma unroll
-    for (int strip = 0; strip < C::kStrips; ++strip) {
+    for (int step = 0; step < kSteps; ++step) {
+      Chunk values;
 #pragma unroll
-      for (int chunk = 0; chunk < C::kChunks; ++chunk) {
-        body(strip, chunk,
-             Origin{chunk * C::kChunkRows, static_cast<int>(thread_.group * C::kStrips + strip) * kMmaN});
+      for (int i = 0; i < C::kChunkFragments; ++i)
+        values[i] = C::fragment(sums, step % C::kStrips, step / C::kStrips, i);
+      scale(values, origin_of(step));
+      body(values, step);
+    }
+  }
+
+  // The same in a loop, over the steps that this block owns.
+  __device__ __forceinline__ void loop_over_steps(const typename C::Sums& sums, auto&& body) const {
+    const unsigned first = block_.first_chunk() * C::kStrips, steps = block_.chunks() * C::kStrips;
+#pragma unroll 1
+    for (unsigned i = 0; i < steps; ++i) {
+      Chunk values;
+      select<0, kSteps>(sums, first + i, values);
+      if (block_.split() > 1) exchange_.add_up(values, i / C::kStrips, i % C::kStrips);
+      scale(values, origin_of(first + i));
+      body(values, first + i);
+    }
+  }
+
+  template <class T, bool Gated, bool Residual>
+  __device__ __forceinline__ void write_plain(const typename C::Sums& sums) {
+    const auto activated = [](const Chunk& values) {
+      Results<C, Gated> results;
+      activate_all(values, Gated ? FP8MM_SWIGLU : FP8MM_NO_ACTIVATION, results);
+      return results;
+    };
+    if constexpr (C::kBuffered) {
+      const auto finish = [&](const Chunk& values, int) {
+        buffer<T>(activated(values), Residual, [](auto&) {});
+      };
+      // Groups have no residual.
+      if (!Residual && scales().target.mapped_rows < C::kActivationRows) {
+        loop_over_steps(sums, [&](const Chunk& values, int step) {
+          buffer<T>(activated(values), false, [&](const auto& patch) {
+            const Place at = C::place(origin_of(step));
+            if (at.row + C::kPatchRows > scales().target.mapped_rows)
+              patch.template copy_out<uint4>(scales().target, {at.row, at.col >> Gated});
+          });
+        });
+      } else {
+        block_.split() == 1 ? unroll_steps(sums, finish) : loop_over_steps(sums, finish);
+      }
+    } else {
+      const NarrowTile<C, Gated, T> tile(thread_, scales().target);
+      typename NarrowTile<C, Gated, T>::Bits residual[C::kChunks];
+      const auto finish = [&](const Chunk& values, int chunk, const auto& added) {
+        Results<C, Gated> results = activated(values);
+        if constexpr (Residual) tile.add_residual(results, added);
+        tile.store(results, chunk);
+      };
+      if (block_.split() == 1) {
+#pragma unroll
+        for (int chunk = 0; Residual && chunk < C::kChunks; ++chunk)
+          tile.load_residual(residual[chunk], chunk);
+        unroll_steps(sums, [&](const Chunk& values, int chunk) { finish(values, chunk, residual[chunk]); });
+      } else {
+        loop_over_steps(sums, [&](const Chunk& values, int chunk) {
+          if constexpr (Residual) tile.load_residual(residual[0], chunk);
+          finish(values, chunk, residual[0]);
+        });
+      }
+    }
+  }
+
+  __device__ __forceinline__ void write_any(const typename C::Sums& sums) {
+    Fp8Result<C> fp8(block_, thread_);
+    loop_over_steps(sums, [&](const Chunk& values, int step) {
+      if constexpr (C::kCanGate) {
+        if (block_.gate_rows()) return finish_patch<true>(values, C::place(origin_of(step)), fp8);
+      }
+      finish_patch<false>(values, C::place(origin_of(step)), fp8);
+    });
+  }
+
+  // Registers can't be indexed, so a tree of branches finds a step's sums, and conditional moves do once
+  // few are left. The asm keeps the branches.
+  template <int First, int End>
+  __device__ __forceinline__ static void select(const typename C::Sums& sums, int step, Chunk& values) {
+    constexpr int kMostMoves = 64;
+    if constexpr ((End - First) * 4 * C::kChunkFragments > kMostMoves) {
+      constexpr int kMiddle = (First + End) / 2;
+      step < kMiddle ? select<First, kMiddle>(sums, step, values) : select<kMiddle, End>(sums, step, values);
+    } else {
+#pragma unroll
+      for (int i = 0; i < C::kChunkFragments; ++i) {
+        float4& four = values[i] = C::fragment(sums, First % C::kStrips, First / C::kStrips, i);
+#pragma unroll
+        for (int other = First + 1; other < End; ++other) {
+          const float4 its = C::fragment(sums, other % C::kStrips, other / C::kStrips, i);
+          const bool is_it = step == other;
+          four = {is_it ? its.x : four.x, is_it ? its.y : four.y, is_it ? its.z : four.z,
+                  is_it ? its.w : four.w};
+        }
+        asm volatile("" : "+f"(four.x), "+f"(four.y), "+f"(four.z), "+f"(four.w));
       }
     }
   }
 
   // The activations' scale comes first, also when they are b.
-  __device__ void scale(typename C::Chunk& values, Origin at) const {
-    const Control<C>& control = block_.control();
+  __device__ void scale(Chunk& values, Origin at) const {
     const auto along_n = [&](const float* vector) {
       return float2{vector[at.n + thread_.n()], vector[at.n + thread_.n() + 8]};
     };
-    const float2 b = along_n(control.b_scale);
+    const float2 b = along_n(scales().b);
 #pragma unroll
-    for (int band = 0; band < C::kChunkBands; ++band) {
+    for (int i = 0; i < C::kChunkFragments; ++i) {
       const auto along_m = [&](const float* vector) {
-        return *reinterpret_cast<const float2*>(vector + at.m + band * kBandRows + thread_.m());
+        return *reinterpret_cast<const float2*>(vector + at.m + i * kFragmentRows + thread_.m());
       };
-      const float2 a = along_m(control.a_scale);
-      const float4 sum = values[band];
+      const float2 a = along_m(scales().a);
+      const float4 sum = values[i];
       if constexpr (C::kTransposed) {
-        const float2 bias = along_m(control.bias);
-        values[band] = {fmaf(sum.x * b.x, a.x, bias.x), fmaf(sum.y * b.x, a.y, bias.y),
-                        fmaf(sum.z * b.y, a.x, bias.x), fmaf(sum.w * b.y, a.y, bias.y)};
+        const float2 bias = along_m(scales().bias);
+        values[i] = {scale_sum(sum.x, b.x, a.x, bias.x), scale_sum(sum.y, b.x, a.y, bias.y),
+                     scale_sum(sum.z, b.y, a.x, bias.x), scale_sum(sum.w, b.y, a.y, bias.y)};
       } else {
-        const float2 bias = along_n(control.bias);
-        values[band] = {fmaf(sum.x * a.x, b.x, bias.x), fmaf(sum.y * a.y, b.x, bias.x),
-                        fmaf(sum.z * a.x, b.y, bias.y), fmaf(sum.w * a.y, b.y, bias.y)};
+        const float2 bias = along_n(scales().bias);
+        values[i] = {scale_sum(sum.x, a.x, b.x, bias.x), scale_sum(sum.y, a.y, b.x, bias.x),
+                     scale_sum(sum.z, a.x, b.y, bias.y), scale_sum(sum.w, a.y, b.y, bias.y)};
       }
     }
   }
 
-  template <class T>
-  __device__ void store(const typename C::Chunk& values, Origin at, bool mapped) {
-    Control<C>& control = block_.control();
-    if constexpr (C::kStaged) {
-      const Patch<C, T> patch{block_.slot(cursor_.stage, sizeof(T)) +
-                              thread_.group * C::kChunkRows * kMmaN * sizeof(T)};
-      control.slot_empty[cursor_.stage].wait(cursor_.phase ^ 1);
-      patch.fill(values, thread_);
-      if (!mapped) patch.copy_out(thread_, Target(control.target), C::in_d(at));
-      cute::tma_store_fence();
-      control.slot_full[cursor_.stage].arrive();
-      cursor_.advance(block_.plan.slots);
-    } else {
-      store_direct<C, T>(values, thread_, Target(control.target), at);
+  // A gate's up is kGateRows further along the weights: in the same fragment, or if transposed in the next.
+  template <bool Gated>
+  __device__ static void activate_all(const Chunk& values, fp8mm_activation activation,
+                                      Results<C, Gated>& results) {
+    const auto pair = [&](int i) {
+      return i % 2 ? float2{values[i / 2].z, values[i / 2].w} : float2{values[i / 2].x, values[i / 2].y};
+    };
+#pragma unroll
+    for (int i = 0; i < results.kSquares; ++i) {
+      const int first = !Gated ? i : C::kTransposed ? i / 2 * 4 + i % 2 : 2 * i;
+      const float2 x = pair(first), up = pair(!Gated ? i : first + (C::kTransposed ? 2 : 1));
+      results.pairs[i] = {activate<FlushingMath>(activation, x.x, up.x),
+                          activate<FlushingMath>(activation, x.y, up.y)};
     }
   }
 
+  template <bool Gated>
+  __device__ __forceinline__ void finish_patch(const Chunk& values, Place at, Fp8Result<C>& fp8) {
+    Results<C, Gated> results;
+    with_activation<Gated>(params_.activation,
+                           [&](auto activation) { activate_all(values, activation, results); });
+    at.col >>= Gated;
+    if constexpr (C::kCanWriteFp8) {
+      if (params_.d_scale.type) return fp8.take(results, scales().target, at);
+    }
+    with_float_type(params_.d.type, [&]<class T>(T) { store<T>(results, at); });
+  }
+
+  template <class T, bool Gated>
+  __device__ void store(Results<C, Gated>& results, Place at) {
+    const Target& target = scales().target;
+    if constexpr (C::kBuffered) {
+      buffer<T>(results, params_.residual.type, [&](const BufferedPatch<C, Gated, T>& patch) {
+        if (at.row + C::kPatchRows <= target.mapped_rows) return;
+        params_.d_mapped ? patch.template copy_out<uint4>(target, at)
+                         : patch.template copy_out<T>(target, at);
+      });
+    } else {
+      const DirectPatch<C, Gated> patch(thread_, target, at);
+      if (params_.residual.type) patch.add_residual(results);
+      patch.template store<T>(results);
+    }
+  }
+
+  // Fills the next store buffer, calls use(patch), and hands the buffer to the store warp.
+  template <class T, bool Gated>
+  __device__ void buffer(Results<C, Gated> results, bool residual, auto&& use) {
+    Control<C>& control = block_.control();
+    const BufferedPatch<C, Gated, T> patch(block_.patch(cursor_.index, thread_.group), thread_);
+    control.buffer_offered[cursor_.index].wait(cursor_.phase);
+    if (residual) patch.add_residual(results);
+    patch.fill(results);
+    use(patch);
+    cute::tma_store_fence();
+    control.buffer_filled[cursor_.index].arrive();
+    cursor_.advance(block_.plan.buffers);
+  }
+
   const Block<C>& block_;
+  const Params& params_;
   const MathThread& thread_;
-  uint32_t phase_ = 0;
-  Cursor cursor_;
+  const Exchange<C>& exchange_;
+  Turn<C> turn_;
+  Cursor scales_cursor_, cursor_;
 };
 
 }  // namespace fp8mm::cuda::sm90

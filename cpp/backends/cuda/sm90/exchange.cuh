@@ -11,19 +11,14 @@ namespace fp8mm::cuda::sm90 {
 template <class C>
 class Exchange {
  public:
-  __device__ Exchange(const Block<C>& block, const MathThread& thread)
-      : block_(block), thread_(thread), first_owned_(block.first_chunk()) {}
-
-  __device__ bool owns(int chunk) const {
-    return static_cast<unsigned>(chunk - first_owned_) < block_.plan.owned_chunks;
-  }
+  __device__ Exchange(const Block<C>& block, const MathThread& thread) : block_(block), thread_(thread) {}
 
   // Sends away the chunks that others own, and waits for their parts of this block's.
   __device__ void trade(const typename C::Sums& sums) {
     if (split() == 1) return;
     Control<C>& control = block_.control();
     control.exchange_empty.wait(phase_ ^ 1);
-    if (thread_.group == 0 && thread_.in_group() == 0) {
+    if (thread_.in_tile() == 0) {
       control.exchange_full.arrive_and_expect_tx((split() - 1) * block_.chunks() * kChunkBytes);
     }
     int owner = 0, index = 0;
@@ -36,26 +31,26 @@ class Exchange {
     phase_ ^= 1;
   }
 
-  // An owned chunk's sums over the whole of k.
-  __device__ void total(const typename C::Sums& sums, int strip, int chunk, typename C::Chunk& result) const {
-    const auto add = [&](int band, float4 part) {
-      const float4 sum = result[band];
-      result[band] = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+  // Turns this block's sums for a strip of its index-th chunk into those over the whole of k.
+  __device__ void add_up(typename C::Chunk& values, int index, int strip) const {
+    const auto add = [](float4& sum, float4 part) {
+      sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
     };
-    const float4* parts = inbox(0, chunk - first_owned_);
-    const auto add_received = [&](int count) {
+    const float4* parts = inbox(0, index) + offset(strip, 0);
+    const auto add_received = [&](typename C::Chunk& sums, int count) {
 #pragma unroll 1
       for (int i = 0; i < count; ++i, parts += block_.plan.owned_chunks * kChunkBytes / sizeof(float4)) {
 #pragma unroll
-        for (int band = 0; band < C::kChunkBands; ++band) add(band, parts[offset(strip, band)]);
+        for (int fragment = 0; fragment < C::kChunkFragments; ++fragment)
+          add(sums[fragment], parts[offset(0, fragment)]);
       }
     };
+    typename C::Chunk earlier = {};
+    add_received(earlier, block_.rank_k());
 #pragma unroll
-    for (float4& sum : result) sum = {};
-    add_received(block_.rank_k());
-#pragma unroll
-    for (int band = 0; band < C::kChunkBands; ++band) add(band, C::band(sums, strip, chunk, band));
-    add_received(split() - 1 - block_.rank_k());
+    for (int fragment = 0; fragment < C::kChunkFragments; ++fragment)
+      add(values[fragment], earlier[fragment]);
+    add_received(values, split() - 1 - block_.rank_k());
   }
 
   // Lets the others push their next tile.
@@ -68,7 +63,7 @@ class Exchange {
  private:
   static constexpr int kChunkBytes = C::kChunkRows * C::kN * sizeof(float);
 
-  __device__ int split() const { return block_.plan.cluster.split; }
+  __device__ int split() const { return block_.split(); }
 
   __device__ int rank_of(int rank_k) const {
     const Cluster& cluster = block_.plan.cluster;
@@ -80,10 +75,10 @@ class Exchange {
   __device__ float4* inbox(int sender, int index) const {
     uint8_t* buffer = block_.shared + block_.plan.exchange_offset +
                       (sender * block_.plan.owned_chunks + index) * kChunkBytes;
-    return reinterpret_cast<float4*>(buffer) + thread_.group * kGroupThreads + thread_.in_group();
+    return reinterpret_cast<float4*>(buffer) + thread_.in_tile();
   }
-  __device__ static int offset(int strip, int band) {
-    return (strip * C::kChunkBands + band) * C::kGroups * kGroupThreads;
+  __device__ static int offset(int strip, int fragment) {
+    return (strip * C::kChunkFragments + fragment) * C::kTileThreads;
   }
 
   __device__ void push(const typename C::Sums& sums, int chunk, int owner, int index) const {
@@ -95,9 +90,9 @@ class Exchange {
 #pragma unroll
     for (int strip = 0; strip < C::kStrips; ++strip) {
 #pragma unroll
-      for (int band = 0; band < C::kChunkBands; ++band) {
-        const float4 part = C::band(sums, strip, chunk, band);
-        const uint32_t address = target + offset(strip, band) * sizeof(float4);
+      for (int fragment = 0; fragment < C::kChunkFragments; ++fragment) {
+        const float4 part = C::fragment(sums, strip, chunk, fragment);
+        const uint32_t address = target + offset(strip, fragment) * sizeof(float4);
         asm volatile(
             "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
             :
@@ -109,7 +104,6 @@ class Exchange {
 
   const Block<C>& block_;
   const MathThread& thread_;
-  const int first_owned_;
   uint32_t phase_ = 0;
 };
 

@@ -1,21 +1,46 @@
-// The Hopper GEMM. A block stays on its multiprocessor and works through a list of tiles.
+// The Hopper GEMM. A block stays on its multiprocessor and works through a list of tiles (scheduler.cuh).
 //
-//   the loader     one thread: TMA loads of a and b into a ring of stages in shared memory
-//   the courier    one warp: brings each tile's scales and bias, and takes d away by TMA
-//   0 to 2 warps   with block scales, bring those along k
-//   1 to 3 groups  wgmma on each stage, each group on its own rows of b; then the epilogue
+//   1 to 3 warp groups  wgmma on each stage (mainloop.cuh), then the epilogue (epilogue.cuh)
+//   loader              TMA loads of a and b into a ring of stages (loader.cuh), or copies (gather.cuh)
+//   row-scale warp      each tile's row scales, bias and place in d; the table of groups (row_scales.cuh)
+//   store warp          unless the tile is narrow: TMA for the residual and for d (store_warp.cuh)
+//   block-scale warp    the scales that change along k, if there are any (block_scale_warp.cuh)
+//   quantising warps    a single row of floats, in place of TMA's loads of a (quantizing_warps.cuh)
+//
+// The groups either divide each tile, or play ping-pong: they take tiles in turn, and one's epilogue hides
+// behind the other's products (turns.cuh). Below, "math" is the groups that work on one tile.
+//
+//   Barrier             Signalled by                  Awaited by        Means
+//   full[stage]         loader's bytes; quantising w. math              the operands are there
+//   empty[stage]        math of each sharing block    loader            the stage may be loaded again
+//   row_scales_full     row-scale warp                math              the tile's RowScales are there
+//   row_scales_empty    math                          row-scale warp    the tile's epilogue is over
+//   block_scales_full   block-scale warp, its copies  math              a batch of scales is there
+//   block_scales_empty  math                          block-scale warp  the batch has been read
+//   buffer_offered      store warp, residual's bytes  math              a store buffer may be filled
+//   buffer_filled       math                          store warp        TMA may write it to d
+//   exchange_full       bytes from the split's others math              their partial sums are there
+//   exchange_empty      math of each block of a split math              the next ones may be sent
+//   mainloop_turn[g]    the other group               group g           its last wgmmas are issued
+//   epilogue_turn[g]    the other group               group g           its last buffer is filled
+//   groups_ready        row-scale warp                every warp        the table of groups is there
+//   input_scale_ready   first quantising warp         row-scale warp    the floats' scale is there
 //
 // The weights usually take wgmma's fixed 64-row side, so a tile can be as narrow in m as the batch is. Blocks
-// in a cluster share operands by multicast, or split k so that a small problem still fills the device. Set-up
-// and the first reads of b overlap the end of the previous kernel.
+// in a cluster share operands by multicast, or split k so that a small problem still fills the device
+// (exchange.cuh). Set-up and the first reads of the weights overlap the end of the previous kernel.
 #pragma once
 
 #include <cutlass/arch/reg_reconfig.h>
 
-#include "backends/cuda/sm90/courier.cuh"
+#include "backends/cuda/sm90/block_scale_warp.cuh"
 #include "backends/cuda/sm90/epilogue.cuh"
+#include "backends/cuda/sm90/exchange.cuh"
 #include "backends/cuda/sm90/loader.cuh"
 #include "backends/cuda/sm90/mainloop.cuh"
+#include "backends/cuda/sm90/quantizing_warps.cuh"
+#include "backends/cuda/sm90/row_scales.cuh"
+#include "backends/cuda/sm90/store_warp.cuh"
 
 namespace fp8mm::cuda::sm90 {
 
@@ -28,59 +53,77 @@ __device__ void init(Barrier (&barriers)[Count], uint32_t arrivals) {
 // Barriers are set up one at a time, and the block waits for that, so four warps share the job.
 template <class C>
 __device__ void set_up_barriers(const Block<C>& block, unsigned warp) {
-  constexpr int kMathThreads = C::kGroups * kGroupThreads;
+  constexpr int kTileWarps = C::kTileGroups * kGroupWarps;
   Control<C>& control = block.control();
-  const Cluster& cluster = block.plan.cluster;
   if (warp == 0) {
-    init(control.full, 1);
+    init(control.full, block.gathers() || block.quantizes() ? 1 + kWarpThreads : 1);
     control.groups_ready.init(kWarpThreads);
   } else if (warp == 1) {
-    init(control.empty, C::kMathWarps * cluster.sharers());
+    init(control.empty, kTileWarps * block.plan.cluster.sharers());
   } else if (warp == 2) {
-    init(control.slot_full, kMathThreads);
-    if constexpr (C::kBlockScales) init(control.factors_full, C::kFactorWarps * kWarpThreads);
-    control.scales_full.init(kWarpThreads);
-    control.scales_empty.init(kMathThreads);
-  } else {
-    init(control.slot_empty, 1);
-    if constexpr (C::kBlockScales) init(control.factors_empty, kMathThreads);
+    if constexpr (C::kBuffered) init(control.buffer_filled, C::kTileThreads);
+    if constexpr (C::kBlockScales) init(control.block_scales_full, kWarpThreads);
+    if constexpr (C::kPingpong) init(control.mainloop_turn, kGroupThreads);
+    init(control.row_scales_full, kWarpThreads);
     control.exchange_full.init(1);
-    control.exchange_empty.init(C::kMathWarps * cluster.split);
+    if constexpr (C::kCanQuantize) control.input_scale_ready.init(kWarpThreads);
+  } else {
+    if constexpr (C::kBuffered) init(control.buffer_offered, 1);
+    if constexpr (C::kBlockScales) init(control.block_scales_empty, C::kTileThreads);
+    if constexpr (C::kPingpong) init(control.epilogue_turn, kGroupThreads);
+    init(control.row_scales_empty, C::kTileThreads);
+    control.exchange_empty.init(kTileWarps * block.split());
   }
   cutlass::arch::fence_barrier_init();
 }
 
-// These warps needn't wait for the previous kernel: all that they read comes from warps that did.
+// These warps needn't wait for the previous kernel: all that they touch, they learn of from warps that did.
 template <class C>
-__device__ void compute(const Block<C>& block, const MathThread& thread) {
-  if (thread.group == 0 && cute::elect_one_sync()) set_up_barriers(block, thread.warp);
+__device__ __forceinline__ void compute(const Block<C>& block, unsigned group, unsigned warp, unsigned lane) {
+  if (group == 0 && cute::elect_one_sync()) set_up_barriers(block, warp);
   __syncwarp();
   block.join();
-  Mainloop<C> mainloop(block, thread);
+  const MathThread thread{C::kPingpong ? 0 : group, warp, lane};
+  Mainloop<C> mainloop(block, thread, group);
   Exchange<C> exchange(block, thread);
-  Epilogue<C> epilogue(block, thread);
-  Walk<C> walk(block);
-  for (walk.await_groups(); !walk.done(); walk.advance()) {
+  Epilogue<C> epilogue(block, thread, exchange, group);
+  TileScheduler<C> tiles(block);
+  const auto skip_tile = [&] {
+    mainloop.skip(tiles.k_tiles());
+    epilogue.skip();
+    tiles.advance();
+  };
+  tiles.await_groups();
+  if (C::kPingpong && group == 1) skip_tile();
+  while (!tiles.done()) {
     typename C::Sums sums;
-    mainloop.multiply(sums, walk.k_tiles(), walk.is_last());
+    mainloop.multiply(sums, tiles.k_tiles(), tiles.is_last());
     exchange.trade(sums);
-    epilogue.write(sums, exchange);
-    if (!walk.is_last()) exchange.release();
+    epilogue.write(sums);
+    if (!tiles.is_last()) exchange.release();
+    tiles.advance();
+    if constexpr (C::kPingpong) skip_tile();
   }
 }
 
 template <class C>
-__device__ void serve(const Block<C>& block, unsigned warp, int lane) {
-  if (warp == 0) return Loader<C>(block).run();
-  if (warp == 1) return run_courier(block, lane);
+__device__ __forceinline__ void serve(const Block<C>& block, unsigned warp, int lane) {
+  if (warp == 0) return Loader<C>(block).run(lane);
+  if (warp == 1) return run_row_scale_warp(block, lane);
+  if constexpr (C::kBuffered) {
+    if (warp == 2) return StoreWarp<C>(block).run(lane);
+  }
   if constexpr (C::kBlockScales) {
-    if (warp < 2 + C::kFactorWarps) return make_factors(block, warp - 2, lane);
+    run_block_scale_warp(block, lane);
+  } else if constexpr (C::kCanQuantize) {
+    run_quantizing_warp(block, warp - 2, lane);
+  } else {
+    block.join();
   }
-  block.join();
 }
 
 template <class C>
-__global__ void __launch_bounds__(C::kThreads, C::kBlocksPerUnit)
+__global__ void __launch_bounds__(C::kMostThreads, C::kBlocksPerUnit)
     gemm(const __grid_constant__ Params params) {
   extern __shared__ __align__(kSwizzleAlignment) uint8_t shared[];
   const Block<C> block{params, params.plan, shared};
@@ -88,14 +131,14 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocksPerUnit)
   const unsigned warp = __shfl_sync(~0u, threadIdx.x / kWarpThreads, 0), lane = threadIdx.x % kWarpThreads;
 
   // A thread of each group, together, has 512 registers, given out in eights.
-  constexpr int kServerRegisters = C::kGroups > 2 ? 32 : 56;
+  constexpr int kServerRegisters = C::kTile.server_registers();
   constexpr int kMathRegisters = (512 - kServerRegisters) / C::kGroups / 8 * 8;
   if (warp >= C::kMathWarps) {
     if constexpr (C::kBorrowsRegisters) cutlass::arch::warpgroup_reg_dealloc<kServerRegisters>();
     serve(block, warp - C::kMathWarps, lane);
   } else {
     if constexpr (C::kBorrowsRegisters) cutlass::arch::warpgroup_reg_alloc<kMathRegisters>();
-    compute(block, MathThread{warp / kGroupWarps, warp % kGroupWarps, lane});
+    compute(block, warp / kGroupWarps, warp % kGroupWarps, lane);
   }
 }
 

@@ -1,8 +1,9 @@
-// A warp group's walk along k: it multiplies each stage of the ring and hands the stage back.
+// A warp group's loop along k: it multiplies each stage of the ring and hands the stage back.
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
-#include "backends/cuda/sm90/factors.cuh"
+#include "backends/cuda/sm90/block_scales.cuh"
+#include "backends/cuda/sm90/turns.cuh"
 #include "backends/cuda/sm90/wgmma.cuh"
 
 namespace fp8mm::cuda::sm90 {
@@ -10,15 +11,16 @@ namespace fp8mm::cuda::sm90 {
 template <class C>
 class Mainloop {
  public:
-  __device__ Mainloop(const Block<C>& block, const MathThread& thread)
+  __device__ Mainloop(const Block<C>& block, const MathThread& thread, unsigned side)
       : block_(block),
         thread_(thread),
-        factors_(block, thread),
+        scales_(block, thread),
+        turn_(block.control().mainloop_turn, side),
         sharer_(thread.lane < block.plan.cluster.sharers()
                     ? block.first_sharer() + static_cast<int>(thread.lane)
-                    : -1),
-        b_(describe(block.b_tile(0) + thread.group * C::kStrips * kMmaN * C::kBBoxBytes, C::kBBoxBytes)),
-        a_(describe(block.a_tile(0), kSliceK)) {}
+                    : -1) {
+    aim();
+  }
 
   __device__ void multiply(typename C::Sums& sums, int k_tiles, bool last_work) {
 #pragma unroll
@@ -27,51 +29,98 @@ class Mainloop {
       for (float& sum : strip) sum = 0.0f;
     }
     pin(sums);
-    k_tiles_ = k_tiles;
     handover_ = last_work ? max(k_tiles - 1 - block_.plan.lead, 0) : -1;
-    int previous = -1;
-#pragma unroll 1
-    for (int k = 0; k < k_tiles; ++k) {
-      const int stage = cursor_.stage;
-      if (!is_full_) block_.control().full[stage].wait(cursor_.phase);
-      if constexpr (C::kFast) {
-        accumulate(sums);
-        move_on(k);
-        cute::warpgroup_wait<kRunsAhead>();
-        if (!kRunsAhead || previous >= 0) release(kRunsAhead ? previous : stage);
-        previous = stage;
-      } else {
-#pragma unroll
-        for (int strip = 0; strip < C::kStrips; ++strip) promote(sums[strip], strip, k);
-      }
+    running_ = -1;
+    turn_.take();
+    if constexpr (C::kTakesE5m2) {
+      const int formats = block_.params.formats;
+      __builtin_expect(formats == 0, true) ? multiply_tile<0>(sums, k_tiles)
+      : formats == 1                       ? multiply_tile<1>(sums, k_tiles)
+      : formats == 2                       ? multiply_tile<2>(sums, k_tiles)
+                                           : multiply_tile<3>(sums, k_tiles);
+    } else {
+      multiply_tile<0>(sums, k_tiles);
     }
+    turn_.pass();
     if constexpr (kRunsAhead) {
       cute::warpgroup_wait<0>();
-      if (previous >= 0) release(previous);
+      if (running_ >= 0) release(running_);
     }
     pin(sums);
   }
 
+  // Steps over the stages of the other group's tile.
+  __device__ void skip(int k_tiles) {
+    cursor_.skip(k_tiles, block_.plan.stages);
+    aim();
+  }
+
  private:
   static constexpr int kSteps = C::kBRowBytes / kMmaK;  // The wgmmas of one strip in one stage.
-  static constexpr int kStepCols = C::kK / kSteps;      // Of a.
-  static constexpr int kPartialSteps = kSliceK / kMmaK;
-  // Several groups fill each other's gaps. One alone keeps the tensor cores busy only by running a stage
-  // ahead.
-  static constexpr bool kRunsAhead = C::kFast && C::kGroups == 1;
+  static constexpr int kStepCols = C::kK / kSteps;      // The columns of a in each.
+  static constexpr int kPartialSteps = kPromotionK / kMmaK;
+  static constexpr int kPasses = C::kM / C::kMmaM;
+  // Several groups on a tile fill each other's gaps. One alone keeps the tensor cores busy only by running a
+  // stage ahead.
+  static constexpr bool kRunsAhead = C::kFast && C::kTileGroups == 1;
+  // A transposed tile has few enough scales to read the next stage's while this one's wgmmas run.
+  static constexpr bool kReadsAhead = C::kTransposed;
 
-  using Strip = float[C::kM / 2];
+  using Accumulator = float[C::kMmaM / 2];
   using Meta = uint32_t[kSteps];
+
+  __device__ void aim() {
+    b_ = describe(block_.b_tile(cursor_.index) + thread_.group * C::kStrips * kMmaN * C::kBBoxBytes,
+                  C::kBBoxBytes);
+    a_ = describe(block_.a_tile(cursor_.index), kSwizzleBytes);
+  }
+
+  // The tensor cores may be waiting for the next wgmma, so if its stage is full, one branch is all that
+  // precedes it.
+  template <int Formats>
+  __device__ void multiply_tile(typename C::Sums& sums, int k_tiles) {
+    k_tiles_ = k_tiles;
+#pragma unroll 1
+    for (int k = 0; k < k_tiles;) {
+      if constexpr (C::kBlockScales) scales_.wait();
+      block_.control().full[cursor_.index].wait(cursor_.phase);
+      if constexpr (kReadsAhead) read_scales();
+#pragma unroll 1
+      do {
+        if constexpr (C::kFast) {
+          const int stage = cursor_.index;
+          accumulate<Formats>(sums);
+          move_on(k);
+          cute::warpgroup_wait<kRunsAhead>();
+          if (!kRunsAhead || running_ >= 0) release(kRunsAhead ? running_ : stage);
+          running_ = stage;
+        } else {
+          if constexpr (!kReadsAhead) read_scales();
+#pragma unroll
+          for (int part = 0; part < C::kStrips * kPasses; ++part) promote<Formats>(sums, part, k);
+        }
+        ++k;
+      } while (can_go_on_);
+    }
+  }
+
+  __device__ void read_scales() {
+    if constexpr (C::kBlockScales) {
+#pragma unroll
+      for (int p = 0; p < C::kPartials; ++p) stage_scales_[p] = scales_.read(p);
+    }
+  }
 
   // The loop's bookkeeping, done while the stage's last wgmmas run, where it doesn't delay the next ones.
   __device__ void move_on(int k) {
     constexpr int kStep = C::kStageBytes / kDescriptorUnit;
     if (k == handover_) let_next_kernel_start();
     cursor_.advance(block_.plan.stages);
-    const int step = cursor_.stage ? kStep : (1 - block_.plan.stages) * kStep;
+    const int step = cursor_.index ? kStep : (1 - block_.plan.stages) * kStep;
     b_ = advanced(b_, step);
     a_ = advanced(a_, step);
-    is_full_ = block_.control().full[cursor_.stage].test_wait(cursor_.phase);
+    can_go_on_ = block_.control().full[cursor_.index].test_wait(cursor_.phase) & (k + 1 < k_tiles_);
+    if constexpr (C::kBlockScales) can_go_on_ &= scales_.is_there();
   }
 
   // A stage holds each operand as boxes of Rows x BoxBytes.
@@ -80,9 +129,10 @@ class Mainloop {
     return advanced(first, ((col / BoxBytes * Rows + row) * BoxBytes + col % BoxBytes) / kDescriptorUnit);
   }
 
-  __device__ void issue(Strip& sums, const Meta& meta, int strip, int step, bool accumulate) const {
-    wgmma<C>(sums, descriptor<C::kN, C::kBBoxBytes>(b_, strip * kMmaN, step * kMmaK),
-             descriptor<C::kM, kSliceK>(a_, 0, step * kStepCols), meta[step], accumulate);
+  template <int Formats>
+  __device__ void issue(Accumulator& sums, const Meta& meta, Origin at, int step, bool accumulate) const {
+    wgmma<C, Formats>(sums, descriptor<C::kN, C::kBBoxBytes>(b_, at.n, step * kMmaK),
+                      descriptor<C::kM, kSwizzleBytes>(a_, at.m, step * kStepCols), meta[step], accumulate);
   }
 
   // In each step, a thread supplies the nibbles of half of one row.
@@ -90,7 +140,7 @@ class Mainloop {
     if constexpr (C::kSparse) {
       const int row = thread_.n() + 8 * (thread_.lane % 2), half = thread_.lane / 2 % 2;
       const auto* words = reinterpret_cast<const uint32_t*>(
-          block_.meta(cursor_.stage, thread_.group * C::kStrips + strip) + row * kMetaBytes);
+          block_.meta(cursor_.index, thread_.group * C::kStrips + strip) + row * kMetaBytes);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         meta[step] = words[step / 2 * kMmaN * kMetaBytes / sizeof(uint32_t) + step % 2 * 2 + half];
@@ -102,6 +152,7 @@ class Mainloop {
   // Every block that loads into this stage has to hear that it is free.
   __device__ void release(int stage) const { block_.control().empty[stage].arrive(sharer_, sharer_ >= 0); }
 
+  template <int Formats>
   __device__ void accumulate(typename C::Sums& sums) const {
     Meta meta[C::kStrips] = {};
 #pragma unroll
@@ -110,17 +161,19 @@ class Mainloop {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
-      for (int strip = 0; strip < C::kStrips; ++strip) issue(sums[strip], meta[strip], strip, step, true);
+      for (int strip = 0; strip < C::kStrips; ++strip)
+        issue<Formats>(sums[strip], meta[strip], {0, strip * kMmaN}, step, true);
     }
     cute::warpgroup_commit_batch();
   }
 
-  // The tensor cores sum 128 products, and float32 additions do the rest. While one group adds, another
-  // multiplies.
-  __device__ void promote(Strip& sums, int strip, int k) {
-    const int stage = cursor_.stage;
-    const bool last_strip = strip == C::kStrips - 1;
-    Strip partials[C::kPartials];
+  // The tensor cores sum kPromotionK products, and float32 additions do the rest. While one group adds,
+  // another multiplies. A part is one wgmma's rows of a and of b.
+  template <int Formats>
+  __device__ void promote(typename C::Sums& sums, int part, int k) {
+    const int stage = cursor_.index, strip = part / kPasses, first_row = part % kPasses * C::kMmaM;
+    const bool last = part == C::kStrips * kPasses - 1;
+    Accumulator partials[C::kPartials];
     Meta meta = {};
     read_meta(meta, strip);
     pin(partials);
@@ -129,39 +182,44 @@ class Mainloop {
     for (int i = 0; i < kSteps; ++i) {
       // The partials take turns, so that a wgmma needn't wait for the one before.
       const int partial = i % C::kPartials, step = i / C::kPartials;
-      issue(partials[partial], meta, strip, partial * kPartialSteps + step, step > 0);
+      issue<Formats>(partials[partial], meta, {first_row, strip * kMmaN}, partial * kPartialSteps + step,
+                     step > 0);
     }
     cute::warpgroup_commit_batch();
 
-    SliceFactors<C> factors[C::kPartials];
+    Accumulator products[C::kPartials];
     if constexpr (C::kBlockScales) {
-      if (strip == 0) factors_.begin(k);
 #pragma unroll
-      for (int p = 0; p < C::kPartials; ++p) factors[p] = factors_.read(strip, p);
-      if (last_strip) factors_.end(k == k_tiles_ - 1);
+      for (int p = 0; p < C::kPartials; ++p) stage_scales_[p].multiply(strip, first_row, products[p]);
+      if (part == 0) scales_.advance(k + 1 == k_tiles_);
     }
-    if (last_strip) move_on(k);
-
+    if (last) move_on(k);
+    if (kReadsAhead && last && can_go_on_) read_scales();
     cute::warpgroup_wait<0>();
     pin(partials);
-    if (last_strip) release(stage);
+    if (last) release(stage);
 #pragma unroll
     for (int p = 0; p < C::kPartials; ++p) {
 #pragma unroll
-      for (int i = 0; i < C::kM / 2; ++i)
-        sums[i] = fmaf(partials[p][i], C::kBlockScales ? factors[p].of(i) : 1.0f, sums[i]);
+      for (int i = 0; i < C::kMmaM / 2; ++i) {
+        float& sum = sums[strip][first_row / 2 + i];
+        sum = fmaf(partials[p][i], C::kBlockScales ? products[p][i] : 1.0f, sum);
+      }
     }
     pin(sums);
   }
 
   const Block<C>& block_;
   const MathThread& thread_;
-  Factors<C> factors_;
+  BlockScaleReader<C> scales_;
+  ThreadScales<C> stage_scales_[C::kBlockScales ? C::kPartials : 1];
+  Turn<C> turn_;
   const int sharer_;  // The block that this thread tells of a free stage, or -1.
   Cursor cursor_;
-  uint64_t b_, a_;        // Descriptors of the cursor's stage.
-  bool is_full_ = false;  // That stage is already known to be.
+  uint64_t b_, a_;          // Descriptors of the cursor's stage.
+  bool can_go_on_ = false;  // The cursor's stage belongs to this tile, and is already full.
   int k_tiles_ = 0;
+  int running_ = -1;   // The stage whose wgmmas may still be running, if any.
   int handover_ = -1;  // The k tile at which the next kernel may start.
 };
 

@@ -11,29 +11,51 @@ namespace {
 constexpr int kSharedBytes = 227 * 1024;                     // For one block, on every Hopper GPU.
 constexpr int kHalfSharedBytes = (kSharedBytes - 1024) / 2;  // The driver keeps 1 KB for each block.
 constexpr int kFewestStages = 3;
-constexpr int kFewestSlots = 2;
+constexpr int kFewestBuffers = 2;
+// A guess at how much room masked groups have for each row that they hold.
+constexpr int kCapacityPerRow = 4;
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
 constexpr int kWidestTileK = 512;
+constexpr int kShortK = 1024;  // Up to here, writing a tile takes about as long as multiplying it.
 // How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth: into
 // the L2 cache, or into the ring if they are constant.
 constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
 
 // Divides `bytes` of shared memory. Returns whether the ring has `fewest` stages.
-bool lay_out(const Tile& tile, int d_bytes, int bytes, int fewest, Plan& plan) {
-  const int split = plan.cluster.split;
+bool lay_out(const Gemm& gemm, const Tile& tile, int bytes, int fewest, Plan& plan) {
+  const fp8mm_type d_type = gemm.d.type;
+  const bool gated = is_gated(gemm.epilogue.activation);
+  const int split = plan.cluster.split, floats = bytes_of(FP8MM_FLOAT32);
   plan.owned_chunks = static_cast<int>(divide_up(tile.chunks(), split));
-  const int exchange = (split - 1) * plan.owned_chunks * tile.chunk_rows() * tile.n * bytes_of(FP8MM_FLOAT32);
+  const int exchange = (split - 1) * plan.owned_chunks * tile.chunk_rows() * tile.n * floats;
   const int table = plan.groups ? (plan.groups + 2) * 2 * static_cast<int>(sizeof(int)) : 0;
-  const int room = bytes - tile.control_bytes() - exchange - table, slot = tile.slot_bytes(d_bytes);
-  // With slots for the whole tile the epilogue never waits for TMA, which is worth more than a deeper ring. A
-  // sparse stage is multiplied too quickly for that.
-  const int wanted_stages = tile.sparse() ? kFewestStages + 1 : kFewestStages;
-  plan.slots = std::clamp(plan.owned_chunks * tile.strips(), kFewestSlots, kMaxSlots);
-  while (plan.slots > kFewestSlots && room - plan.slots * slot < wanted_stages * tile.stage_bytes())
-    --plan.slots;
-  plan.stages = std::min((room - plan.slots * slot) / tile.stage_bytes(), kMaxStages);
-  plan.staging_offset = tile.control_bytes() + plan.stages * tile.stage_bytes();
-  plan.exchange_offset = plan.staging_offset + plan.slots * slot;
+  const int room = bytes - tile.control_bytes() - exchange - table;
+  if (is_fp8(d_type)) {
+    plan.patch_bytes = kMmaN * kScaleBlockK * floats;
+    plan.buffers = 1;
+  } else {
+    plan.patch_bytes = tile.buffered() * tile.patch_rows() * (tile.patch_cols() >> gated) * bytes_of(d_type);
+    // With buffers for the whole tile the epilogue never waits for TMA, which is worth more than a deeper
+    // ring. Sparse stages are multiplied too quickly for that, groups read their weights from memory, and a
+    // hidden epilogue can wait, the more so the longer k is.
+    const int wanted_stages =
+        kFewestStages + (tile.sparse() || tile.pingpong || plan.groups) + (tile.pingpong && gemm.k > kShortK);
+    const int spare = room - wanted_stages * tile.stage_bytes();
+    const int most = std::min(spare / std::max(tile.tile_groups() * plan.patch_bytes, 1), kMaxStoreBuffers);
+    plan.buffers = std::max(std::min(plan.owned_chunks * tile.strips(), most), kFewestBuffers);
+    // By the last of four or more patches TMA has read the first, so that buffer may give way to a stage.
+    // A residual would then be asked for too late.
+    const auto stages_beside = [&](int buffers) {
+      return (room - buffers * tile.tile_groups() * plan.patch_bytes) / tile.stage_bytes();
+    };
+    if (plan.buffers >= 2 * kFewestBuffers && !gemm.epilogue.residual.type &&
+        stages_beside(plan.buffers - 1) > stages_beside(plan.buffers))
+      --plan.buffers;
+  }
+  const int buffers = plan.buffers * tile.tile_groups() * plan.patch_bytes;
+  plan.stages = std::min((room - buffers) / tile.stage_bytes(), kMaxStages);
+  plan.buffers_offset = tile.control_bytes() + plan.stages * tile.stage_bytes();
+  plan.exchange_offset = plan.buffers_offset + buffers;
   plan.groups_offset = plan.exchange_offset + exchange;
   plan.shared_bytes = plan.groups_offset + table;
   return plan.stages >= fewest;
@@ -70,10 +92,14 @@ int64_t tiles_for(int64_t rows, int tile_rows, int groups) {
 
 const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
   const Cluster& cluster = plan.cluster;
-  const int64_t work_m = tiles_for(gemm.m, tile.m * cluster.m, tile.transposed ? 0 : plan.groups);
-  const int64_t work_n = tiles_for(gemm.n, tile.n * cluster.n, tile.transposed ? plan.groups : 0);
+  const int64_t rows = expected_rows(gemm, tile);
+  const int64_t work_m =
+      tiles_for(tile.transposed ? gemm.m : rows, tile.m * cluster.m, tile.transposed ? 0 : plan.groups);
+  const int64_t work_n =
+      tiles_for(tile.transposed ? rows : gemm.n, tile.n * cluster.n, tile.transposed ? plan.groups : 0);
   const int64_t batch = plan.groups ? 1 : gemm.batch;
-  if (static_cast<double>(work_m + plan.groups) * (work_n + plan.groups) * batch > INT32_MAX / 2) {
+  if (static_cast<double>(work_m + plan.groups) * (work_n + plan.groups) * batch >
+      INT32_MAX / (4 * kCapacityPerRow)) {
     return "there are too many tiles";
   }
   int resident = device.clusters[cluster.blocks()] * plan.blocks_per_unit;
@@ -94,43 +120,61 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
 // Times the start of this kernel's reads against the end of the previous one's, taking that to be like this
 // one.
 void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
-  const int64_t b_rows =
-      std::min(divide_up(plan.clusters, plan.panel) * plan.cluster.n * tile.n, gemm.n * gemm.batch);
+  // The rows of the weights that the first round of tiles reads.
+  const int64_t across = std::min<int64_t>(divide_up(plan.clusters, plan.panel), plan.work_n * plan.batch);
+  const int64_t weight_rows =
+      tile.transposed
+          ? std::min(divide_up(plan.clusters, across) * plan.cluster.m * tile.m, gemm.m * gemm.batch)
+          : std::min(across * plan.cluster.n * tile.n, gemm.n * gemm.batch);
+  const int row_bytes = tile.transposed ? tile.k : tile.b_row_bytes();
   const double k_tile_us =
-      static_cast<double>(b_rows * plan.cluster.split * tile.b_row_bytes()) / device.bytes_per_us;
+      static_cast<double>(weight_rows * plan.cluster.split * row_bytes) / device.bytes_per_us;
   const auto k_tiles_in = [&](double us, int most) {
     return static_cast<int>(std::min<double>(us / k_tile_us + 0.5, most));
   };
   // TMA serves a block's requests in order, so too many early ones would hold up the first rows of a.
-  const int most = std::max(6 * kSliceK / tile.b_row_bytes(), 1);
-  const bool knows_weights = !tile.transposed && !plan.groups;
+  const int most = std::max(6 * kSwizzleBytes / row_bytes, 1);
+  const bool knows_weights = !plan.groups;
   plan.early = knows_weights && gemm.constant_weights ? std::max(k_tiles_in(kEarlyUs, plan.stages), 1) : 0;
   plan.prefetched = knows_weights && !gemm.constant_weights ? k_tiles_in(kPrefetchUs, most) : 0;
   // The next kernel's first requests should follow this one's last, which are made a ring's length from the
   // end.
   plan.lead = plan.early ? plan.stages * 3 / 2 : plan.stages + 1;
-  const int64_t rows = (tile.transposed ? gemm.n : gemm.m) / std::max(plan.groups, 1);
+  const int64_t rows = expected_rows(gemm, tile) / std::max(plan.groups, 1);
   plan.stream_weights = rows <= tile.activation_rows() * (tile.transposed ? plan.cluster.n : plan.cluster.m);
 }
 
 }  // namespace
 
+int64_t expected_rows(const Gemm& gemm, const Tile& tile) {
+  const int64_t rows = tile.transposed ? gemm.n : gemm.m;
+  return gemm.routing.masked ? divide_up(rows * gemm.batch, kCapacityPerRow) : rows;
+}
+
 bool can_form(const Tile& tile, Cluster cluster) {
   Plan plan{};
   plan.cluster = cluster;
-  return tile.m % (cluster.n * kSwizzleRows) == 0 &&
-         lay_out(tile, bytes_of(FP8MM_BFLOAT16), kSharedBytes, kFewestStages, plan);
+  return tile.m % (cluster.n * kSwizzleRows) == 0 && !(tile.pingpong && cluster.split > 1) &&
+         lay_out({.d = {nullptr, FP8MM_BFLOAT16, 0, 1}}, tile, kSharedBytes, kFewestStages, plan);
 }
 
 const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, Cluster cluster, Plan& plan) {
+  const bool gated = is_gated(gemm.epilogue.activation);
+  if (gated && tile.transposed && tile.m % (cluster.n * 2 * kGateRows) != 0)
+    return "its cluster would part gates from their ups";
+  if (is_fp8(gemm.d.type) && cluster.split > 1) return "it writes FP8 only without a split";
   plan.cluster = cluster;
-  plan.groups = gemm.grouped() ? static_cast<int>(gemm.batch) : 0;
-  const int d_bytes = bytes_of(gemm.d.type);
-  plan.blocks_per_unit =
-      tile.pairs_up() && lay_out(tile, d_bytes, kHalfSharedBytes, kFewestStages, plan) ? 2 : 1;
-  // Wider slots or a table of groups may cost a stage. Two still work, and the cost model knows how well.
-  if (plan.blocks_per_unit == 1 && !lay_out(tile, d_bytes, kSharedBytes, 2, plan))
-    return "it lacks shared memory";
+  plan.groups = gemm.routing.sizes.type ? static_cast<int>(gemm.batch) : 0;
+  plan.masked = gemm.routing.masked;
+  plan.gathers = gemm.routing.a_rows.type;
+  plan.quantizes = gemm.prologue.present();
+  plan.zero_rest = gemm.grouped() && !gemm.routing.rest_is_unused;
+  const auto fits = [&](int bytes, int fewest) { return lay_out(gemm, tile, bytes, fewest, plan); };
+  plan.blocks_per_unit = tile.pairs_up() && fits(kHalfSharedBytes, kFewestStages) ? 2 : 1;
+  // Wider buffers or a table of groups may cost a stage. Two still work, and the cost model knows how well.
+  if (plan.blocks_per_unit == 1 && !fits(kSharedBytes, 2)) return "it lacks shared memory";
+  if (plan.quantizes && (cluster.sharers() > 1 || plan.stages < kQuantizingWarps))
+    return "it quantises only without multicast, and with a stage for each warp";
   if (const char* refusal = split_k(gemm, device, tile, plan)) return refusal;
   if (const char* refusal = size_grid(gemm, device, tile, plan)) return refusal;
   plan_overlap(gemm, device, tile, plan);

@@ -7,57 +7,63 @@
 
 namespace fp8mm::cuda::sm90 {
 
+#define FP8MM_IF(instruction) "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p " instruction "; }"
+
 template <class T>
 __device__ void store_if(bool condition, T* address, T value) {
   if constexpr (sizeof(T) == 2) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }"
-                 :
-                 : "r"(int{condition}), "l"(address), "h"(reinterpret_cast<uint16_t&>(value)));
+    asm volatile(FP8MM_IF("st.global.b16 [%0], %2")::"l"(address), "r"(int{condition}),
+                 "h"(reinterpret_cast<uint16_t&>(value)));
+  } else if constexpr (sizeof(T) == 4) {
+    asm volatile(FP8MM_IF("st.global.f32 [%0], %2")::"l"(address), "r"(int{condition}), "f"(value));
   } else {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.f32 [%1], %2; }"
-                 :
-                 : "r"(int{condition}), "l"(address), "f"(value));
+    asm volatile(FP8MM_IF("st.global.v4.b32 [%0], {%2, %3, %4, %5}")::"l"(address), "r"(int{condition}),
+                 "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
   }
 }
 
-// Steps through floats of a run-time type. Several loads can be in flight, as to_float() comes later.
-class FloatReader {
- public:
-  __device__ FloatReader(const void* data, fp8mm_type type, int64_t first, int64_t step)
-      : wide_(type == FP8MM_FLOAT32),
-        address_(static_cast<const uint8_t*>(data) + (first << (1 + wide_))),
-        step_(step << (1 + wide_)) {}
-
-  // The bits of the next Count values. Value i is read if i * spacing < limit, and is 0 otherwise.
-  // The type is decided once for all: two loads into one register wait for each other, even if one is off.
-  template <int Count>
-  __device__ void read(uint32_t (&bits)[Count], int spacing, int limit) {
-    wide_ ? read_as<true>(bits, spacing, limit) : read_as<false>(bits, spacing, limit);
+template <int Bytes>
+__device__ uint32_t load_if(bool condition, const void* data, int64_t index) {
+  const void* address = static_cast<const uint8_t*>(data) + index * Bytes;
+  uint32_t bits = 0;
+  if constexpr (Bytes == 1) {
+    asm volatile(FP8MM_IF("ld.global.u8 %0, [%2]")
+                 : "+r"(bits)
+                 : "r"(int{condition}), "l"(address)
+                 : "memory");
+  } else if constexpr (Bytes == 2) {
+    asm volatile(FP8MM_IF("ld.global.u16 %0, [%2]")
+                 : "+r"(bits)
+                 : "r"(int{condition}), "l"(address)
+                 : "memory");
+  } else {
+    asm volatile(FP8MM_IF("ld.global.u32 %0, [%2]")
+                 : "+r"(bits)
+                 : "r"(int{condition}), "l"(address)
+                 : "memory");
   }
+  return bits;
+}
 
- private:
-  template <bool Wide, int Count>
-  __device__ void read_as(uint32_t (&bits)[Count], int spacing, int limit) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i, address_ += step_) {
-      bits[i] = 0;
-      if constexpr (Wide) {
-        asm volatile("{ .reg .pred p; setp.lt.s32 p, %2, %3; @p ld.global.u32 %0, [%1]; }"
-                     : "+r"(bits[i])
-                     : "l"(address_), "r"(i * spacing), "r"(limit)
-                     : "memory");
-      } else {
-        asm volatile("{ .reg .pred p; setp.lt.s32 p, %2, %3; @p ld.global.u16 %0, [%1]; }"
-                     : "+r"(bits[i])
-                     : "l"(address_), "r"(i * spacing), "r"(limit)
-                     : "memory");
-      }
-    }
-  }
+#undef FP8MM_IF
 
-  const bool wide_;
-  const uint8_t* address_;
-  const int64_t step_;
+// An element of an array, which may lie outside it.
+struct Wanted {
+  int64_t index;
+  bool inside;
 };
+
+// The bits of the elements wanted(0), wanted(1) and so on, or 0 for those outside. All the loads are in
+// flight at once, as to_float() comes later. The type is decided once for all: two loads into one register
+// wait for each other, even if one is off.
+template <int Count, class Which>
+__device__ void load_all(uint32_t (&bits)[Count], const void* data, fp8mm_type type, Which&& wanted) {
+  const auto load = [&]<int Bytes>(std::integral_constant<int, Bytes>) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) bits[i] = load_if<Bytes>(wanted(i).inside, data, wanted(i).index);
+  };
+  if (type == FP8MM_FLOAT32) return load(std::integral_constant<int, 4>());
+  type == FP8MM_E8M0 ? load(std::integral_constant<int, 1>()) : load(std::integral_constant<int, 2>());
+}
 
 }  // namespace fp8mm::cuda::sm90

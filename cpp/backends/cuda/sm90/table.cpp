@@ -33,19 +33,46 @@ Kernel::Description describe(const Instance& instance) {
     description.schedules.push_back(std::to_string(m) + "x" + std::to_string(n) + "x" +
                                     std::to_string(cluster.split));
   }
-  description.takes = tile.sparse() ? 0 : kBatch | kGroups;
+  description.takes = kActivation | kResidual | (tile.sparse() ? 0 : kBatch | kGroups | kMaskedGroups);
+  if (tile.can_gate()) description.takes |= kGate;
+  if (tile.can_write_fp8()) description.takes |= kFp8Result;
   if (tile.sparse()) description.needs = tile.transposed ? kSparseA : kSparseB;
-  if (tile.kind == Kind::kBlock) description.needs = kBlockScales;
+  if (tile.block_scales()) description.takes |= kBlockScales;
+  if (tile.can_quantize()) description.takes |= kPrologue;
+  if (tile.can_gather()) description.takes |= kGatheredRows;
   return description;
 }
+
+// One problem's plan and parameters.
+class HopperLauncher final : public Launcher {
+ public:
+  HopperLauncher(const GpuKernel& kernel, const Instance& instance, const Gemm& gemm, const Plan& plan)
+      : kernel_(kernel), instance_(instance), builder_(gemm, instance.tile, plan) {}
+
+  Status launch(const Gemm& gemm, const Device& device, void* stream) override {
+    const DeviceScope scope(device.index);
+    Status status = scope.status().ok() ? kernel_.preload(device) : scope.status();
+    if (status.ok()) status = builder_.update(oriented(gemm, instance_.tile));
+    if (!status.ok()) return status;
+    const Plan& plan = builder_.params().plan;
+    const Cluster& cluster = plan.cluster;
+    const dim3 grid(plan.clusters * cluster.n, cluster.m, cluster.split);
+    const dim3 shape = cluster.blocks() > 1 ? dim3(cluster.n, cluster.m, cluster.split) : kNoCluster;
+    return cuda::launch(
+        {instance_.function, grid, dim3(instance_.tile.threads(plan.quantizes)), shape, plan.shared_bytes},
+        &builder_.params(), device, stream);
+  }
+
+ private:
+  const GpuKernel& kernel_;
+  const Instance& instance_;
+  ParamsBuilder builder_;
+};
 
 class HopperKernel final : public GpuKernel {
  public:
   explicit HopperKernel(const Instance& instance)
-      : GpuKernel(describe(instance)),
-        tile_(instance.tile),
-        function_(instance.function),
-        clusters_(clusters_for(tile_)) {}
+      : GpuKernel(describe(instance)), instance_(instance), clusters_(clusters_for(instance.tile)) {}
 
   bool runs_on(const Device& device) const override { return device.architecture == "sm90"; }
 
@@ -54,34 +81,29 @@ class HopperKernel final : public GpuKernel {
   }
 
   Estimate estimate(const Gemm& given, const Device& device, int schedule) const override {
-    if (const char* refusal = refuse(given, tile_)) return {refusal};
-    const Gemm gemm = oriented(given, tile_);
+    const Tile& tile = instance_.tile;
+    if (const char* refusal = refuse(given, tile)) return {refusal};
+    const Gemm gemm = oriented(given, tile);
     Plan plan;
-    if (const char* refusal = make_plan(gemm, device, tile_, clusters_[schedule], plan)) return {refusal};
-    return {.microseconds = microseconds(gemm, device, tile_, plan)};
+    if (const char* refusal = make_plan(gemm, device, tile, clusters_[schedule], plan)) return {refusal};
+    return {.microseconds = microseconds(gemm, device, tile, plan)};
   }
 
-  Status preload(const Device& device) const override { return permit_.ensure({function_}, device); }
+  std::unique_ptr<Launcher> prepare(const Gemm& given, const Device& device, int schedule) const override {
+    const Gemm gemm = oriented(given, instance_.tile);
+    Plan plan;
+    make_plan(gemm, device, instance_.tile, clusters_[schedule], plan);
+    return std::make_unique<HopperLauncher>(*this, instance_, gemm, plan);
+  }
+
+  Status preload(const Device& device) const override { return permit_.ensure({instance_.function}, device); }
 
  private:
-  Status enqueue(const Gemm& given, const Device& device, int schedule, void* stream) const override {
-    const Gemm gemm = oriented(given, tile_);
-    Status status = preload(device);
-
-    Plan plan;
-    const Cluster& cluster = clusters_[schedule];
-    make_plan(gemm, device, tile_, cluster, plan);
-    Params params;
-    if (status.ok()) status = make_params(gemm, tile_, plan, params);
-    if (!status.ok()) return status;
-    const dim3 grid(plan.clusters * cluster.n, cluster.m, cluster.split);
-    const dim3 shape = cluster.blocks() > 1 ? dim3(cluster.n, cluster.m, cluster.split) : kNoCluster;
-    return cuda::launch({function_, grid, dim3(tile_.threads()), shape, plan.shared_bytes}, &params, device,
-                        stream);
+  Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
+    return prepare(gemm, device, schedule)->launch(gemm, device, stream);
   }
 
-  const Tile tile_;
-  const void* const function_;
+  const Instance instance_;
   const std::vector<Cluster> clusters_;
   SharedMemoryPermit permit_;
 };

@@ -3,30 +3,34 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 
-#include "fp8mm.h"
 #include "vendor/host.hpp"
 
 namespace fp8mm::cuda::sm90 {
 
-// One swizzled row of shared memory, the most products between promotions, and the side of a block scale.
-inline constexpr int kSliceK = 128;
-inline constexpr int kMmaN = 64;  // The rows of b in one wgmma.
-inline constexpr int kMmaK = 32;  // The products that it sums.
-inline constexpr int kGroupWarps = 4;
-inline constexpr int kGroupThreads = kGroupWarps * kWarpThreads;
-inline constexpr int kBandRows = 8;  // The rows of a of which a thread holds four sums per wgmma.
-inline constexpr int kSwizzleBytes = 128;
+inline constexpr int kMmaN = 64;          // The rows of b in one wgmma: a strip.
+inline constexpr int kMmaK = 32;          // The products that one wgmma sums.
+inline constexpr int kPromotionK = 128;   // The products that the tensor cores sum before float32 takes over.
+inline constexpr int kScaleBlockK = 128;  // The columns that one block scale covers.
+inline constexpr int kSwizzleBytes = 128;  // The longest swizzled row of shared memory.
 inline constexpr int kSwizzleRows = 8;
 inline constexpr int kSwizzleAlignment = kSwizzleBytes * kSwizzleRows;
+inline constexpr int kGroupWarps = 4;
+inline constexpr int kGroupThreads = kGroupWarps * kWarpThreads;
+inline constexpr int kFragmentRows = 8;  // The rows of a of which a thread holds four sums.
+// Under a gate, a tile takes this many rows of gate weights, then the same rows of up weights, and so on.
+// That leaves each gate's sum in the same thread as its up's.
+inline constexpr int kGateRows = 8;
+inline constexpr int kCopyBytes = 16;  // In one asynchronous copy by a thread.
 inline constexpr int kMaxStages = 12;
-inline constexpr int kMaxSlots = 8;
-inline constexpr int kControlHeaderBytes = 512;
-inline constexpr int kRunSlices = 8;  // Block scales arrive for this many slices at a time, in two buffers.
+inline constexpr int kMaxStoreBuffers = 8;
+inline constexpr int kQuantizingWarps = 4;
+inline constexpr int kScaleBatch = 8;  // Block scales arrive for this many blocks along k at a time.
 
 enum class Kind {
   kDense,   // Row or tensor scales.
-  kBlock,   // 1x128 scales for the activations and 128x128 for the weights.
+  kBlock,   // Scales that change every kScaleBlockK columns.
   kSparse,  // b is 2:4.
 };
 
@@ -35,57 +39,91 @@ enum class Kind {
 struct Tile {
   Kind kind;
   bool transposed;
-  int m, n;    // Rows of a and of b.
-  int k;       // In one stage of the ring. Narrow tiles take several slices, to spread the cost of a stage.
-  int groups;  // Warp groups that multiply. They divide n.
-  bool fast;   // Sums stay in the tensor cores.
-  fp8mm_type a_format;
+  int m, n;         // Rows of a and of b.
+  int k;            // Columns in one stage. Narrow tiles take more, to spread the cost of a stage.
+  int groups;       // Warp groups that multiply.
+  bool pingpong;    // The two groups take tiles in turn. Otherwise all groups divide each tile along n.
+  bool fast;        // Sums stay in the tensor cores.
+  bool takes_e5m2;  // It has a mainloop for each pair of e4m3 and e5m2, and not for e4m3 alone.
 
   constexpr bool sparse() const { return kind == Kind::kSparse; }
-  constexpr int slices() const { return k / kSliceK; }
-  // Each group's rows of b, in wgmmas.
-  constexpr int strips() const { return n / (groups * kMmaN); }
+  constexpr bool block_scales() const { return kind == Kind::kBlock; }
+  constexpr int activation_rows() const { return transposed ? n : m; }
+  constexpr int weight_rows() const { return transposed ? m : n; }
+
+  // The groups that work on one tile, and the strips of b that each of them takes.
+  constexpr int tile_groups() const { return pingpong ? 1 : groups; }
+  constexpr int strips() const { return n / (tile_groups() * kMmaN); }
+  // The rows of a in one wgmma. The widest tiles have registers for the partial sums of only half of theirs.
+  constexpr int mma_m() const { return !fast && m > 192 ? m / 2 : m; }
   // The bytes of a row of b in a stage, which is also the products in a sum, and in each of TMA's boxes.
   constexpr int b_row_bytes() const { return sparse() ? k / 2 : k; }
   constexpr int b_box_bytes() const { return std::min(b_row_bytes(), kSwizzleBytes); }
-  constexpr int partials() const { return fast ? 0 : b_row_bytes() / kSliceK; }
+  constexpr int partials() const { return fast ? 0 : b_row_bytes() / kPromotionK; }
+  constexpr int sum_registers() const { return strips() * m / 2; }
 
+  // Narrow tiles write d straight from registers. The others pass it through store buffers in shared memory.
+  constexpr bool buffered() const { return m * n > kMmaN * kMmaN; }
   // Whether two blocks may share a multiprocessor. Wider tiles need all of its shared memory for their ring.
-  constexpr bool pairs_up() const { return !staged() || m < kMmaN; }
+  constexpr bool pairs_up() const { return !buffered(); }
   // Whether the multiplying groups need registers from the serving warps, which must then be a whole group.
   constexpr bool borrows_registers() const {
-    return groups > 2 || (groups == 2 && (strips() + partials()) * m / 2 + chunk_rows() > 160);
+    const int scales = block_scales() && !transposed ? m / 4 : 0;
+    return groups > 2 ||
+           (groups == 2 && sum_registers() + partials() * mma_m() / 2 + chunk_rows() + scales > 160);
   }
-  constexpr int factor_warps() const { return kind != Kind::kBlock ? 0 : activation_rows() > kMmaN ? 2 : 1; }
-  constexpr int threads() const {
-    const int servers = borrows_registers() ? kGroupWarps : 2 + factor_warps();
-    return groups * kGroupThreads + servers * kWarpThreads;
+  // What a thread of those warps is then left with.
+  constexpr int server_registers() const {
+    return groups > 2 ? 32 : sum_registers() + partials() * mma_m() / 2 >= 192 ? 40 : 56;
+  }
+  constexpr int threads(bool quantizes) const {
+    const int servers = borrows_registers() ? kGroupWarps : 2 + buffered() + block_scales();
+    return groups * kGroupThreads + (servers + quantizes * kQuantizingWarps) * kWarpThreads;
   }
 
-  // Narrow tiles write d straight from registers. The others pass it through shared memory.
-  constexpr bool staged() const { return m * n > kMmaN * kMmaN; }
-  // The epilogue takes a's rows in chunks: few, to save barriers, but enough to share out in a split.
-  // Transposed, they run along a row of d, and have to fill a swizzled one.
+  // The epilogue takes a's rows in chunks: few, to save barriers, but enough to share out in a split, and no
+  // larger than the registers beside the sums can hold.
   constexpr int chunk_rows() const {
-    if (transposed) return kMmaN;
-    int rows = kBandRows;
-    while (m % (2 * rows) == 0 && 2 * rows * 3 <= m) rows *= 2;
+    const int widest = sum_registers() > 160 ? 32 : 64;
+    if (transposed) return std::gcd(m, widest);
+    int rows = kFragmentRows;
+    while (m % (2 * rows) == 0 && 2 * rows * 3 <= m && rows < widest) rows *= 2;
     return rows;
   }
   constexpr int chunks() const { return m / chunk_rows(); }
+  // The part of d that is one chunk of one strip: a patch. A gate halves its columns.
+  constexpr int patch_rows() const { return transposed ? kMmaN : chunk_rows(); }
+  constexpr int patch_cols() const { return transposed ? chunk_rows() : kMmaN; }
+  // An FP8 result needs each block of 1x128 values within one warp.
+  constexpr bool can_write_fp8() const {
+    return transposed && !sparse() && m % kScaleBlockK == 0 && strips() == 1;
+  }
 
-  constexpr int activation_rows() const { return transposed ? n : m; }
-  // Padded, so that a warp can write down a column of factors without bank conflicts.
-  constexpr int factor_pitch() const { return kind == Kind::kBlock ? activation_rows() + 4 : 1; }
+  // A quantising warp fills a stage with eight columns from each lane.
+  constexpr bool can_quantize() const { return kind == Kind::kDense && m == 16 && k == 8 * kWarpThreads; }
+  // Copying rows is slower than TMA. It only keeps up where each row meets many weights.
+  constexpr bool can_gather() const { return kind == Kind::kDense && transposed && n == kMmaN && m >= 256; }
+
+  // The weights' block scales are read once for each segment of the tile, which no edge of a block may cut.
+  // Only a kernel that isn't transposed can also read them for each row.
+  constexpr int segment_rows() const { return transposed ? std::gcd(m, kScaleBlockK) : 2 * kGateRows; }
+  constexpr bool can_gate() const { return transposed ? chunk_rows() > 2 * kGateRows : !sparse(); }
+  constexpr int scale_batches() const { return m * n > 128 * 64 ? 2 : 3; }
+  // The floats from one row of BlockScales' arrays to the next, padded against bank conflicts.
+  constexpr int a_scale_pitch() const { return transposed ? 2 * m / segment_rows() : m + 4; }
+  constexpr int b_scale_pitch() const { return scale_batches() * kScaleBatch + 4; }
+  constexpr int block_scale_bytes() const {
+    return block_scales() * 4 * (n * b_scale_pitch() + scale_batches() * kScaleBatch * a_scale_pitch());
+  }
+
   constexpr int meta_bytes() const { return sparse() ? n * k / 8 : 0; }
   constexpr int stage_bytes() const { return n * b_row_bytes() + m * k + meta_bytes(); }
-  constexpr int slot_bytes(int element_bytes) const {
-    return staged() ? chunk_rows() * groups * kMmaN * element_bytes : 0;
-  }
-  // Barriers, then scales, bias and factors.
+  // At least the size of Control, in shared_memory.cuh.
   constexpr int control_bytes() const {
-    const int floats = m + n + (transposed ? m : n) + 2 * kRunSlices * factor_pitch();
-    return (kControlHeaderBytes + 4 * floats + kSwizzleAlignment - 1) / kSwizzleAlignment * kSwizzleAlignment;
+    constexpr int kBarriersAndTargets = 896;
+    const int row_scale_bytes = 2 * 4 * (m + n + weight_rows());
+    return static_cast<int>(
+        round_up(kBarriersAndTargets + row_scale_bytes + block_scale_bytes(), kSwizzleAlignment));
   }
 };
 

@@ -5,6 +5,7 @@
 #include <cute/arch/mma_sm90_desc.hpp>
 #include <cute/arch/mma_sm90_gmma.hpp>
 #include <cute/arch/util.hpp>
+#include <tuple>
 #include <utility>
 
 #include "backends/cuda/sm90/tile.hpp"
@@ -30,15 +31,16 @@ __device__ inline uint64_t advanced(cute::GmmaDescriptor descriptor, uint32_t un
   return descriptor;
 }
 
-// sums = b * a, or sums += b * a, over kMmaK products. C::Atom is the instruction.
-template <class C, int Count>
+// sums = b * a, or sums += b * a, over kMmaK products. Formats is that of Params.
+template <class C, int Formats, int Count>
 __device__ void wgmma(float (&sums)[Count], uint64_t b, uint64_t a, uint32_t meta, bool accumulate) {
+  using Atom = std::tuple_element_t<Formats, typename C::Atoms>;
   const auto keep = static_cast<cute::SM90::GMMA::ScaleOut>(accumulate);
   [&]<int... I>(std::integer_sequence<int, I...>) {
     if constexpr (C::kSparse) {
-      C::Atom::fma(b, a, sums[I]..., meta, keep);
+      Atom::fma(b, a, sums[I]..., meta, keep);
     } else {
-      C::Atom::fma(b, a, sums[I]..., keep);
+      Atom::fma(b, a, sums[I]..., keep);
     }
   }(std::make_integer_sequence<int, Count>());
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backends/cuda/sm90/block.cuh"
-#include "backends/gpu/elements.cuh"
 
 namespace fp8mm::cuda::sm90 {
 
@@ -14,10 +13,10 @@ struct Work {
 };
 
 template <class C>
-class Walk {
+class TileScheduler {
  public:
-  // Without groups, the walk is ready at once.
-  __device__ explicit Walk(const Block<C>& block)
+  // Without groups, the scheduler is ready at once.
+  __device__ explicit TileScheduler(const Block<C>& block)
       : block_(block),
         index_(blockIdx.x >> exponent_of(block.plan.cluster.n)),
         count_(block.plan.work()),
@@ -38,12 +37,13 @@ class Walk {
 
   // Run by one warp, once the previous kernel has ended. The leftover rows count as one more group.
   __device__ void tabulate_groups(int lane) const {
-    const int rows = d_rows();
+    const int rows = d_rows(), rest = block_.plan.zero_rest ? rows : 0;
+    const int most = block_.plan.masked ? INT32_MAX : rows;
     Start total{0, 0};
     if (lane == 0) starts()[0] = total;
     for (int group = lane; group - lane <= groups(); group += kWarpThreads) {
-      const int size = group < groups() ? *element<int32_t>(block_.params.group_sizes, 0, group) : rows;
-      const int end = running_sum(max(size, 0), total.row, rows, lane);
+      const int size = group < groups() ? load_count(block_.params.group_sizes, group, rows) : rest;
+      const int end = running_sum(size, total.row, most, lane);
       const int before = __shfl_up_sync(~0u, end, 1);
       const int tiles = (end - (lane ? before : total.row) + height() - 1) / height();
       const Start next{end, running_sum(tiles, total.tile, INT32_MAX, lane)};
@@ -72,10 +72,10 @@ class Walk {
   __device__ Start* starts() const {
     return reinterpret_cast<Start*>(block_.shared + block_.plan.groups_offset);
   }
-  __device__ int d_rows() const { return C::in_d({block_.params.a.rows, block_.params.b.rows}).row; }
-  __device__ int across() const { return C::in_d({block_.plan.work_m, block_.plan.work_n}).col; }
+  __device__ int d_rows() const { return block_.extent().row; }
+  __device__ int across() const { return C::place({block_.plan.work_m, block_.plan.work_n}).col; }
   __device__ int height() const {
-    return C::in_d({block_.plan.cluster.m * C::kM, block_.plan.cluster.n * C::kN}).row;
+    return C::place({block_.plan.cluster.m * C::kM, block_.plan.cluster.n * C::kN}).row;
   }
 
   __device__ Origin own_tile(int m, int n) const {
@@ -105,6 +105,7 @@ class Walk {
     const uint32_t within = index_ - start.tile * across(), height = end.tile - start.tile;
     Origin at = C::kTransposed ? own_tile(within / height, within % height)
                                : own_tile(within % height, within / height);
+    if (block_.plan.masked) return {at, group, end.row - start.row, false};
     (C::kTransposed ? at.n : at.m) += start.row;
     return {at, group, end.row, group == groups()};
   }

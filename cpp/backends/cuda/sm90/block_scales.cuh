@@ -1,0 +1,85 @@
+// Block scales, as the threads that multiply see them: each reads its few from shared memory before it needs
+// them. Every kernel promotes with sum += partial * (a_scale * b_scale), so all give the same bits.
+#pragma once
+
+#include "backends/cuda/sm90/block.cuh"
+
+namespace fp8mm::cuda::sm90 {
+
+// One thread's scales for one block along k.
+template <class C>
+struct ThreadScales {
+  // For its two rows of each strip of b.
+  float2 b[C::kStrips];
+  // For its two rows of each fragment of a; or, transposed, for the even and the odd fragments of each
+  // segment.
+  float2 a[C::kM / (C::kTransposed ? C::kSegmentRows : kFragmentRows)];
+
+  // The product of the two scales for each sum of a wgmma. Those that are equal share a register. The asm has
+  // them formed while the wgmmas run, and not after that, when the tensor cores may be waiting.
+  __device__ void multiply(int strip, int first_row, float (&products)[C::kMmaM / 2]) const {
+    constexpr int kRun = C::kTransposed ? C::kSegmentRows / kFragmentRows : 1;  // Fragments for each of a[].
+#pragma unroll
+    for (int sum = 0; sum < C::kMmaM / 2; ++sum) {
+      const int fragment = sum / 4;
+      const bool second = C::kTransposed ? C::kCanGate && fragment % 2 : sum % 2;
+      const int equal = C::kTransposed ? 4 * (fragment / kRun * kRun + second) + sum % 4 / 2 * 2 : sum;
+      if (equal < sum) {
+        products[sum] = products[equal];
+      } else {
+        const float2 pair = a[(first_row / kFragmentRows + fragment) / kRun];
+        products[sum] = (second ? pair.y : pair.x) * (sum % 4 < 2 ? b[strip].x : b[strip].y);
+        asm volatile("" : "+f"(products[sum]));
+      }
+    }
+  }
+};
+
+// A multiplying thread's position in the ring of scales. It moves a stage at a time.
+template <class C>
+class BlockScaleReader {
+ public:
+  __device__ BlockScaleReader(const Block<C>& block, const MathThread& thread)
+      : control_(block.control()),
+        rows_per_entry_(C::kTransposed || block.params.weight_scale_by_row ? 1 : kGateRows),
+        b_(control_.block_scales().b[entries(thread.group * C::kStrips * kMmaN + thread.n())]),
+        a_(control_.block_scales().a[0] + (C::kTransposed ? 0 : thread.m())) {}
+
+  __device__ void wait() const { control_.block_scales_full[block_ / kScaleBatch].wait(phase_); }
+  __device__ bool is_there() const {
+    return control_.block_scales_full[block_ / kScaleBatch].test_wait(phase_);
+  }
+
+  // Those of one of the stage's blocks along k.
+  __device__ ThreadScales<C> read(unsigned block) const {
+    ThreadScales<C> scales;
+    const auto of_b = [&](int row) { return (b_ + block_)[entries(row) * C::kBScalePitch + block]; };
+#pragma unroll
+    for (int strip = 0; strip < C::kStrips; ++strip)
+      scales.b[strip] = {of_b(strip * kMmaN), of_b(strip * kMmaN + 8)};
+    const float* a = a_ + block_ * C::kAScalePitch + block * C::kAScalePitch;
+#pragma unroll
+    for (int i = 0; i < sizeof scales.a / sizeof(float2); ++i)
+      scales.a[i] = *reinterpret_cast<const float2*>(a + i * (C::kTransposed ? 2 : kFragmentRows));
+    return scales;
+  }
+
+  // Each tile starts with a batch of its own.
+  __device__ void advance(bool ends_tile) {
+    const unsigned next = (block_ | (ends_tile ? kScaleBatch - C::kPartials : 0)) + C::kPartials;
+    if (next % kScaleBatch == 0) control_.block_scales_empty[block_ / kScaleBatch].arrive();
+    const bool wraps = next == C::kScaleBatches * kScaleBatch;
+    block_ = wraps ? 0 : next;
+    phase_ ^= wraps;
+  }
+
+ private:
+  __device__ unsigned entries(unsigned rows) const { return rows_per_entry_ == 1 ? rows : rows / kGateRows; }
+
+  Control<C>& control_;
+  const int rows_per_entry_;  // In the scales of b.
+  const float *const b_, *const a_;
+  unsigned block_ = 0, phase_ = 0;
+};
+
+}  // namespace fp8mm::cuda::sm90
