@@ -1,0 +1,157 @@
+"""Fits the constants of cpp/backends/cuda/sm90/cost.cpp to timings, and writes them into that file.
+
+    nvcc -std=c++20 -O2 -Icpp -Icpp/include benchmarks/costs/time_kernels.cu -o time_kernels
+    python benchmarks/costs/problems.py 600 | ./time_kernels build/lib/libfp8mm_cuda.so 0.1.0 > h100.json
+    python benchmarks/costs/fit.py build h100.json h200.json
+
+Only the second step needs a GPU. `build` is a CMake folder with Hopper's kernels, and gives their tiles.
+"""
+
+import ctypes
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+HERE = Path(__file__).resolve().parent
+CPP = HERE.parents[1] / "cpp"
+FAMILY = Path("backends/cuda/sm90")
+COST = CPP / FAMILY / "cost.cpp"
+DECLARATION = re.compile(r"^constexpr double ([^;]+);", re.MULTILINE)
+CONSTANT = re.compile(r"(k\w+) = ([\d.e+-]+)")
+STEPS = 25
+# The weights of an error that is common to a problem's variants, of a slow pick, and of moving a constant.
+LEVEL, REGRET, INERTIA = 0.6, 0.35, 0.03
+SOFTNESS = 0.02  # Variants whose estimates are this close share the pick, so that it has a slope.
+
+
+class Model:
+    """cost.cpp on every timed variant. A contest is the variants for one problem and mode of accumulation."""
+
+    def __init__(self, build: Path, timings: list[Path]) -> None:
+        self.source = COST.read_text()
+        found = CONSTANT.findall(" ".join(DECLARATION.findall(self.source)))
+        self.names, self.start = [name for name, _ in found], np.log([float(value) for _, value in found])
+        self.library = self._compile(build)
+        self.variants: list[str] = []
+        self.problems: list[str] = []
+        times: list[float] = []
+        contests: list[list[int]] = []
+        for report in (json.loads(path.read_text()) for path in timings):
+            for case in report["cases"]:
+                taken = [name for name in case["quick"] if self._add(report["device"], case["problem"], name)]
+                every = list(range(len(times), len(times) + len(taken)))
+                self.variants += taken
+                times += [case["quick"][name] for name in taken]
+                accurate = [i for i in every if "_fast_" not in self.variants[i]]
+                modes = {case["problem"]: every, case["problem"].replace(" fast", ""): accurate}
+                self.problems += [problem for problem, members in modes.items() if members]
+                contests += [members for members in modes.values() if members]
+        self.members = np.concatenate(contests)
+        self.contest = np.repeat(np.arange(len(contests)), [len(each) for each in contests])
+        self.firsts = np.flatnonzero(np.diff(self.contest, prepend=-1))
+        self.measured = np.log(times)[self.members]
+        self.behind = self.measured - self._least(self.measured)
+
+    def _compile(self, build: Path) -> ctypes.CDLL:
+        def as_references(declaration: re.Match[str]) -> str:
+            names = (name for name, _ in CONSTANT.findall(declaration[1]))
+            return " ".join(f"const double& {name} = constants[{self.names.index(name)}];" for name in names)
+
+        units = "".join(path.read_text() for path in (build / "cpp" / FAMILY).glob("sm90_*.cu"))
+        tiles = re.findall(r"struct (\w+)_config : Config<(.*)>", units)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "cost.inc").write_text(DECLARATION.sub(as_references, self.source))
+            Path(folder, "tiles.inc").write_text(
+                "".join(f'{{"{name}", {{{tile}}}}},' for name, tile in tiles)
+            )
+            includes = [f"-I{path}" for path in (folder, CPP, CPP / "include", CPP / "backends/cuda")]
+            sources = [HERE / "estimates.cpp", CPP / FAMILY / "plan.cpp", CPP / FAMILY / "support.cpp"]
+            flags = ["-std=c++20", "-O1", "-shared", "-Xcompiler=-fPIC", "--no-device-link"]
+            subprocess.run(
+                ["nvcc", *flags, *includes, *map(str, sources), "-o", f"{folder}/model.so"], check=True
+            )
+            library = ctypes.CDLL(f"{folder}/model.so")
+        library.add.restype = ctypes.c_bool
+        return library
+
+    def _add(self, device: dict[str, object], problem: str, variant: str) -> bool:
+        clusters = np.array(device["clusters"], np.int32)
+        rate = ctypes.c_double(float(str(device["bytes_per_us"])))
+        words = (problem.encode(), *variant.encode().split(b"/"))
+        return bool(self.library.add(*words, device["units"], rate, clusters.ctypes))
+
+    def _least(self, values: Floats) -> Floats:
+        return np.asarray(np.minimum.reduceat(values, self.firsts)[self.contest])
+
+    def _mean(self, values: Floats, weights: Floats) -> Floats:
+        return np.asarray(np.bincount(self.contest, values * weights) / np.bincount(self.contest, weights))
+
+    def estimates(self, constants: Floats) -> Floats:
+        """Both are logarithms, which keeps the constants positive."""
+        (ctypes.c_double * len(constants)).in_dll(self.library, "constants")[:] = list(np.exp(constants))
+        times = np.empty(len(self.variants))
+        self.library.estimate(times.ctypes)
+        return np.asarray(np.log(times)[self.members])
+
+    def residuals(self, constants: Floats) -> Floats:
+        """A variant counts for less the further it is behind the best."""
+        estimates = self.estimates(constants)
+        errors, weights = estimates - self.measured, 1 / (1 + 10 * self.behind) ** 2
+        level = self._mean(errors, weights)
+        shares = weights / np.bincount(self.contest, weights)[self.contest]
+        regret = self._mean(self.behind, np.exp((self._least(estimates) - estimates) / SOFTNESS))
+        spread = (errors - level[self.contest]) * np.sqrt(shares)
+        return np.concatenate(
+            [spread, LEVEL * level, REGRET * np.sqrt(regret + 1e-3), INERTIA * (constants - self.start)]
+        )
+
+    def picks(self, constants: Floats) -> NDArray[np.intp]:
+        return np.lexsort((self.estimates(constants), self.contest))[self.firsts]
+
+    def write(self, constants: Floats) -> None:
+        values = {name: f"{value:.3g}" for name, value in zip(self.names, np.exp(constants), strict=True)}
+
+        def refitted(declaration: re.Match[str]) -> str:
+            return CONSTANT.sub(lambda each: f"{each[1]} = {values[each[1]]}", declaration[0])
+
+        COST.write_text(DECLARATION.sub(refitted, self.source))
+
+
+def fit(model: Model) -> Floats:
+    """By the method of Levenberg and Marquardt."""
+    constants, nudges = model.start, 1e-4 * np.eye(len(model.start))
+    for _ in range(STEPS):
+        residuals = model.residuals(constants)
+        slopes = np.array([(model.residuals(constants + each) - residuals) / each.sum() for each in nudges])
+        curvature, gradient = slopes @ slopes.T, slopes @ residuals
+        steps = [np.linalg.solve(curvature + damping * nudges, gradient) for damping in np.logspace(1, 7, 7)]
+        constants = min(
+            (constants - step for step in steps), key=lambda each: sum(model.residuals(each) ** 2)
+        )
+    return constants
+
+
+def report(model: Model, constants: Floats) -> None:
+    kinds = defaultdict(list)
+    for problem, behind in zip(model.problems, np.expm1(model.behind[model.picks(constants)]), strict=True):
+        kinds[" ".join(problem.split()[4:] + ["grouped"] * (problem.split()[3] != "0"))].append(behind)
+        kinds["all"].append(behind)
+    print("The pick's time beyond the best's: problems, mean and worst")
+    for kind, behind in sorted(kinds.items()):
+        print(f"{kind or 'accurate':40} {len(behind):4} {np.mean(behind):6.1%} {max(behind):6.1%}")
+
+
+if __name__ == "__main__":
+    timed = Model(Path(sys.argv[1]), [Path(path) for path in sys.argv[2:]])
+    fitted = fit(timed)
+    report(timed, fitted)
+    timed.write(fitted)

@@ -1,0 +1,72 @@
+// A product from a line of text: "m n k groups", then any of the words below. Its arrays have no addresses.
+//
+//   fast, constant        fast_accum, constant_weights
+//   blocks                1x128 scales on a, and 128x128 on b
+//   a_blocks, row_blocks  1x128 scales on a, and row or 1x128 scales on b
+//   sparse_a, sparse_b    a 2:4 operand
+//   relu2, swiglu         an activation of the result
+//   residual, fp8         a residual; a result in e4m3 with 1x128 scales
+//   floats, norm          a is bfloat16, and perhaps normed
+//   gathered              each row of a is gathered from an eighth as many
+#pragma once
+
+#include <algorithm>
+#include <iterator>
+#include <set>
+#include <sstream>
+#include <string>
+
+#include "core/problem.hpp"
+
+namespace fp8mm {
+
+inline Gemm parse_problem(const std::string& line) {
+  constexpr int32_t kBlock = 128, kGatheredTimes = 8;
+  Gemm gemm;
+  int64_t groups = 0;
+  std::istringstream in(line);
+  in >> gemm.m >> gemm.n >> gemm.k >> groups;
+  const std::set<std::string> words{std::istream_iterator<std::string>(in), {}};
+  const int64_t m = gemm.m, n = gemm.n, k = gemm.k, batch = gemm.batch = std::max<int64_t>(groups, 1);
+
+  const auto matrix = [](fp8mm_type type, int64_t rows, int64_t cols, int64_t count = 1) {
+    return Matrix{nullptr, type, rows == 1 ? 0 : cols, 1, count == 1 ? 0 : rows * cols};
+  };
+  const auto scale = [&](int64_t rows, int64_t cols, int32_t block_rows, bool blocks, int64_t count = 1) {
+    return Scale{
+        matrix(FP8MM_FLOAT32, divide_up(rows, block_rows), blocks ? divide_up(cols, kBlock) : 1, count),
+        block_rows, blocks ? kBlock : int32_t{FP8MM_WHOLE}};
+  };
+  const auto make_sparse = [&](Matrix& values, Matrix& meta, int64_t rows) {
+    values = matrix(FP8MM_E4M3, rows, round_up(k, kMetaCols) / 2);
+    meta = matrix(FP8MM_UINT8, round_up(rows, kMetaCols), kMetaBytes, divide_up(k, kMetaCols));
+  };
+  const bool blocks = words.contains("blocks"), b_blocks = blocks || words.contains("row_blocks");
+  gemm.a = matrix(FP8MM_E4M3, m, k);
+  gemm.b = matrix(FP8MM_E4M3, n, k, batch);
+  gemm.a_scale = scale(m, k, 1, b_blocks || words.contains("a_blocks"));
+  gemm.b_scale = scale(n, k, blocks ? kBlock : 1, b_blocks, batch);
+  if (words.contains("sparse_a")) make_sparse(gemm.a, gemm.a_meta, m);
+  if (words.contains("sparse_b")) make_sparse(gemm.b, gemm.b_meta, n);
+  if (words.contains("relu2")) gemm.epilogue.activation = FP8MM_RELU2;
+  if (words.contains("swiglu")) gemm.epilogue.activation = FP8MM_SWIGLU;
+  gemm.d = matrix(words.contains("fp8") ? FP8MM_E4M3 : FP8MM_BFLOAT16, m, gemm.d_cols());
+  if (words.contains("fp8")) gemm.epilogue.d_scale = scale(m, gemm.d_cols(), 1, true);
+  if (words.contains("residual")) gemm.epilogue.residual = gemm.d;
+  if (words.contains("floats")) {
+    gemm.a.type = FP8MM_BFLOAT16;
+    gemm.a_scale = {};
+    gemm.prologue.format = FP8MM_E4M3;
+  }
+  if (words.contains("norm")) gemm.prologue.norm = {true, 1e-6f, matrix(FP8MM_BFLOAT16, 1, k)};
+  if (groups) gemm.routing.sizes = matrix(FP8MM_INT32, 1, groups);
+  if (words.contains("gathered")) {
+    gemm.routing.a_rows = matrix(FP8MM_INT32, 1, m);
+    gemm.routing.a_height = divide_up(m, kGatheredTimes);
+  }
+  gemm.fast_accum = words.contains("fast");
+  gemm.constant_weights = words.contains("constant");
+  return gemm;
+}
+
+}  // namespace fp8mm
