@@ -169,6 +169,23 @@ def test_gradients_reach_the_input(model_type):
     assert tiny_models.difference(*gradients) < 0.15
 
 
+def test_lora_adapters_count_and_merge():
+    peft = pytest.importorskip("peft")
+    model = exact.build("llama")
+    loaded, before = weight_only(model), tiny_models.logits(model)
+    config = peft.LoraConfig(r=4, lora_alpha=2, target_modules=["v_proj", "up_proj"], init_lora_weights=False)
+    tuned = []
+    for each in model, loaded:
+        torch.manual_seed(0)
+        tuned.append(peft.get_peft_model(each, config))
+    assert exact.error(*tuned) < exact.CLOSE and exact.error(tuned[0], before) > 0.2
+    merged = tuned[1].merge_and_unload()
+    assert exact.error(merged, tuned[0]) < 0.05
+    with exact.counting_calls() as counts:
+        assert exact.error(merged.to(merged.device), tuned[0]) < 0.05
+    assert counts == {"linear": 2, "feed_forward": 2}
+
+
 @pytest.mark.parametrize("model_type", ["llama", "qwen3_moe"])
 def test_generating_eagerly_and_compiled_with_a_static_cache(model_type, device, fresh_compiler):
     model = exact.build(model_type)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 import fp8mm
 from fp8mm import Quantized
 from fp8mm._quantized import assemble
-from fp8mm.torch._linear import Linear
+from fp8mm.torch import _layers
 from fp8mm.torch._models import formulas
 from fp8mm.torch._models.mixins import Mixin, mix_in
 
@@ -65,15 +65,9 @@ class Stacks(Mixin):
     def _multiply(self, name: str, x: Tensor, sizes: Tensor) -> Tensor:
         """Each of the consecutive groups of rows, times its expert."""
         w, bias = self.stack(name), getattr(self, f"{name}_bias", None)
-        if not _needs_gradient(x, bias):
-            y: Tensor = fp8mm.grouped_linear(x, w, sizes, bias, fast_accum=self.fast_accum)
-            return y
-        results = []
-        for index, rows in enumerate(torch.split(x, sizes.tolist())):
-            if len(rows) or not index:
-                product = Linear.from_quantized(w[index], fast_accum=self.fast_accum)(rows)
-                results.append(product if bias is None else product + bias[index])
-        return torch.cat(results)
+        multiply: Any = _layers.grouped_linear if _needs_gradient(x, bias) else fp8mm.grouped_linear
+        y: Tensor = multiply(x, w, sizes, bias, fast_accum=self.fast_accum)
+        return y
 
 
 class RoutedExperts(Stacks):
