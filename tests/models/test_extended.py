@@ -81,6 +81,15 @@ def test_models_that_read_a_weight_themselves(model_type, read):
         layer.weight.zero_()
 
 
+def test_a_model_that_rescales_its_weights():
+    model = exact.build("rwkv", rescale_every=1).train()
+    tiny_models.logits(model)
+    converted, expected = convert(copy.deepcopy(model)).eval(), tiny_models.logits(model.eval())
+    assert exact.error(converted, expected) < 0.1
+    weights = (each.rwkv.blocks[1].feed_forward.value.weight + 0 for each in (converted, model))
+    torch.testing.assert_close(*weights)
+
+
 def test_a_model_on_meta_is_converted_first_and_loaded_after():
     converted = convert(tiny_models.build("mixtral"), extended=True)
     empty = convert(tiny_models.build("mixtral").to("meta"), extended=True).to_empty(device="cpu")

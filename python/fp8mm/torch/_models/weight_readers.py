@@ -41,9 +41,18 @@ class LazyWeight(Tensor):
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:  # type: ignore[override]
         if function._schema.is_mutable and isinstance(arguments[0], cls):
-            raise Unsupported(f"{function} would write to an FP8 layer's weight; change it before converting")
+            return arguments[0].written(function, *arguments[1:], **(options or {}))
         arguments, options = tree_map_only(cls, lambda each: each.layer.floats(), (arguments, options or {}))
         return function(*arguments, **options)
+
+    def written(self, function: Any, *arguments: Any, **options: Any) -> Self:
+        """RWKV rescales its weights between training and inference, which only the scales have to follow."""
+        scalings = torch.ops.aten.mul_, torch.ops.aten.div_
+        if function.overloadpacket not in scalings or options or not isinstance(arguments[0], int | float):
+            raise Unsupported(f"{function} would write to an FP8 layer's weight; change it before converting")
+        scale = weight_of(self.layer).scale  # type: ignore[arg-type]
+        self.layer.weight_scale = function(scale.to(torch.float32, copy=True), *arguments)
+        return self
 
 
 class ShowsFloats(Mixin):
