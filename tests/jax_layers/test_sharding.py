@@ -181,3 +181,31 @@ def test_rows_that_were_apart_in_the_forward_pass_may_be_joined_for_the_backward
         _, backward = jax.vjp(lambda weight: fp8mm.jax.linear(jax.device_put(x, P("data")), weight), WEIGHT)
         (dweight,) = jax.device_put(backward, P())(DY)
     assert np.linalg.norm(dweight - DY.T @ x) < 0.06 * np.linalg.norm(DY.T @ x)
+
+
+def test_other_meshes_and_transformations(jax_cpus):
+    """Axes of both kinds, a batch of products, a stack of experts under shard_map, and no mesh in scope."""
+    x, weight = X[:16, :64], WEIGHT[:32, :64]
+    mixed = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Explicit, AxisType.Auto), devices=jax_cpus)
+    automatic = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Auto,) * 2, devices=jax_cpus)
+    explicit = jax.make_mesh((2, 2), ("data", "model"), devices=jax_cpus)
+
+    def gradient(function, *arrays):
+        return jax.jit(jax.grad(lambda *arrays: (function(*arrays) ** 2).sum(), (0, 1)))(*arrays)
+
+    def batch(x, weight):
+        return jax.vmap(fp8mm.jax.linear)(x.reshape(2, 8, 64), weight.reshape(2, 16, 64))
+
+    def grouped(x, weight):
+        return fp8mm.jax.grouped_linear(x, weight.reshape(2, 16, 64), np.int32([0, 16]))
+
+    by_rows = jax.shard_map(grouped, mesh=automatic, in_specs=(P("data"), P()), out_specs=P("data"))
+    for mesh, ours, alone in [
+        (mixed, fp8mm.jax.linear, fp8mm.jax.linear),
+        (automatic, batch, batch),
+        (explicit, batch, batch),
+        (automatic, by_rows, grouped),
+    ]:
+        arrays = [jax.device_put(each, jax.NamedSharding(mesh, P("data"))) for each in (x, weight)]
+        for actual, expected in zip(gradient(ours, *arrays), gradient(alone, x, weight), strict=True):
+            assert np.linalg.norm(np.asarray(actual) - np.asarray(expected)) < 0.07 * np.linalg.norm(expected)

@@ -35,7 +35,9 @@ class _JaxLayers(Layers):
             return product(x, *layer, sizes, options)
         if layer.bias is not None and any(jax.typeof(x).sharding.spec[x.ndim - 1 :]):
             # Inside the sum over devices, the gradient of the bias would need a sum of its own.
-            return (self.product(x, Layer(layer.w, None), None, options) + layer.bias).astype(options.dtype)
+            return jnp.asarray(
+                self.product(x, Layer(layer.w, None), None, options) + layer.bias, options.dtype
+            )
 
         def multiply(x: Array, w: Array, bias: Array | None = None) -> list[Array]:
             return [product(x, w, bias, None, options)]
@@ -56,7 +58,7 @@ class _JaxLayers(Layers):
         options: Options,
     ) -> Array:
         """Masked groups may be split by experts."""
-        groups = super().groups
+        groups: Callable[..., Array] = super().groups
         first = "g" if x.ndim == 3 else None
         names = (first, *(None,) * (x.ndim - 1))
         return _with_stacks(
@@ -78,7 +80,8 @@ class _JaxLayers(Layers):
         options: Options,
     ) -> Array:
         """Each device routes its own rows to its own experts."""
-        mixture, names = super().mixture, (*_rows(x), None)
+        mixture: Callable[..., Array] = super().mixture
+        names = (*_rows(x), None)
         rule = Rule([names] * 3, [names], ("g",), indices=(1, "g"))
         return _with_stacks(
             lambda *arrays: mixture(*arrays, activation, options), rule, x, ids, weights, up, down
@@ -98,7 +101,9 @@ def _with_stacks(function: Callable[..., Array], rule: Rule, *arguments: Any) ->
         for leaf in leaves[len(rule.operands) :]
     ]
     rule = rule._replace(operands=[*rule.operands, *stacks])
-    y: Array = over_explicit_axes(lambda *leaves: [function(*tree.unflatten(leaves))], rule, *leaves)[0]
+    y: Array = over_explicit_axes(
+        lambda *leaves: [function(*jax.tree.unflatten(tree, leaves))], rule, *leaves
+    )[0]
     return y
 
 

@@ -13,7 +13,9 @@ from fp8mm.torch import _operators, _sharded, _steps, _swiglu
 
 class _TorchLayers(Layers):
     xp = torch
-    activate, normalize, take = map(staticmethod, (_steps.activate, _steps.normalize, _steps.take))  # type: ignore[assignment]
+    activate = staticmethod(_steps.activate)
+    normalize = staticmethod(_steps.normalize)
+    take = staticmethod(_steps.take)
 
     def array(self, value: Any, name: str) -> Tensor:
         if not isinstance(value, Tensor):

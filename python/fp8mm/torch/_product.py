@@ -96,7 +96,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor, transformed: bool =
         kept, kept_scale = q.data, q.scale
         # For second derivatives, which a compiled graph doesn't have.
         if x.requires_grad and type(x) in (Tensor, torch.nn.Parameter) and sizes is None:
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad():
                 link = _Link.apply(x)  # type: ignore[no-untyped-call]
     ctx.save_for_backward(kept, kept_scale, weight, weight_scale, sizes)
     ctx.x_dtype, ctx.bias_dtype = x.dtype, None if bias is None else bias.dtype

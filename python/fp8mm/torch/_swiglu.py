@@ -32,7 +32,8 @@ def takes(x: Tensor, up: Layer, down: Layer, sizes: Tensor | None) -> bool:
 
 def block(x: Tensor, up: Layer, down: Layer, sizes: Tensor | None, options: Options) -> Tensor:
     rows = as_rows(_operators.arrived(x))
-    if _operators.needs_rules(x, up.w, down.w, down.bias):
+    tensors: Any = x, up.w, down.w, down.bias
+    if _operators.needs_rules(*tensors):
         y = _Block.apply(rows, up.w, down.w, down.bias, sizes, *options)  # type: ignore[no-untyped-call]
     else:
         y = _multiply(
