@@ -17,7 +17,7 @@ def main():
         kv_cache_memory_bytes=64 << 20,
         skip_tokenizer_init=True,
         compilation_config={"custom_ops": ["none"]},
-        worker_extension_cls="vllm_plugin.stand_ins.Inspector",
+        worker_extension_cls="vllm_plugin.worker.Inspector",
         **request["options"],
     )
     prompts = [{"prompt_token_ids": prompt} for prompt in request["prompts"]]

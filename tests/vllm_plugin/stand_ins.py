@@ -1,36 +1,16 @@
 """Plain torch for the CPU operators that vLLM's wheel lacks: attention, routing and sampling, but no product.
 
-Importing this module installs them. vLLM's workers do that through `worker_extension_cls`.
+Importing this module installs them.
 """
 
 import torch
 from vllm import _custom_ops
-from vllm.v1.worker.block_table import BlockTable
-
-
-class Inspector:
-    """Becomes part of each worker."""
-
-    def methods(self):
-        modules = self.model_runner.get_model().named_modules()
-        return {
-            name: type(vars(m)["quant_method"]).__name__ for name, m in modules if "quant_method" in vars(m)
-        }
 
 
 def topk_softmax(weights, ids, _, logits, renormalize=False, *__, **___):
     top, chosen = logits.float().softmax(-1).topk(weights.shape[-1])
     weights.copy_(top / top.sum(-1, keepdim=True) if renormalize else top)
     ids.copy_(chosen)
-
-
-def compute_slot_mapping(table, requests, starts, positions):
-    request = torch.arange(requests).repeat_interleave(starts[: requests + 1].diff())
-    positions, size = positions[: len(request)], table.block_size
-    table.slot_mapping.gpu.fill_(-1)
-    table.slot_mapping.gpu[: len(request)] = (
-        table.block_table.gpu[request, positions // size] * size + positions % size
-    )
 
 
 def fill_cache(key, value, key_cache, value_cache, slots, *_, **__):
@@ -55,7 +35,6 @@ _custom_ops.topk_softmax = topk_softmax
 _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
 _custom_ops.cpu_attn_reshape_and_cache = fill_cache
 _custom_ops.cpu_attention_with_kv_cache = attend
-BlockTable.compute_slot_mapping = compute_slot_mapping
 torch.ops._C.init_cpu_memory_env = lambda nodes: None
 # The tests sample greedily. Only the warm-up of a compiled model draws at random, and it drops the result.
 torch.ops._C.fused_gumbel_argmax = lambda logits, seeds: logits.argmax(-1).view(-1)
