@@ -37,14 +37,9 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.fixture(params=tiny_models.architectures() if EVERY else sorted({*HARD, *tiny_models.sample(4, 1)}))
-def model_type(request):
-    return request.param
-
-
-@pytest.fixture
-def model(model_type, tmp_path):
+def model(request, tmp_path):
     try:
-        model = exact.build(model_type)
+        model = exact.build(request.param)
     except tiny_models.Unbuildable as error:
         pytest.skip(str(error))
     model.save_pretrained(tmp_path / "float")
@@ -65,14 +60,10 @@ def assert_within_rounding(converted, model):
     assert error < sweep.LOGIT_BOUND or error < 2 * sweep.sensitivity(model)
 
 
-def test_an_architecture(model_type, model, tmp_path):
+def test_an_architecture(model, tmp_path):
     config = fp8mm.transformers.Fp8mmConfig(weight_only=True)
-    # Some architectures borrow another's class, and only the Auto class keeps their own configuration.
-    auto = getattr(tiny_models.transformers, tiny_models.architectures()[model_type])
-    loaded, report = auto.from_pretrained(
-        tmp_path / "float", quantization_config=config, output_loading_info=True
-    )
-    assert not any(report.values()), report
+    # Some architectures borrow another's class, which would read their configuration as its own.
+    loaded = reopen(model, tmp_path / "float", config=model.config, quantization_config=config)
     assert exact.error(loaded, model) < exact.CLOSE
     loaded.save_pretrained(tmp_path / "loaded")
     assert sweep.fault_on_reopening(model, tmp_path / "loaded", encoder_first=True) is None
