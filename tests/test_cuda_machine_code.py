@@ -77,7 +77,9 @@ def test_each_gpu_has_every_portable_kernel_and_later_ones_its_ptx(images, capab
     assert all(any(word in name for name in portable) for word in ("sm80_dense", "general", "quantize"))
     assert {name for name in portable - native if capability > 80 or "sm89_" not in name} == set()
     assert [
-        name for name in native - portable if not re.search(rf"sm{capability}_(dense|block|mx|sparse)", name)
+        name
+        for name in native - portable
+        if not re.search(rf"sm{capability}_(dense|block|mx|sparse|registers)", name)
     ] == []
 
 

@@ -1,5 +1,6 @@
 """The CUDA kernels' table and the choice among them, on described devices, so that no GPU is needed."""
 
+import itertools
 import math
 import random
 import re
@@ -150,6 +151,39 @@ def test_a_batch_invariant_split_does_not_depend_on_m(choose, kind, gpu):
         assert splits.setdefault(call._replace(m=None), split) == split, (call, choice)
     if kind == "dense":
         assert {"1", str(WIDEST_INVARIANT_SPLIT)} <= set(splits.values())
+
+
+def forms():
+    """Every pair of formats, kind of scale, layout and routing, as kernel_table.cpp reads them."""
+    blocks = ("0,0", "1,0", "16,0", "128,128", "1,128", "64,64", "32,32", "3,96", "200,256", "1,32")
+    scales = [*(f"float32,{block}" for block in blocks), "e8m0,1,32", "bfloat16,128,128"]
+    inputs, layouts = ("e4m3", "e5m2", "bfloat16", "float16"), ("row", "column", "unaligned")
+    routings = ("single", "batch", "groups", "masked")
+    return list(map(",".join, itertools.product(inputs, ("e4m3", "e5m2"), scales, layouts, routings)))
+
+
+def form_call(form, m, n=4096, k=7168, batch_invariant=0):
+    return Call(form, "bfloat16", m, n, k, 0 if form.endswith("single") else 8, 0, 0, batch_invariant)
+
+
+def test_no_format_takes_a_general_kernel_on_hopper(choose):
+    calls = [form_call(form, m) for form in forms() for m in (1, 48, 300, 5000)]
+    choices = choose(HOPPERS["H100 SXM"], calls, "sm90_registers")
+    assert [(call, choice) for call, choice in choices if not choice.variant.startswith("sm90_")] == []
+
+
+def test_decoding_on_hopper_copies_no_weights(choose):
+    calls = [form_call(form, m) for form in forms() for m in (1, 16)]
+    choices = choose(HOPPERS["H100 SXM"], calls, "sm90_registers")
+    assert [(call, choice) for call, choice in choices if choice.scratch_bytes >= call.n * call.k] == []
+
+
+def test_batch_invariant_formats_stay_in_one_family_and_split(choose):
+    calls = [form_call(form, m, batch_invariant=1) for form in forms()[::7] for m in BATCHES]
+    ways = {}
+    for call, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_registers"):
+        way = choice.variant.split("_")[:2], re.findall(r"\d+", choice.variant)[-1]
+        assert ways.setdefault(call.kind, way) == way, (call, choice)
 
 
 @pytest.mark.parametrize("name", OTHERS)

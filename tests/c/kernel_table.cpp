@@ -5,7 +5,9 @@
 //   kernel_table PLUGIN VERSION ARCHITECTURE UNITS SHARED_KB GB_PER_S CLUSTERS...
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <iostream>
+#include <sstream>
 #include <string>
 
 #include "core/choice.hpp"
@@ -51,6 +53,33 @@ void make_layer(Gemm& gemm, bool up) {
   if (!up && !gemm.grouped()) gemm.epilogue.residual = gemm.d;
 }
 
+fp8mm_type read_type(std::istream& in) {
+  std::string name;
+  in >> name;
+  return static_cast<fp8mm_type>(std::ranges::find(kTypes, name, &TypeInfo::name) - kTypes);
+}
+
+// A kind such as "e4m3,e5m2,e8m0,64,32,column,masked" gives the types of a, b and b's scales, the size of b's
+// blocks (0 is all), the layout of b, and what the groups are. An FP8 a has blocks as wide.
+void apply_form(std::string kind, Gemm& gemm) {
+  std::ranges::replace(kind, ',', ' ');
+  std::istringstream in(kind);
+  gemm.a.type = read_type(in), gemm.b.type = read_type(in);
+  const fp8mm_type scale_type = read_type(in);
+  int32_t rows, cols;
+  std::string layout, routing;
+  in >> rows >> cols >> layout >> routing;
+  if (cols == 0) cols = FP8MM_WHOLE;
+  const int64_t across = divide_up(gemm.k, cols), down = rows ? divide_up(gemm.n, rows) : 1;
+  gemm.b_scale = {contiguous(scale_type, down, across, gemm.batch), std::max(rows, 1), cols};
+  gemm.a_scale = is_fp8(gemm.a.type) ? Scale{contiguous(FP8MM_FLOAT32, gemm.m, across), 1, cols} : Scale{};
+  if (layout == "column") gemm.b.row_stride = 1, gemm.b.col_stride = gemm.n;
+  if (layout == "unaligned") gemm.b.row_stride += 3;
+  if (routing == "batch") gemm.routing = {};
+  gemm.routing.masked = routing == "masked";
+  if (gemm.a_batch() > 1) gemm.a.batch_stride = gemm.m * gemm.k, gemm.d.batch_stride = gemm.m * gemm.n;
+}
+
 Gemm make_gemm(const Call& call) {
   Gemm gemm{};
   const int64_t m = gemm.m = call.m, n = gemm.n = call.n, k = gemm.k = call.k;
@@ -81,6 +110,7 @@ Gemm make_gemm(const Call& call) {
   }
   if (call.kind.starts_with("up") || call.kind.starts_with("down"))
     make_layer(gemm, call.kind.starts_with("up"));
+  if (call.kind.find(',') != call.kind.npos) apply_form(call.kind, gemm);
   gemm.max_sms = call.max_sms;
   gemm.fast_accum = call.fast_accum;
   gemm.batch_invariant = call.batch_invariant;

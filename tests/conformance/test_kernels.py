@@ -17,6 +17,7 @@ from fp8mm._check.intake import (
     long_k,
     padded_operands,
 )
+from fp8mm._check.layers import make_layer
 from fp8mm._check.placement import (
     ALIGNED,
     COLUMN_MAJOR,
@@ -35,6 +36,16 @@ from support.variations import all_arrays_in, with_specials, with_zero_batch_str
 # Nine shapes in which any two dimensions meet in all nine combinations of tile - 1, tile and tile + 1.
 EDGES = [(i - 1, j - 1, (i + j) % 3 - 1) for i in range(3) for j in range(3)]
 BY_ROW = {"blocks": ("row", "row"), "bias_dtype": "float32"}
+# The blocks of a and b, the type of their scales, and k.
+FINE_BLOCKS = [
+    (("row", "row"), "float32", 1101),
+    (((1, 32), (1, 32)), "e8m0", 1152),
+    (((1, 32), (1, 32)), "float32", 1152),
+    (((1, 64), (64, 64)), "float16", 1061),
+    (("row", (3, 96)), "e8m0", 1130),
+    (((5, 256), (200, 64)), "bfloat16", 1100),
+    (((1, 128), (128, 128)), "float32", 1100),
+]
 
 
 def test_every_variant_takes_some_kind_and_says_why_not_the_others(device, kernel):
@@ -154,6 +165,23 @@ def test_awkward_operands_or_a_refusal(device, kernel, single):
     forcing.check(problem, a_scale=SCATTERED, b_scale=REVERSED, bias=SCATTERED)
     forcing.check(problem, a_scale=COLUMN_MAJOR, b_scale=COLUMN_MAJOR)
     forcing.assert_each_ran(1)
+
+
+def test_fine_blocks_in_each_layout_of_the_weights_or_a_refusal(device, kernel, thorough):
+    """A kernel may read four scales at once if k is a multiple of 128, and k may end inside any block."""
+    kind = next(iter(kinds_taken(device, kernel)))
+    forcing = Forcing(device, kernel, kind, [kernel.name, *few_variants(device, kernel, kind)])
+    m, n = kernel.tile_m + 1, round_up(kernel.tile_n + 1, 8)
+    forcing.check(forcing.problem(m, n, long_k(kernel)))
+    forcing.assert_each_ran(1)
+    if kind not in ("rows", "blocks", "weight_only"):
+        return
+    cases = list(itertools.product((PADDED, PADDED_COLUMNS, MISALIGNED), FINE_BLOCKS))
+    for layout, (blocks, dtype, k) in cases if thorough else cases[::4]:
+        problem = forcing.problem(m, n, k, blocks=blocks, scale_dtypes=(dtype, dtype))
+        forcing.check(problem, {}, {"max_sms": 1}, b=layout)
+        if thorough:
+            forcing.check(make_layer(problem, output_activation="swiglu"), b=layout)
 
 
 def test_batches_in_any_layout_or_a_refusal(device, kernel, several):

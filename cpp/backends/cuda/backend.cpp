@@ -6,6 +6,7 @@
 #include "backends/cuda/selective/selective.hpp"
 #include "backends/cuda/sm80/table.hpp"
 #include "backends/cuda/sm90/table.hpp"
+#include "backends/cuda/sm90_registers/table.hpp"
 #include "backends/gpu/entry.hpp"
 #include "backends/gpu/rates.hpp"
 
@@ -15,8 +16,8 @@ namespace {
 class CudaBackend final : public GpuBackend {
  public:
   CudaBackend()
-      : GpuBackend(
-            {sm90::make_kernels, blackwell::make_kernels, sm80::make_kernels, selective::make_kernels}) {}
+      : GpuBackend({sm90::make_kernels, sm90_registers::make_kernels, blackwell::make_kernels,
+                    sm80::make_kernels, selective::make_kernels}) {}
 
   Status count_devices(int& count) const override {
     int driver_version = 0;

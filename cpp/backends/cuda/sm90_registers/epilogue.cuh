@@ -1,0 +1,234 @@
+// From a warp's sums to its columns of d. The sums lie transposed in the registers, so the warp turns a chunk
+// of rows at a time in shared memory of its own, and then each lane finishes eight neighbours in a row.
+#pragma once
+
+#include "backends/cuda/sm90_registers/scale_rows.cuh"
+#include "backends/cuda/sm90_registers/weights.cuh"
+#include "backends/gpu/packet.cuh"
+
+namespace fp8mm::cuda::sm90_registers {
+
+template <class C>
+class Epilogue {
+ public:
+  __device__ Epilogue(const Block<C>& block, const Work& work, const WeightRows<C>& rows, int warp)
+      : block_(block),
+        gemm_(block.gemm),
+        plan_(block.plan),
+        work_(work),
+        rows_(rows),
+        chunk_(block.control().chunks[warp]) {
+    if (kLoadsEarly && work.k_tiles) load_scales();
+  }
+
+  __device__ __forceinline__ void write(typename C::Sums& sums) {
+    if (gemm_.epilogue.residual.type) prefetch_residual();
+    if (work_.k_tiles) {
+      if (!kLoadsEarly) load_scales();
+      scale(sums);
+    }
+    plan_.plain&& cols_left() >= C::kWarpCols ? write_plain(sums) : write_any(sums);
+  }
+
+ private:
+  static constexpr int kRowLoads = (C::kM + kWarpThreads - 1) / kWarpThreads;
+  static constexpr int kRowPackets = C::kWarpCols / kPacket;
+  // The mainloop hides the loads of the scales, unless it has no registers to spare for them.
+  static constexpr bool kLoadsEarly = C::kNarrow || C::kWeightOnly;
+
+  __device__ bool scales_a() const { return !C::kWeightOnly && !plan_.slices_scale_a; }
+  __device__ int first_col() const { return work_.first_col + rows_.first_col(); }
+  __device__ int cols_left() const { return (static_cast<int>(gemm_.n) >> plan_.gated) - first_col(); }
+
+  // The address of one of the tile's rows and the warp's columns in d or the residual.
+  __device__ char* address_in(const Matrix& matrix, int row, int col) const {
+    const int64_t index = work_.a_matrix * matrix.batch_stride + (work_.first_row + row) * matrix.row_stride +
+                          (first_col() + col) * matrix.col_stride;
+    return static_cast<char*>(matrix.data) + index * bytes_of(matrix.type);
+  }
+
+  // Each lane takes the scale and the bias of a column, and the scales of some rows.
+  __device__ void load_scales() {
+    const uint32_t b_row = block_.b_row(work_, rows_.of_column(lane_index() % C::kWarpCols));
+    if (!plan_.slices_scale_b)
+      ScaleRows<1>(gemm_.b_scale, plan_.b_blocks, work_.b_matrix, [&](int) {
+        return b_row;
+      }).load(0, b_scale_);
+    if (const Matrix& bias = gemm_.epilogue.bias; bias.type)
+      bias_ = load_bits(bias.data, bias.type, work_.b_matrix * bias.batch_stride + b_row * bias.col_stride);
+    if (!scales_a()) return;
+    ScaleRows<kRowLoads>(gemm_.a_scale, plan_.a_blocks, work_.a_matrix, [&](int i) {
+      return work_.first_row + min(i * kWarpThreads + lane_index(), work_.rows - 1);
+    }).load(0, a_scales_);
+  }
+
+  __device__ void prefetch_residual() const {
+    if (work_.rows <= kChunkRows || cols_left() <= 0) return;
+#pragma unroll 1
+    for (int row = lane_index(); row < work_.rows; row += kWarpThreads)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(address_in(gemm_.epilogue.residual, row, 0)));
+  }
+
+  __device__ __forceinline__ void scale(typename C::Sums& sums) const {
+    const float b_scale =
+        plan_.slices_scale_b ? 1.0f : scale_to_float(b_scale_[0], gemm_.b_scale.values.type);
+    const float bias = to_float(bias_, gemm_.epilogue.bias.type);
+    float a_scales[kRowLoads], b_scales[C::kStrips][2], biases[C::kStrips][2];
+    ScaleRows<kRowLoads>::convert(a_scales_, gemm_.a_scale.values.type, a_scales);
+#pragma unroll
+    for (int i = 0; i < 2 * C::kStrips; ++i) {
+      b_scales[i / 2][i % 2] = shuffle(b_scale, rows_.in_warp(i / 2, i % 2));
+      biases[i / 2][i % 2] = shuffle(bias, rows_.in_warp(i / 2, i % 2));
+    }
+#pragma unroll
+    for (int i = 0; i < C::kM / 4; ++i) {
+      const int row = i / 2 * 8 + i % 2;  // That of lane 0.
+      float a_scale = 1;
+      if constexpr (!C::kWeightOnly)
+        a_scale = shuffle(scales_a() ? a_scales[row / kWarpThreads] : 1.0f,
+                          row % kWarpThreads + lane_index() % 4 * 2);
+#pragma unroll
+      for (int j = 0; j < 2 * C::kStrips; ++j) {
+        float& sum = sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2];
+        sum = scale_sum(sum, a_scale, b_scales[j / 2][j % 2], biases[j / 2][j % 2]);
+      }
+    }
+  }
+
+  // Where a thread's sums go in the chunk, for each of its rows of the weights.
+  using Places = int[2 * C::kStrips];
+
+  __device__ void find_places(Places& places) const {
+#pragma unroll
+    for (int i = 0; i < 2 * C::kStrips; ++i)
+      places[i] = opaque(lane_index() % 4 * 2 * C::kChunkPitch + rows_.in_warp(i / 2, i % 2));
+  }
+
+  __device__ void put_chunk(const typename C::Sums& sums, const Places& places, int first) const {
+    __syncwarp();
+#pragma unroll
+    for (int strip = 0; strip < C::kStrips; ++strip) {
+#pragma unroll
+      for (int i = 0; i < kChunkRows / 2; ++i)
+        (chunk_ + places[2 * strip + i / 2 % 2])[(i / 4 * 8 + i % 2) * C::kChunkPitch] =
+            sums[strip][first / 2 + i];
+    }
+    __syncwarp();
+  }
+
+  // Registers have no run-time index, so this searches rows Begin to End for the chunk.
+  template <int Begin, int End>
+  __device__ void find_and_put_chunk(const typename C::Sums& sums, const Places& places, int first) const {
+    if constexpr (End - Begin > kChunkRows) {
+      constexpr int kMiddle = (Begin + End) / 2;
+      first < kMiddle ? find_and_put_chunk<Begin, kMiddle>(sums, places, first)
+                      : find_and_put_chunk<kMiddle, End>(sums, places, first);
+    } else {
+      put_chunk(sums, places, Begin);
+      // Each branch stays apart: merged, their stores would index the registers after all.
+      asm volatile("// chunk %0" ::"n"(Begin) : "memory");
+    }
+  }
+
+  __device__ Packet take_packet(int row, int col) const {
+    return reinterpret_cast<const RawPacket<float>*>(chunk_ + row * C::kChunkPitch + col)
+        ->widened(FP8MM_FLOAT32);
+  }
+
+  __device__ uint4 round_to_16_bits(const Packet& values) const {
+    const auto round_to = [&]<class T>(T) {
+      const float* at = values.at;
+      return uint4{pack<T>(at[0], at[1]), pack<T>(at[2], at[3]), pack<T>(at[4], at[5]),
+                   pack<T>(at[6], at[7])};
+    };
+    return gemm_.d.type == FP8MM_BFLOAT16 ? round_to(BFloat16()) : round_to(Half());
+  }
+
+  __device__ __forceinline__ void write_plain(const typename C::Sums& sums) const {
+    constexpr int kRowsAtOnce = kWarpThreads / kRowPackets;
+    const int row = lane_index() / kRowPackets, col = lane_index() % kRowPackets * kPacket;
+    char* target = address_in(gemm_.d, row, col);
+    Places places;
+    find_places(places);
+#pragma unroll
+    for (int first = 0; first < C::kM && first < work_.rows; first += kChunkRows) {
+      put_chunk(sums, places, first);
+#pragma unroll
+      for (int i = 0; i < kChunkRows; i += kRowsAtOnce, target += kRowsAtOnce * 2 * gemm_.d.row_stride) {
+        const uint4 rounded = round_to_16_bits(take_packet(row + i, col));
+        if (first + i + row < work_.rows) *reinterpret_cast<uint4*>(target) = rounded;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void write_any(const typename C::Sums& sums) const {
+    const Matrix &d = gemm_.d, &residual = gemm_.epilogue.residual;
+    const int shift = __ffs(kRowPackets) - 1 - plan_.gated;  // A row has 1 << shift packets.
+    const int rows_at_once = min(kWarpThreads >> shift, kChunkRows);
+    const int col = (lane_index() & ((1 << shift) - 1)) * kPacket, count = cols_left() - col;
+    const bool whole = plan_.whole_packets && count >= kPacket;
+    int row = lane_index() >> shift;
+    const int rows = count > 0 && row < kChunkRows ? work_.rows : 0;
+    char* target = address_in(d, row, col);
+    const char* source = address_in(residual, row, col);
+    // Whole packets of the residual are loaded a step ahead.
+    uint4 ahead = {};
+    const auto load_ahead = [&](int next) {
+      if (whole && residual.type && next < rows) ahead = *reinterpret_cast<const uint4*>(source);
+      source += rows_at_once * 2 * residual.row_stride;
+    };
+    load_ahead(row);
+    Places places;
+    find_places(places);
+#pragma unroll 1
+    for (int first = 0; first < work_.rows; first += rows_at_once, row += rows_at_once) {
+      if (first % kChunkRows == 0) find_and_put_chunk<0, C::kM>(sums, places, first);
+      if (row >= rows) continue;
+      Packet residuals;
+#pragma unroll
+      for (float& each : residuals.at) each = kNoResidual;
+      if (residual.type && __builtin_expect(whole, true)) {
+        const uint32_t words[] = {ahead.x, ahead.y, ahead.z, ahead.w};
+        residuals = residual.type == FP8MM_BFLOAT16 ? unpack<BFloat16>(words) : unpack<Half>(words);
+        load_ahead(row + rows_at_once);
+      } else if (residual.type) {
+        residuals = RawPacket<AnyFloat>::load<false>(matrix_at(residual, work_.a_matrix),
+                                                     work_.first_row + row, first_col() + col, count)
+                        .widened(residual.type);
+      }
+      const Packet values = finish_packet(row % kChunkRows, col, residuals);
+      if (__builtin_expect(whole, true)) {
+        *reinterpret_cast<uint4*>(target) = round_to_16_bits(values);
+        target += rows_at_once * 2 * d.row_stride;
+      } else {
+        store_packet(matrix_at(d, work_.a_matrix), values, work_.first_row + row, first_col() + col, count);
+      }
+    }
+  }
+
+  __device__ Packet finish_packet(int row, int col, const Packet& residuals) const {
+    Packet values = take_packet(row, col), ups = values;
+    const auto finish_all = [&](auto known) {
+#pragma unroll
+      for (int i = 0; i < kPacket; ++i)
+        values.at[i] = finish<FastMath>(decltype(known)::value, values.at[i], ups.at[i], residuals.at[i]);
+    };
+    if (plan_.gated) {
+      ups = take_packet(row, col + C::kWarpCols / 2);
+      with_activation<true>(gemm_.epilogue.activation, finish_all);
+    } else {
+      with_activation<false>(gemm_.epilogue.activation, finish_all);
+    }
+    return values;
+  }
+
+  const Block<C>& block_;
+  const Gemm& gemm_;
+  const Plan& plan_;
+  const Work& work_;
+  const WeightRows<C>& rows_;
+  float* const chunk_;
+  uint32_t b_scale_[1] = {}, bias_ = 0, a_scales_[kRowLoads] = {};  // As they lie in memory.
+};
+
+}  // namespace fp8mm::cuda::sm90_registers

@@ -1,0 +1,59 @@
+// Adds up the sums of the blocks that split k. Warp w's columns belong to block w % split. The other blocks'
+// warps push their sums into its shared memory, and it adds them to its own in a fixed order.
+#pragma once
+
+#include <cute/arch/cluster_sm90.hpp>
+
+#include "backends/cuda/sm90_registers/block.cuh"
+
+namespace fp8mm::cuda::sm90_registers {
+
+// The bytes that a block receives.
+template <class C>
+__device__ int inbox_bytes(const Block<C>& block) {
+  const int split = block.plan.split, owned_warps = (kMathWarps - 1 - block.rank()) / split + 1;
+  return owned_warps * (split - 1) * kWarpThreads * sizeof(typename C::Sums);
+}
+
+// Returns whether this warp is the one that has the totals.
+template <class C>
+__device__ bool exchange(const Block<C>& block, unsigned warp, typename C::Sums& sums) {
+  constexpr int kFours = sizeof sums / sizeof(float4), kStripFours = kFours / C::kStrips;
+  const unsigned split = block.plan.split;
+  if (split == 1) return true;
+  const int owner = warp % split;
+  const auto four = [&](int i) { return &sums[i / kStripFours][i % kStripFours * 4]; };
+  const auto inbox = [&](int sender) {
+    return reinterpret_cast<float4*>(block.shared + block.plan.inbox_offset) +
+           (warp / split * (split - 1) + sender) * kFours * kWarpThreads + lane_index();
+  };
+  if (owner != block.rank()) {
+    const auto remote = [&](const void* local) {
+      return cute::set_block_rank(cute::cast_smem_ptr_to_uint(local), owner);
+    };
+    const uint32_t target = remote(inbox(block.rank() - (block.rank() > owner)));
+    const uint32_t barrier = remote(&block.control().inbox_full);
+#pragma unroll
+    for (int i = 0; i < kFours; ++i) {
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
+          :
+          : "r"(target + i * kWarpThreads * uint32_t{sizeof(float4)}), "f"(four(i)[0]), "f"(four(i)[1]),
+            "f"(four(i)[2]), "f"(four(i)[3]), "r"(barrier)
+          : "memory");
+    }
+    return false;
+  }
+  block.control().inbox_full.wait(0);
+#pragma unroll 1
+  for (int sender = 0; sender < split - 1; ++sender) {
+#pragma unroll
+    for (int i = 0; i < kFours; ++i) {
+      const float4 part = inbox(sender)[i * kWarpThreads];
+      four(i)[0] += part.x, four(i)[1] += part.y, four(i)[2] += part.z, four(i)[3] += part.w;
+    }
+  }
+  return true;
+}
+
+}  // namespace fp8mm::cuda::sm90_registers

@@ -1,0 +1,104 @@
+// The loader: the warp, one thread of which keeps the ring full through TMA.
+#pragma once
+
+#include <cute/arch/copy_sm90_tma.hpp>
+
+#include "backends/cuda/sm90_registers/block.cuh"
+
+namespace fp8mm::cuda::sm90_registers {
+
+template <class C>
+class Loader {
+ public:
+  __device__ explicit Loader(const Block<C>& block) : block_(block), plan_(block.plan) {}
+
+  __device__ void run() {
+    const bool leads = cute::elect_one_sync();
+    bool is_first = true;
+    block_.for_each_tile([&](const Work& work) {
+      if (leads) load_tile(work, is_first);
+      is_first = false;
+      __syncwarp();
+    });
+  }
+
+ private:
+  using Policy = cute::TMA::CacheHintSm90;
+
+  __device__ void load_tile(const Work& work, bool is_first) {
+    const int early = is_first ? min(plan_.early, work.k_tiles) : 0;
+    if (is_first) start(work, early);
+#pragma unroll 1
+    for (int i = 0, k = block_.first_k(); i < work.k_tiles; ++i, k += kTileK, cursor_.advance(plan_.stages)) {
+      if (i >= early) {
+        block_.control().empty[cursor_.index].wait(cursor_.phase ^ 1);
+        load_weights(work, cursor_.index, k);
+      }
+      load_input(work, cursor_.index, k);
+    }
+  }
+
+  // Memory would idle while the previous kernel ends. Whatever that still writes, the L2 cache sees.
+  __device__ void start(const Work& work, int early) const {
+#pragma unroll 1
+    for (int i = 0; i < early; ++i) load_weights(work, i, block_.first_k() + i * kTileK);
+#pragma unroll 1
+    for (int i = 0; i < min(plan_.prefetched, work.k_tiles); ++i) {
+      for_each_box(work, block_.first_k() + i * kTileK, [&](int, int x, int y, int z) {
+        // CuTe's form of this instruction takes no policy.
+        asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;"
+                     :
+                     : "l"(&block_.params.b_map), "r"(x), "r"(y), "r"(z), "l"(weight_policy()));
+      });
+    }
+    wait_for_previous_kernel();
+  }
+
+  // Calls visit(offset in the stage, coordinates...) for the boxes of one stage of weights.
+  template <class Visit>
+  __device__ void for_each_box(const Work& work, int k, Visit&& visit) const {
+    const int matrix = block_.gemm.b.batch_stride ? work.b_matrix : 0;
+    if (plan_.layout == Layout::kColumnMajor) {
+#pragma unroll
+      for (int row = 0; row < C::kN; row += kSwizzleBytes)
+        visit(row * kTileK, work.first_col + row, k, matrix);
+    } else if (plan_.layout == Layout::kRowMajor) {
+      visit(0, k, work.first_col, matrix);
+      if (plan_.gated) visit(C::kN / 2 * kTileK, k, block_.b_row(work, C::kN / 2), matrix);
+    }
+  }
+
+  __device__ uint64_t weight_policy() const {
+    return static_cast<uint64_t>(plan_.stream_weights ? Policy::EVICT_FIRST : Policy::EVICT_NORMAL);
+  }
+
+  __device__ uint64_t* full(int stage) const {
+    return reinterpret_cast<uint64_t*>(&block_.control().full[stage]);
+  }
+
+  // A stage's first load.
+  __device__ void load_weights(const Work& work, int stage, int k) const {
+    block_.control().full[stage].arrive_and_expect_tx(plan_.tma_bytes);
+    for_each_box(work, k, [&](int offset, int x, int y, int z) {
+      cute::SM90_TMA_LOAD_3D::copy(&block_.params.b_map, full(stage), weight_policy(),
+                                   block_.b_tile(stage) + offset, x, y, z);
+    });
+  }
+
+  __device__ void load_input(const Work& work, int stage, int k) const {
+    constexpr int kBoxes = bytes_of(C::kInput);
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
+      cute::SM90_TMA_LOAD_3D::copy(
+          &block_.params.a_map, full(stage), static_cast<uint64_t>(Policy::EVICT_NORMAL),
+          block_.a_tile(stage) + box * C::kM * kSwizzleBytes, k + box * kTileK / kBoxes, work.first_row,
+          block_.gemm.a.batch_stride ? work.a_matrix : 0);
+    }
+  }
+
+  const Block<C>& block_;
+  const Plan& plan_;
+  Cursor cursor_;
+};
+
+}  // namespace fp8mm::cuda::sm90_registers

@@ -1,0 +1,172 @@
+#include "backends/cuda/sm90_registers/plan.hpp"
+
+#include <bit>
+#include <numeric>
+#include <utility>
+
+#include "backends/cuda/tma.hpp"
+#include "backends/gpu/tiling.hpp"
+
+namespace fp8mm::cuda::sm90_registers {
+namespace {
+
+constexpr int kSharedBytes = 227 * 1024;  // For one block, on every Hopper GPU.
+// With fewer, a copy warp could mistake an earlier phase of a stage's barrier for the one that it awaits.
+constexpr int kFewestStages = kCopyWarps;
+constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
+constexpr int64_t kLargestDimension = int64_t{1} << 30;  // Coordinates are 32-bit, and tiles hang over edges.
+// How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth.
+constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
+
+// Scales that multiply the finished sums can be read for any block that spans k.
+bool varies_along_k(const Scale& scale) { return scale.block_cols != FP8MM_WHOLE; }
+
+const char* refuse(const Gemm& gemm, const Tile& tile) {
+  const auto is_native = [](fp8mm_type type) { return type == FP8MM_E4M3 || type == FP8MM_E5M2; };
+  if (!is_native(gemm.b.type)) return "b is neither e4m3 nor e5m2";
+  if (!tile.weight_only() && !is_native(gemm.a.type)) return "a is neither e4m3 nor e5m2";
+  if (tile.weight_only() && gemm.a.type != tile.input)
+    return tile.input == FP8MM_BFLOAT16 ? "a is not bfloat16" : "a is not float16";
+  if (gemm.k == 0) return "k is 0";
+  if (std::max({gemm.m, gemm.n, gemm.k}) > kLargestDimension) return "a dimension is over 2^30";
+  for (const Scale* scale : {&gemm.a_scale, &gemm.b_scale}) {
+    if (varies_along_k(*scale) && scale->block_cols % kStepK != 0)
+      return "the blocks' width is not a multiple of 32";
+  }
+  if (tile.sums_in_place() && varies_along_k(gemm.b_scale) &&
+      (gemm.b_scale.values.type != FP8MM_E8M0 || tile.input != FP8MM_BFLOAT16))
+    return "its only block scales are e8m0, beside a bfloat16 a";
+  if (gemm.batch_invariant && tile.weight_only() && !tile.narrow())
+    return "batch_invariant needs the order in which narrow tiles add";
+  return nullptr;
+}
+
+Divisor divisor(uint32_t value) {
+  const int shift = std::bit_width(value - 1);
+  return {static_cast<uint32_t>(divide_up(int64_t{1} << (31 + shift), value)), shift};
+}
+
+ScaleBlocks blocks_of(const Scale& scale, int64_t k) {
+  const Matrix& values = scale.values;
+  const int bytes = bytes_of(values.type);
+  const bool packed =
+      scale.block_cols == kStepK && k % kTileK == 0 && bytes != 2 && has_aligned_rows(values, kSteps * bytes);
+  return {divisor(scale.block_rows), divisor(scale.block_cols), values.batch_stride * bytes,
+          values.row_stride * bytes, values.col_stride * bytes, packed};
+}
+
+void plan_slices(const Gemm& gemm, const Tile& tile, Plan& plan) {
+  int slice = tile.sums_in_place() ? kStepK : kTileK;
+  for (const Scale* scale : {&gemm.a_scale, &gemm.b_scale}) {
+    if (varies_along_k(*scale)) slice = std::gcd(slice, scale->block_cols);
+  }
+  plan.slice_steps = slice / kStepK;
+  plan.slices_scale_a = varies_along_k(gemm.a_scale);
+  plan.slices_scale_b = scales_vary_along_k(gemm);
+  plan.a_blocks = blocks_of(gemm.a_scale, gemm.k);
+  plan.b_blocks = blocks_of(gemm.b_scale, gemm.k);
+}
+
+// Divides `bytes` of shared memory. Returns whether the ring is long enough.
+bool lay_out(const Tile& tile, int bytes, Plan& plan) {
+  constexpr int kOverread = 4;  // The last word of an unaligned row may lie past its stage.
+  const int owned_warps = static_cast<int>(divide_up(kMathWarps, plan.split));
+  const int inbox = (plan.split - 1) * owned_warps * tile.warp_cols() * tile.m * bytes_of(FP8MM_FLOAT32);
+  const int scales = plan.slices_scale_b ? tile.scale_floats() * bytes_of(FP8MM_FLOAT32) : 0;
+  plan.stage_bytes =
+      tile.a_bytes() + tile.n * (plan.layout == Layout::kUnalignedRows ? kUnalignedPitch : kTileK);
+  plan.stages =
+      std::min((bytes - tile.control_bytes() - inbox - kOverread) / (plan.stage_bytes + scales), kMaxStages);
+  plan.scales_offset = tile.control_bytes() + plan.stages * plan.stage_bytes;
+  plan.inbox_offset = plan.scales_offset + plan.stages * scales;
+  plan.shared_bytes = plan.inbox_offset + inbox + kOverread;
+  return plan.stages >= kFewestStages;
+}
+
+const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
+  const int64_t row_tiles = count_row_tiles(gemm, tile.m), col_tiles = divide_up(gemm.n, tile.n);
+  if (static_cast<double>(row_tiles) * col_tiles > kMaxBlocks) return "there are too many tiles";
+  plan.row_tiles = static_cast<int>(row_tiles);
+  plan.col_tiles = static_cast<int>(col_tiles);
+  const int64_t sharing = divide_up(gemm.m, tile.m * (gemm.grouped() ? gemm.batch : 1));
+  plan.panel = static_cast<int>(std::min<int64_t>(sharing, kPanelRows / tile.m));
+  plan.stream_weights = sharing == 1 && (gemm.batch == 1 || gemm.b.batch_stride);
+
+  const bool limited = gemm.max_sms && gemm.max_sms < device.units;
+  if (plan.split > 1) {
+    plan.clusters = plan.tiles();
+    if (device.clusters[plan.split] == 0) return "the device has no room for its cluster";
+    return limited && plan.clusters > gemm.max_sms / plan.split ? "max_sms rules out splitting k" : nullptr;
+  }
+  const int resident = limited ? gemm.max_sms : device.units * plan.blocks_per_unit;
+  // The fewest blocks that need no more rounds, so that the last round is as full as the others.
+  plan.clusters = gemm.routing.sizes.type
+                      ? std::min(resident, plan.tiles())
+                      : static_cast<int>(divide_up(plan.tiles(), divide_up(plan.tiles(), resident)));
+  return nullptr;
+}
+
+void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
+  const double stage_us =
+      1.0 * divide_up(plan.clusters, plan.panel) * plan.split * tile.n * kTileK / device.bytes_per_us;
+  const auto stages_in = [&](double us) {
+    return static_cast<int>(std::clamp<double>(us / stage_us + 0.5, 1, plan.stages));
+  };
+  const bool can_start = !gemm.routing.sizes.type && plan.layout != Layout::kUnalignedRows;
+  plan.early = can_start && gemm.constant_weights ? stages_in(kEarlyUs) : 0;
+  plan.prefetched = can_start && !gemm.constant_weights ? stages_in(kPrefetchUs) : 0;
+  // The next kernel's first requests should follow this one's last, which come a ring's length from the end.
+  plan.lead = plan.early ? plan.stages * 3 / 2 : plan.stages + 1;
+}
+
+}  // namespace
+
+std::optional<Layout> layout_of(const Matrix& b, int64_t rows, int64_t cols, const Tile& tile) {
+  if (fits_tma(b, rows, cols)) return Layout::kRowMajor;
+  Matrix transposed = b;
+  std::swap(transposed.row_stride, transposed.col_stride);
+  if (fits_tma(transposed, cols, rows)) return Layout::kColumnMajor;
+  if (tile.narrow() && b.col_stride == 1) return Layout::kUnalignedRows;
+  return std::nullopt;
+}
+
+bool can_split(const Tile& tile, int split) {
+  Plan plan{};
+  plan.split = split;
+  return lay_out(tile, kSharedBytes, plan);
+}
+
+const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, int split, Plan& plan) {
+  if (const char* refusal = refuse(gemm, tile)) return refusal;
+  plan.formats = (gemm.a.type == FP8MM_E5M2) + 2 * (gemm.b.type == FP8MM_E5M2);
+  plan.layout = layout_of(gemm.b, gemm.n, gemm.k, tile).value();
+  plan.gated = is_gated(gemm.epilogue.activation);
+  if (plan.gated && plan.layout == Layout::kColumnMajor) return "it fuses a gate only on row-major weights";
+  plan.to_ups = plan.gated ? static_cast<int>(gemm.n - tile.n) / 2 : 0;
+  plan_slices(gemm, tile, plan);
+  const auto has_whole_packets = [](const Matrix& matrix) {
+    return bytes_of(matrix.type) == 2 && has_aligned_rows(matrix);
+  };
+  const Matrix& residual = gemm.epilogue.residual;
+  plan.whole_packets = has_whole_packets(gemm.d) && (!residual.type || has_whole_packets(residual));
+  plan.plain = plan.whole_packets && !residual.type && !gemm.epilogue.activation;
+
+  const int64_t k_tiles = divide_up(gemm.k, kTileK);
+  if (split > 1 && gemm.batch_invariant) return "batch_invariant rules out splitting k";
+  if (split > k_tiles) return "k is too short to split that way";
+  plan.split = split;
+  for (int i = 0; i <= split; ++i) plan.k_tiles[i] = static_cast<int>(k_tiles * i / split);
+
+  const bool pairs_up =
+      tile.blocks_per_unit() == 2 && lay_out(tile, (kSharedBytes - kReservedSharedBytes) / 2, plan);
+  if (!pairs_up && !lay_out(tile, kSharedBytes, plan)) return "it lacks shared memory";
+  plan.blocks_per_unit = pairs_up ? 2 : 1;
+  plan.a_box_rows = static_cast<int>(std::min<int64_t>(gemm.m, tile.m));
+  plan.tma_bytes = plan.a_box_rows * kTileK * bytes_of(tile.input) +
+                   (plan.layout == Layout::kUnalignedRows ? 0 : tile.n * kTileK);
+  if (const char* refusal = size_grid(gemm, device, tile, plan)) return refusal;
+  plan_overlap(gemm, device, tile, plan);
+  return nullptr;
+}
+
+}  // namespace fp8mm::cuda::sm90_registers

@@ -1,0 +1,109 @@
+// A schedule is the number of blocks that split k.
+#include "backends/cuda/sm90_registers/table.hpp"
+
+#include "backends/cuda/driver.hpp"
+#include "backends/cuda/sm90_registers/cost.hpp"
+#include "backends/cuda/sm90_registers/instances.hpp"
+#include "backends/cuda/sm90_registers/params.hpp"
+#include "backends/cuda/tma.hpp"
+
+namespace fp8mm::cuda::sm90_registers {
+namespace {
+
+constexpr int kSplits[] = {1, 2, 3, 4, 5, 8};
+
+std::vector<int> splits_for(const Tile& tile) {
+  std::vector<int> splits;
+  std::ranges::copy_if(kSplits, std::back_inserter(splits),
+                       [&](int split) { return can_split(tile, split); });
+  return splits;
+}
+
+Kernel::Description describe(const Instance& instance) {
+  Kernel::Description description{instance.name, instance.tile.m, instance.tile.n, kTileK};
+  for (const int split : splits_for(instance.tile))
+    description.schedules.push_back("split" + std::to_string(split));
+  description.takes = kBatch | kGroups | kMaskedGroups | kBlockScales | kActivation | kGate | kResidual;
+  if (instance.tile.weight_only()) description.needs = kWeightOnly;
+  description.second_choice = true;
+  return description;
+}
+
+class RegistersLauncher final : public Launcher {
+ public:
+  RegistersLauncher(const GpuKernel& kernel, const Instance& instance, const Plan& plan)
+      : kernel_(kernel), instance_(instance) {
+    params_.plan = plan;
+  }
+
+  Status launch(const Gemm& gemm, const Device& device, void* stream) override {
+    const DeviceScope scope(device.index);
+    Status status = scope.status().ok() ? kernel_.preload(device) : scope.status();
+    if (status.ok()) status = bind(gemm, instance_.tile, params_);
+    if (!status.ok()) return status;
+    const Plan& plan = params_.plan;
+    const dim3 cluster = plan.split > 1 ? dim3(1, plan.split) : kNoCluster;
+    return cuda::launch(
+        {instance_.function, dim3(plan.clusters, plan.split), dim3(kThreads), cluster, plan.shared_bytes},
+        &params_, device, stream);
+  }
+
+ private:
+  const GpuKernel& kernel_;
+  const Instance& instance_;
+  Params params_{};
+};
+
+class RegistersKernel final : public GpuKernel {
+ public:
+  explicit RegistersKernel(const Instance& instance)
+      : GpuKernel(describe(instance)), instance_(instance), splits_(splits_for(instance.tile)) {}
+
+  bool runs_on(const Device& device) const override { return device.architecture == "sm90"; }
+
+  bool can_read(const Matrix& operand, int64_t rows, int64_t cols) const override {
+    return fits_tma(operand, rows, cols);
+  }
+
+  bool can_read_weights(const Matrix& b, int64_t rows, int64_t cols) const override {
+    return layout_of(b, rows, cols, instance_.tile).has_value();
+  }
+
+  Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
+    Plan plan;
+    if (const char* refusal = make_plan(gemm, device, instance_.tile, splits_[schedule], plan))
+      return {refusal};
+    // The sm90 family is the faster on what it can read, by less than the two cost models may err.
+    constexpr double kHandicap = 2;
+    const bool is_usual =
+        !instance_.tile.weight_only() && plan.layout == Layout::kRowMajor && plan.slice_steps == kSteps;
+    return {.microseconds = microseconds(gemm, device, instance_.tile, plan) * (is_usual ? kHandicap : 1)};
+  }
+
+  std::unique_ptr<Launcher> prepare(const Gemm& gemm, const Device& device, int schedule) const override {
+    Plan plan{};
+    make_plan(gemm, device, instance_.tile, splits_[schedule], plan);
+    return std::make_unique<RegistersLauncher>(*this, instance_, plan);
+  }
+
+  Status preload(const Device& device) const override { return permit_.ensure({instance_.function}, device); }
+
+ private:
+  Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
+    return prepare(gemm, device, schedule)->launch(gemm, device, stream);
+  }
+
+  const Instance instance_;
+  const std::vector<int> splits_;
+  SharedMemoryPermit permit_;
+};
+
+}  // namespace
+
+KernelList make_kernels() {
+  KernelList kernels;
+  for (const Instance& instance : instances()) kernels.push_back(std::make_unique<RegistersKernel>(instance));
+  return kernels;
+}
+
+}  // namespace fp8mm::cuda::sm90_registers

@@ -1,0 +1,193 @@
+// From a stage's weights to the registers that wgmma takes. A thread holds two rows of each strip. With
+// t = lane % 4, an FP8 wgmma needs of each step's 32 columns the fours at 4t and 4t + 16, which is what
+// ldmatrix gives. A 16-bit wgmma needs the pairs at 2t, 2t + 8, 2t + 16 and 2t + 24, which take a plain load
+// each. Wide tiles can hide those. Narrow ones instead read fours, and use the 2:4 form of wgmma, in which a
+// thread's pair may lie anywhere in its four: once for the first pairs, and once for the second.
+//
+// Register 2 * i + half holds the i-th four or pair of row `half`.
+#pragma once
+
+#include <cute/arch/copy_sm75.hpp>
+
+#include "backends/cuda/sm90_registers/block.cuh"
+
+namespace fp8mm::cuda::sm90_registers {
+
+// One step of a strip, as it is read and as wgmma takes it.
+template <class C>
+using Codes = uint32_t[C::kReadsPairs ? 8 : 4];
+template <class C>
+using Weights = uint32_t[C::kWeightOnly ? 8 : 4];
+
+// Which rows of the tile a thread holds, and their places among the warp's columns of sums. Under a gate its
+// rows are a gate and that gate's up, and the warp's gates come first. A transposing ldmatrix gives a thread
+// two neighbours.
+template <class C>
+class WeightRows {
+ public:
+  __device__ WeightRows(const Plan& plan, int warp) : plan_(plan), warp_(warp) {}
+
+  __device__ int in_warp(int strip, int half) const { return place(strip, half, C::kWarpCols / 2); }
+  __device__ int in_tile(int strip, int half) const { return first_col() + place(strip, half, C::kN / 2); }
+  __device__ int group() const { return warp_ / 4; }
+  __device__ int strip_rows() const { return kStripRows >> plan_.gated; }
+  // The warp's first column of d within the tile.
+  __device__ int first_col() const { return warp_ * (C::kWarpCols >> plan_.gated); }
+  // The row of the tile in one of the warp's columns of sums.
+  __device__ int of_column(int col) const {
+    return first_col() + col + (plan_.gated && col >= C::kWarpCols / 2 ? (C::kN - C::kWarpCols) / 2 : 0);
+  }
+
+ private:
+  __device__ int place(int strip, int half, int to_ups) const {
+    const bool neighbours = plan_.layout == Layout::kColumnMajor;
+    return strip * strip_rows() + (lane_index() / 4 << neighbours) +
+           half * (neighbours    ? 1
+                   : plan_.gated ? to_ups
+                                 : kStripRows / 2);
+  }
+
+  const Plan& plan_;
+  const int warp_;
+};
+
+// Gives the codes a's type, unless that is FP8. This is exact, and keeps NaN.
+template <class C, int Steps>
+__device__ __forceinline__ void widen(const Codes<C> (&codes)[Steps], int formats,
+                                      Weights<C> (&weights)[Steps]) {
+  const auto widen_from = [&](__nv_fp8_interpretation_t format) {
+#pragma unroll
+    for (int step = 0; step < Steps; ++step) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        uint16_t pairs[2];  // Unlike a shift, this costs no instruction.
+        asm("mov.b32 {%0, %1}, %2;"
+            : "=h"(pairs[0]), "=h"(pairs[1])
+            : "r"(codes[step][C::kReadsPairs ? i : i % 4]));
+        const __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2(pairs[C::kReadsPairs ? 0 : i / 4], format);
+        const float2 floats = __half22float2(halves);
+        weights[step][i] = C::kInput == FP8MM_FLOAT16
+                               ? reinterpret_cast<const uint32_t&>(halves)
+                               : __byte_perm(to_bits(floats.x), to_bits(floats.y), 0x7632);
+      }
+    }
+  };
+  if constexpr (C::kWeightOnly) {
+    formats == 0 ? widen_from(__NV_E4M3) : widen_from(__NV_E5M2);
+  } else {
+#pragma unroll
+    for (int i = 0; i < Steps * 4; ++i) weights[i / 4][i % 4] = codes[i / 4][i % 4];
+  }
+}
+
+// Reads a thread's codes.
+template <class C>
+class WeightReader {
+ public:
+  __device__ WeightReader(const Block<C>& block, const Work& work, const WeightRows<C>& rows)
+      : to_next_strip_(opaque(
+            block.plan.layout == Layout::kColumnMajor ? kPieceBytes : rows.strip_rows() * kSwizzleBytes)) {
+    const Layout layout = block.plan.layout;
+    const int lane = lane_index(), t = lane % 4;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = rows.in_tile(0, half);
+      if (layout == Layout::kColumnMajor) {
+        offsets_[half] = transposed_offset(rows.first_col());
+      } else if (C::kNarrow && layout == Layout::kUnalignedRows) {
+        const auto* first =
+            element<uint8_t>(matrix_at(block.gemm.b, work.b_matrix), block.b_row(work, row), 0);
+        offsets_[half] =
+            row * kUnalignedPitch + reinterpret_cast<uintptr_t>(first) % kPieceBytes + t * kRunBytes;
+      } else if constexpr (C::kReadsPairs) {
+        offsets_[half] = swizzled(row, 0) + t * kRunBytes;
+      } else {
+        // For ldmatrix, each eight lanes name the rows of one register.
+        offsets_[half] = swizzled(rows.in_tile(0, lane / 8 % 2) - lane / 4 + lane % 8, lane / 16);
+      }
+      offsets_[half] = opaque(offsets_[half]);
+    }
+  }
+
+  // `layout` is the plan's. A caller that knows it at compile time saves the branches.
+  template <int Steps>
+  __device__ __forceinline__ void read(const uint8_t* tile, Layout layout, int strip, int first_step,
+                                       Codes<C> (&codes)[Steps]) const {
+    const int offsets[] = {offsets_[0] ^ strip * to_next_strip_, offsets_[1] ^ strip * to_next_strip_};
+    const auto read_each = [&](auto read_step) {
+#pragma unroll
+      for (int i = 0; i < Steps; ++i) read_step(tile, offsets, (first_step + i) * kStepK, codes[i]);
+    };
+    if (layout == Layout::kRowMajor) {
+      read_each(read_swizzled);
+    } else if (C::kNarrow && layout == Layout::kUnalignedRows) {
+      read_each(read_unaligned);
+    } else {
+      read_each(read_transposed);
+    }
+  }
+
+ private:
+  static constexpr int kRegisters = sizeof(Codes<C>) / 4;
+  static constexpr int kRunBytes = C::kReadsPairs ? 2 : 4;  // The codes in a register.
+
+  __device__ static void read_swizzled(const uint8_t* tile, const int* offsets, int col, Codes<C>& codes) {
+    if constexpr (C::kReadsPairs) {
+#pragma unroll
+      for (int i = 0; i < kRegisters; ++i) {
+        const int piece = offsets[i % 2] ^ (col + i / 4 * kPieceBytes);
+        codes[i] = *reinterpret_cast<const uint16_t*>(tile + piece + i / 2 % 2 * 8);
+      }
+    } else {
+      cute::SM75_U32x4_LDSM_N::copy(as_piece(tile + (offsets[0] ^ col)), codes[0], codes[1], codes[2],
+                                    codes[3]);
+    }
+  }
+
+  __device__ static void read_unaligned(const uint8_t* tile, const int* offsets, int col, Codes<C>& codes) {
+#pragma unroll
+    for (int i = 0; i < kRegisters; ++i) {
+      const int offset = offsets[i % 2];
+      const auto* words =
+          reinterpret_cast<const uint32_t*>(tile + (offset & ~3) + col + i / 2 * 4 * kRunBytes);
+      codes[i] = __funnelshift_r(words[0], words[1], offset * 8);
+    }
+  }
+
+  __device__ static int swizzled(int line, int piece) {
+    return line * kSwizzleBytes + (piece ^ line % kSwizzleRows) * kPieceBytes;
+  }
+
+  __device__ static const cute::uint128_t& as_piece(const uint8_t* address) {
+    return *reinterpret_cast<const cute::uint128_t*>(address);
+  }
+
+  // Column-major weights lie in boxes of 128 rows, with a swizzled line for each column. Of the eight lines
+  // that lanes name for a register, thread t gets the 2t-th and the next. For FP8 it needs two such pairs in
+  // a row. Threads 2 and 3 take theirs in the other order, which avoids bank conflicts.
+  __device__ static int transposed_offset(int first_row) {
+    const int lane = lane_index(), t = lane % 8 / 2;
+    const int col = C::kReadsPairs ? lane : lane / 16 * 16 + 4 * t + 2 * (lane / 8 % 2 ^ t / 2) + lane % 2;
+    return first_row / kSwizzleBytes * kSwizzleBytes * kTileK +
+           swizzled(col, first_row % kSwizzleBytes / kPieceBytes);
+  }
+
+  // Each word that arrives has a column of both rows in its low half, and the next column in its high half.
+  __device__ static void read_transposed(const uint8_t* tile, const int* offsets, int col, Codes<C>& codes) {
+    uint32_t words[4];
+    cute::SM75_U16x8_LDSM_T::copy(as_piece(tile + offsets[0] + col * kSwizzleBytes), words[0], words[1],
+                                  words[2], words[3]);
+    const uint32_t even_bytes = lane_index() % 4 < 2 ? 0x6420 : 0x2064;
+#pragma unroll
+    for (int i = 0; i < kRegisters; ++i) {
+      const uint32_t half = i % 2 * 0x1111;
+      codes[i] = C::kReadsPairs ? __byte_perm(words[i / 2], 0, 0x2020 + half)
+                                : __byte_perm(words[i & 2], words[i | 1], even_bytes + half);
+    }
+  }
+
+  const int to_next_strip_;  // The bit in which its offsets differ.
+  int offsets_[2];           // Of the first strip's first step, within a stage's weights.
+};
+
+}  // namespace fp8mm::cuda::sm90_registers
