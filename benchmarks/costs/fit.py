@@ -1,4 +1,4 @@
-"""Fits the constants of cpp/backends/cuda/sm90/cost.cpp to timings, and writes them into that file.
+"""Fits the constants in cost.cpp of each Hopper family that was timed, and writes them into that file.
 
     nvcc -std=c++20 -O2 -Icpp -Icpp/include benchmarks/costs/time_kernels.cu -o time_kernels
     python benchmarks/costs/problems.py 600 | ./time_kernels build/lib/libfp8mm_cuda.so 0.1.0 > h100.json
@@ -23,8 +23,8 @@ Floats = NDArray[np.float64]
 
 HERE = Path(__file__).resolve().parent
 CPP = HERE.parents[1] / "cpp"
-FAMILY = Path("backends/cuda/sm90")
-COST = CPP / FAMILY / "cost.cpp"
+# Each family's folder, and the sources besides cost.cpp that its model needs.
+FAMILIES = {"sm90": ("plan.cpp", "support.cpp"), "sm90_registers": ("plan.cpp",)}
 DECLARATION = re.compile(r"^constexpr double ([^;]+);", re.MULTILINE)
 CONSTANT = re.compile(r"(k\w+) = ([\d.e+-]+)")
 STEPS = 25
@@ -36,8 +36,10 @@ SOFTNESS = 0.02  # Variants whose estimates are this close share the pick, so th
 class Model:
     """cost.cpp on every timed variant. A contest is the variants for one problem and mode of accumulation."""
 
-    def __init__(self, build: Path, timings: list[Path]) -> None:
-        self.source = COST.read_text()
+    def __init__(self, family: str, build: Path, timings: list[Path]) -> None:
+        self.folder = Path("backends/cuda", family)
+        self.cost = CPP / self.folder / "cost.cpp"
+        self.source = self.cost.read_text()
         found = CONSTANT.findall(" ".join(DECLARATION.findall(self.source)))
         self.names, self.start = [name for name, _ in found], np.log([float(value) for _, value in found])
         self.library = self._compile(build)
@@ -66,7 +68,7 @@ class Model:
             names = (name for name, _ in CONSTANT.findall(declaration[1]))
             return " ".join(f"const double& {name} = constants[{self.names.index(name)}];" for name in names)
 
-        units = "".join(path.read_text() for path in (build / "cpp" / FAMILY).glob("sm90_*.cu"))
+        units = "".join(path.read_text() for path in (build / "cpp" / self.folder).glob("sm90_*.cu"))
         tiles = re.findall(r"struct (\w+)_config : Config<(.*)>", units)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "cost.inc").write_text(DECLARATION.sub(as_references, self.source))
@@ -74,7 +76,8 @@ class Model:
                 "".join(f'{{"{name}", {{{tile}}}}},' for name, tile in tiles)
             )
             includes = [f"-I{path}" for path in (folder, CPP, CPP / "include", CPP / "backends/cuda")]
-            sources = [HERE / "estimates.cpp", CPP / FAMILY / "plan.cpp", CPP / FAMILY / "support.cpp"]
+            family = self.folder.name
+            sources = [HERE / f"{family}.cpp", *(CPP / self.folder / name for name in FAMILIES[family])]
             flags = ["-std=c++20", "-O1", "-shared", "-Xcompiler=-fPIC", "--no-device-link"]
             subprocess.run(
                 ["nvcc", *flags, *includes, *map(str, sources), "-o", f"{folder}/model.so"], check=True
@@ -123,7 +126,7 @@ class Model:
         def refitted(declaration: re.Match[str]) -> str:
             return CONSTANT.sub(lambda each: f"{each[1]} = {values[each[1]]}", declaration[0])
 
-        COST.write_text(DECLARATION.sub(refitted, self.source))
+        self.cost.write_text(DECLARATION.sub(refitted, self.source))
 
 
 def fit(model: Model) -> Floats:
@@ -150,8 +153,14 @@ def report(model: Model, constants: Floats) -> None:
         print(f"{kind or 'accurate':40} {len(behind):4} {np.mean(behind):6.1%} {max(behind):6.1%}")
 
 
+def main(build: Path, *timings: Path) -> None:
+    kernels = re.findall(r'"(sm90_\w+)/', "".join(path.read_text() for path in timings))
+    for family in sorted({"sm90_registers" if "_registers_" in name else "sm90" for name in kernels}):
+        model = Model(family, build, list(timings))
+        fitted = fit(model)
+        report(model, fitted)
+        model.write(fitted)
+
+
 if __name__ == "__main__":
-    timed = Model(Path(sys.argv[1]), [Path(path) for path in sys.argv[2:]])
-    fitted = fit(timed)
-    report(timed, fitted)
-    timed.write(fitted)
+    main(*map(Path, sys.argv[1:]))

@@ -3,6 +3,10 @@
 //   fast, constant        fast_accum, constant_weights
 //   blocks                1x128 scales on a, and 128x128 on b
 //   a_blocks, row_blocks  1x128 scales on a, and row or 1x128 scales on b
+//   blocks64, blocks32    1x64 scales on a and 64x64 on b; MXFP8
+//   bfloat16, float16     a weight-only product from that type
+//   e5m2                  b has that format
+//   columns, unaligned    b is column-major, or has rows 3 bytes apart
 //   sparse_a, sparse_b    a 2:4 operand
 //   relu2, swiglu         an activation of the result
 //   residual, fp8         a residual; a result in e4m3 with 1x128 scales
@@ -46,6 +50,19 @@ inline Gemm parse_problem(const std::string& line) {
   gemm.b = matrix(FP8MM_E4M3, n, k, batch);
   gemm.a_scale = scale(m, k, 1, b_blocks || words.contains("a_blocks"));
   gemm.b_scale = scale(n, k, blocks ? kBlock : 1, b_blocks, batch);
+  if (words.contains("blocks64")) {
+    gemm.a_scale = {matrix(FP8MM_FLOAT32, m, divide_up(k, 64)), 1, 64};
+    gemm.b_scale = {matrix(FP8MM_FLOAT32, divide_up(n, 64), divide_up(k, 64), batch), 64, 64};
+  }
+  if (words.contains("blocks32")) {
+    gemm.a_scale = {matrix(FP8MM_E8M0, m, divide_up(k, 32)), 1, 32};
+    gemm.b_scale = {matrix(FP8MM_E8M0, n, divide_up(k, 32), batch), 1, 32};
+  }
+  if (words.contains("bfloat16")) gemm.a.type = FP8MM_BFLOAT16, gemm.a_scale = {};
+  if (words.contains("float16")) gemm.a.type = FP8MM_FLOAT16, gemm.a_scale = {};
+  if (words.contains("e5m2")) gemm.b.type = FP8MM_E5M2;
+  if (words.contains("columns")) gemm.b.row_stride = 1, gemm.b.col_stride = n;
+  if (words.contains("unaligned")) gemm.b.row_stride += 3;
   if (words.contains("sparse_a")) make_sparse(gemm.a, gemm.a_meta, m);
   if (words.contains("sparse_b")) make_sparse(gemm.b, gemm.b_meta, n);
   if (words.contains("relu2")) gemm.epilogue.activation = FP8MM_RELU2;

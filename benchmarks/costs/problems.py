@@ -29,6 +29,21 @@ KINDS = {
     "blocks grouped": 4,
     "blocks grouped swiglu fp8": 1,
     "a_blocks grouped": 2,
+    "bfloat16": 8,
+    "bfloat16 constant": 4,
+    "bfloat16 grouped": 4,
+    "bfloat16 blocks": 4,
+    "bfloat16 blocks64": 2,
+    "bfloat16 blocks32": 3,
+    "bfloat16 e5m2": 1,
+    "bfloat16 columns": 2,
+    "bfloat16 unaligned": 2,
+    "float16": 4,
+    "blocks64": 2,
+    "blocks32": 3,
+    "columns": 4,
+    "columns blocks": 2,
+    "unaligned": 2,
 }
 MOST_PRODUCTS = 2e11
 MOST_WEIGHTS = 5e8

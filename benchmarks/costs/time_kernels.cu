@@ -5,6 +5,7 @@
 // order.
 //
 //   time_kernels PLUGIN VERSION < problems > timings.json
+#include <cuda_bf16.h>
 #include <cuda_fp8.h>
 #include <dlfcn.h>
 
@@ -48,12 +49,20 @@ __global__ void fill_codes(uint8_t* codes, size_t count) {
   }
 }
 
+// Normal values from two codes each, so that all their bits vary. They also serve as float16.
+__global__ void fill_floats(__nv_bfloat16* floats, const __nv_fp8_e4m3* codes, size_t count) {
+  for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
+    floats[i] = (float(codes[i]) + float(codes[i + count])) / 167;
+}
+
 class Timer {
  public:
   explicit Timer(const Device& device) : device_(device) {
-    for (uint8_t** pool : {&codes_, &results_, &scales_, &metadata_, &integers_})
+    for (uint8_t** pool : {&codes_, &results_, &scales_, &metadata_, &integers_, &floats_})
       require(cudaMalloc(pool, kPoolBytes));
     fill_codes<<<1024, 1024>>>(codes_, kPoolBytes);
+    fill_floats<<<1024, 1024>>>(reinterpret_cast<__nv_bfloat16*>(floats_),
+                                reinterpret_cast<__nv_fp8_e4m3*>(codes_), kPoolBytes / 2);
     require(cudaMemset(scales_, 0x3B, kPoolBytes));    // About 0.003.
     require(cudaMemset(metadata_, 0x9C, kPoolBytes));  // Two valid nibbles.
     require(cudaStreamCreate(&stream_));
@@ -97,7 +106,7 @@ class Timer {
   void place(Gemm& gemm) {
     gemm.for_each_array([&](const char*, Matrix& array) { array.data = array.type ? scales_ : nullptr; });
     gemm.b.data = codes_;
-    if (is_fp8(gemm.a.type)) gemm.a.data = codes_ + kPoolBytes / 4 * 3;
+    gemm.a.data = is_fp8(gemm.a.type) ? codes_ + kPoolBytes / 4 * 3 : floats_;
     gemm.d.data = results_;
     gemm.epilogue.d_scale.values.data = results_ + kPoolBytes / 2;
     gemm.a_meta.data = gemm.b_meta.data = metadata_;
@@ -119,7 +128,7 @@ class Timer {
 
   // Each graph goes on through the weights from where the one before stopped.
   cudaGraphExec_t record(Gemm gemm, Launcher& launcher, int calls) {
-    const size_t bytes = round_up(gemm.batch * gemm.n * gemm.k, kAlignment);
+    const size_t bytes = round_up(gemm.batch * gemm.n * std::max(gemm.k, gemm.b.row_stride), kAlignment);
     require(bytes <= kPoolBytes / 4 * 3, "the weights are too large");
     cudaGraph_t graph;
     cudaGraphExec_t executable;
@@ -137,7 +146,7 @@ class Timer {
   }
 
   const Device& device_;
-  uint8_t *codes_, *results_, *scales_, *metadata_, *integers_;
+  uint8_t *codes_, *results_, *scales_, *metadata_, *integers_, *floats_;
   size_t next_weights_ = 0;
   cudaStream_t stream_;
   std::vector<cudaEvent_t> events_;
@@ -150,13 +159,16 @@ struct Candidate {
   double estimate;
 };
 
-std::vector<Candidate> candidates_for(const Gemm& gemm, const Backend& backend, const Device& device) {
+// Those of sm90 or, if none takes the problem as it lies, those of sm90_registers.
+std::vector<Candidate> candidates_for(const Gemm& gemm, const Backend& backend, const Device& device,
+                                      bool registers = false) {
   std::vector<Candidate> found;
   const Features features = features_of(gemm);
   for (const Kernel* kernel : backend.kernels()) {
     const Kernel::Description& about = kernel->description();
-    const bool is_hopper = about.name.starts_with("sm90_dense") || about.name.starts_with("sm90_block") ||
-                           about.name.starts_with("sm90_sparse");
+    const bool is_hopper =
+        about.name.starts_with("sm90_") && about.name.starts_with("sm90_registers") == registers;
+    if (!kernel->can_read_weights(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta))) continue;
     if (!is_hopper || features & ~(about.takes | about.needs) || about.needs & ~features) continue;
     for (int schedule = 0; schedule < std::ssize(about.schedules); ++schedule) {
       const Estimate estimate = kernel->estimate(gemm, device, schedule);
@@ -164,6 +176,7 @@ std::vector<Candidate> candidates_for(const Gemm& gemm, const Backend& backend, 
         found.push_back({kernel, schedule, estimate.microseconds});
     }
   }
+  if (found.empty() && !registers) return candidates_for(gemm, backend, device, true);
   // Beside fast kernels the accurate ones are timed too, so one line serves both modes.
   std::ranges::sort(found, {}, &Candidate::estimate);
   const double best = found.empty() ? 0 : found[0].estimate;

@@ -1,8 +1,8 @@
-// The Hopper cost model with constants that fit.py can change. That script writes the two included files.
+// The cost model of sm90_registers with constants that fit.py can change. That script writes the two included
+// files.
 #include <cstdio>
 #include <map>
 
-#include "backends/cuda/sm90/support.hpp"
 #include "problem.hpp"
 
 extern "C" {
@@ -11,7 +11,7 @@ double constants[256];
 
 #include "cost.inc"
 
-namespace fp8mm::cuda::sm90 {
+namespace fp8mm::cuda::sm90_registers {
 namespace {
 
 const std::map<std::string, Tile> kTiles{
@@ -33,16 +33,12 @@ std::vector<Sample> samples;
 extern "C" bool add(const char* problem, const char* kernel, const char* schedule, int units,
                     double bytes_per_us, const int* clusters) {
   if (!kTiles.contains(kernel)) return false;
-  const Tile& tile = kTiles.at(kernel);
-  const Gemm gemm = parse_problem(problem);
-  Sample sample{oriented(gemm, tile), {}, tile, {}};
-  sample.device.units = units;
-  sample.device.bytes_per_us = bytes_per_us;
+  Sample sample{
+      parse_problem(problem), {.units = units, .bytes_per_us = bytes_per_us}, kTiles.at(kernel), {}};
   std::copy_n(clusters, sample.device.clusters.size(), sample.device.clusters.begin());
-  Cluster cluster;
-  std::sscanf(schedule, "%dx%dx%d", &cluster.m, &cluster.n, &cluster.split);
-  if (tile.transposed) std::swap(cluster.m, cluster.n);
-  if (refuse(gemm, tile) || make_plan(sample.gemm, sample.device, tile, cluster, sample.plan)) return false;
+  int split = 0;
+  std::sscanf(schedule, "split%d", &split);
+  if (make_plan(sample.gemm, sample.device, sample.tile, split, sample.plan)) return false;
   samples.push_back(sample);
   return true;
 }
@@ -51,4 +47,4 @@ extern "C" void estimate(double* times) {
   for (const Sample& each : samples) *times++ = microseconds(each.gemm, each.device, each.tile, each.plan);
 }
 
-}  // namespace fp8mm::cuda::sm90
+}  // namespace fp8mm::cuda::sm90_registers
