@@ -254,7 +254,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 #pragma unroll
   for (int i = 0; i < kPacket; ++i)
     quick &=
-        Encoder(job, row_divisors[i]).is_quick(largest) & Encoder(job, col_divisors[i]).is_quick(largest);
+        Encoder(job, row_divisors[i]).is_quick(largest) && Encoder(job, col_divisors[i]).is_quick(largest);
   if (!quick) return write_slowly(tiles, row_divisors, col_divisors, top + row, left + col);
   write_patch<false>(job, tiles.outputs[0], patch, row_divisors, top + row, left + col);
   write_patch<true>(job, tiles.outputs[1], patch, col_divisors, left + col, top + row);
