@@ -53,3 +53,11 @@ def test_t5_agrees_with_the_float_model_on_both_paths():
     for zeros, dropped, one, eight, many in layers:
         assert zeros > 85 and 0 < dropped < 3
         assert one == pytest.approx(100 - zeros, abs=0.11) and one < eight < many
+
+
+@needs("torch")
+def test_experts_learn_as_well_with_each_recipe_as_in_bfloat16():
+    out = run("train_experts.py", "--steps", "40")
+    (before, exact), *others = ([*map(float, pair)] for pair in re.findall(r"before (\S+), after (\S+)", out))
+    assert exact < 0.6 * before and len(others) == 2
+    assert all(after != exact and abs(after / exact - 1) < 0.01 for _, after in others)
