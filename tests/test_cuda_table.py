@@ -145,9 +145,9 @@ def test_a_batch_invariant_split_does_not_depend_on_m(choose, kind, gpu):
     splits = {}
     for call, choice in choose(HOPPERS[gpu], calls, "sm90_block"):
         on_hopper = choice.variant.startswith(HOPPER_FAMILIES[kind])
-        # Only the general kernel is left when max_sms is too small for the cluster that splits k.
+        # Another family takes the call when max_sms is too small for the cluster that splits k.
         assert on_hopper or 0 < call.max_sms < WIDEST_INVARIANT_SPLIT, (call, choice)
-        split = choice.variant.rpartition("x")[2] if on_hopper else choice.variant
+        split = choice.variant.rpartition("x")[2] if on_hopper else re.sub(r"_\d+x\w+", "", choice.variant)
         assert splits.setdefault(call._replace(m=None), split) == split, (call, choice)
     if kind == "dense":
         assert {"1", str(WIDEST_INVARIANT_SPLIT)} <= set(splits.values())

@@ -29,6 +29,17 @@ Kernel::Description describe(const Instance& instance) {
   return description;
 }
 
+// The sm90 family is the faster on what it can read, though by less than the two cost models may err.
+double handicap(const Gemm& gemm, const Plan& plan) {
+  constexpr double kHandicap = 4;
+  const auto is_usual = [](const Scale& scale) {
+    return scale.block_cols == kTileK || scale.block_cols == FP8MM_WHOLE;
+  };
+  const bool suits_sm90 = is_fp8(gemm.a.type) && plan.layout == Layout::kRowMajor && is_usual(gemm.a_scale) &&
+                          is_usual(gemm.b_scale) && gemm.a_scale.block_rows == 1;
+  return suits_sm90 ? kHandicap : 1;
+}
+
 class RegistersLauncher final : public Launcher {
  public:
   RegistersLauncher(const GpuKernel& kernel, const Instance& instance, const Plan& plan)
@@ -73,11 +84,7 @@ class RegistersKernel final : public GpuKernel {
     Plan plan;
     if (const char* refusal = make_plan(gemm, device, instance_.tile, splits_[schedule], plan))
       return {refusal};
-    // The sm90 family is the faster on what it can read, by less than the two cost models may err.
-    constexpr double kHandicap = 2;
-    const bool is_usual =
-        !instance_.tile.weight_only() && plan.layout == Layout::kRowMajor && plan.slice_steps == kSteps;
-    return {.microseconds = microseconds(gemm, device, instance_.tile, plan) * (is_usual ? kHandicap : 1)};
+    return {.microseconds = microseconds(gemm, device, instance_.tile, plan) * handicap(gemm, plan)};
   }
 
   std::unique_ptr<Launcher> prepare(const Gemm& gemm, const Device& device, int schedule) const override {
