@@ -23,27 +23,38 @@ def assert_goes_to_the_general_kernel(gemm, reason, explained=True):
         with pytest.raises(fp8mm.Unsupported, match=reason):
             gemm.run(scratch=None, kernel=ck.name)
     explanation = ffi.new("const char**")
-    check(lib.fp8mm_gemm_explain(abi.arguments("fp8mm_gemm_args", gemm.device, **gemm.fields), explanation))
+    flags = abi.flags(**gemm.problem.flags)
+    arguments = abi.arguments("fp8mm_gemm_args", gemm.device, flags=flags, **gemm.fields)
+    check(lib.fp8mm_gemm_explain(arguments, explanation))
     assert text(explanation[0]).startswith("general")
     assert bool(re.search(reason, text(explanation[0]))) == explained
     gemm.check()
+
+
+def assert_is_copied_first(gemm):
+    """Without scratch for the copy, only the general kernel takes the call."""
+    for ck in ck_kernels():
+        with pytest.raises(fp8mm.Unsupported, match="bytes of scratch"):
+            gemm.run(scratch=None, kernel=ck.name)
+    gemm.check(kernel=ck_kernels()[0].name)
+    gemm.check(scratch=None)
 
 
 @pytest.mark.parametrize("operand", "ab")
 @pytest.mark.parametrize("layout", [MISALIGNED, Layout(offset=8), Layout(pad=8), COLUMN_MAJOR], ids=repr)
 def test_misaligned_rows(gpu, operand, layout):
     gemm = CheckedGemm(gpu, native_problem(gpu, 16, 32, 64), **{operand: layout})
-    assert_goes_to_the_general_kernel(gemm, f"the rows of {operand} are not contiguous and 16-byte aligned")
+    assert_is_copied_first(gemm)
 
 
 def test_misaligned_matrices_of_a_batch(gpu):
     gemm = CheckedGemm(gpu, native_problem(gpu, 3, 5, 64, kind="batched_rows"), b=Layout(gap=4))
-    assert_goes_to_the_general_kernel(gemm, "the rows of b")
+    assert_is_copied_first(gemm)
 
 
 def test_rows_in_reverse(gpu):
     gemm = CheckedGemm(gpu, native_problem(gpu, 3, 5, 64), a=Layout(flip_rows=True))
-    assert_goes_to_the_general_kernel(gemm, "backwards")
+    assert_is_copied_first(gemm)
 
 
 @pytest.mark.parametrize(("k", "reason"), [(0, "k is 0"), (7, "multiple of 16"), (136, "multiple of 16")])
@@ -95,12 +106,13 @@ class SpreadGemm(Gemm):
 
 @pytest.mark.parametrize("name", "ab")
 def test_an_operand_of_over_4_gib(gpu, ck, name):
-    """A tile's rows span just under 1 GiB, which is the most that the kernel takes."""
-    tile = ck.tile_m if name == "a" else ck.tile_n
+    """A tile's rows span just under 1 GiB, which is the most that the kernel reads in place."""
+    tile = max(ck.tile_m, ck.tile_n)
     problem = native_problem(gpu, *((5 * tile, 3) if name == "a" else (3, 5 * tile)), 32)
     stride = (2**30 - 32) // tile // 16 * 16
-    assert_same_values(SpreadGemm(gpu, problem, name, stride).run(kernel=ck.name), problem.expected, name)
-    assert "over 1 GiB" in SpreadGemm(gpu, problem, name, stride + 16).refusal(kernel=ck.name)
+    gemm = SpreadGemm(gpu, problem, name, stride)
+    assert_same_values(gemm.run(scratch=None, kernel=ck.variants[0]), problem.expected, name)
+    assert SpreadGemm(gpu, problem, name, stride + 16).scratch_bytes(kernel=ck.variants[0]) > 0
 
 
 @pytest.mark.parametrize("name", "ab")

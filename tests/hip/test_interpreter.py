@@ -10,17 +10,19 @@ from hip.harness import GFX942, native_problem
 
 
 def test_swapped_scales_are_found(stand_in, gpu, any_ck):
+    """The last schedule splits k if any does, and then the kernel that adds the parts applies row scales."""
     ck, kind = any_ck, "thin_blocks" if "block" in any_ck.name else "rows"
-    gemm = CheckedGemm(gpu, native_problem(gpu, 24, 24, 144, kind=kind))
+    gemm = CheckedGemm(gpu, native_problem(gpu, 24, 24, 2 * ck.tile_k + 16, kind=kind))
     a_scale, b_scale = (gemm.inputs[name].address for name in ("a_scale", "b_scale"))
 
     def swap(launch):
         for i, word in enumerate(launch.arguments[: launch.argument_bytes // 8]):
             launch.arguments[i] = {a_scale: b_scale, b_scale: a_scale}.get(word, word)
 
-    gemm.check(kernel=ck.name)
-    with stand_in.observing(swap), pytest.raises(AssertionError, match="are wrong"):
-        gemm.check(kernel=ck.name)
+    for variant in {ck.variants[0], ck.variants[-1]}:
+        gemm.check(kernel=variant)
+        with stand_in.observing(swap), pytest.raises(AssertionError, match="are wrong"):
+            gemm.check(kernel=variant)
 
 
 @pytest.mark.parametrize("name", ["a", "b", "a_scale", "b_scale", "bias", "d"])

@@ -14,6 +14,7 @@ WITH_XMX = ["pvc", "bmg_g21", "bmg_g31", "lnl_m", "ptl_h"]
 WITHOUT = ["acm_g10", "arl_h", "mtl_h", "pvc_vg", "pvc_old_driver", "gpu", "cpu"]
 ROWS = (1, 3, 8, 17, 100, 1000, 20000)
 WEIGHTS = ((1024, 1024), (14336, 4096), (4096, 14336), (1000, 2064))
+FEED_FORWARD = ("up_row", "down_row", "up_block", "down_block")
 
 
 def calls(kind, rows=ROWS, invariant=False):
@@ -55,7 +56,9 @@ def test_an_xmx_kernel_can_not_be_forced_on_this_device():
         Query(DEVICE, make_problem(8, 64, 128)).chosen_kernel(kernel="xmx_dense_8x64x32")
 
 
-@pytest.mark.parametrize("kind", ["dense", "e5m2_a", "grouped", "block", "grouped_block", "weight_only"])
+@pytest.mark.parametrize(
+    "kind", ["dense", "e5m2_a", "grouped", "block", "grouped_block", "weight_only", *FEED_FORWARD]
+)
 @pytest.mark.parametrize("cores", [8, 20, 128])
 def test_dense_products_take_xmx(ask, kind, cores):
     """With a few rows, a narrow layer has too few XMX tiles for a large GPU, and may take a decode kernel."""

@@ -27,6 +27,11 @@ u32 permute(u32 high, u32 low, u32 selectors) {
   }());
 }
 
+void add(Wave& wave, const Instruction& in) {
+  const auto sum = [&](u32 a, u32 b) { return in.clamp && a + b < a ? ~0u : a + b; };
+  wave.write(in, map_lanes(sum, wave.read<u32>(in[1]), wave.read<u32>(in[2])));
+}
+
 void subtract(Wave& wave, const Instruction& in) {
   const auto difference = [&](u32 a, u32 b) { return in.clamp && a < b ? 0 : a - b; };
   wave.write(in, map_lanes(difference, wave.read<u32>(in[1]), wave.read<u32>(in[2])));
@@ -66,7 +71,7 @@ void add_ordering_opcodes(Opcodes& table, const std::string& type) {
 
 void add_arithmetic_opcodes(Opcodes& table) {
   table["v_add_u16"] = lanewise(+[](u16 a, u16 b) { return u16(a + b); });
-  table["v_add_u32"] = lanewise(+[](u32 a, u32 b) { return a + b; });
+  table["v_add_u32"] = {add, kSdwa + std::string(" clamp")};
   table["v_sub_u32"] = {subtract, kSdwa + std::string(" clamp")};
   table["v_subrev_u32"] = lanewise(+[](u32 a, u32 b) { return b - a; });
   table["v_add3_u32"] = lanewise(+[](u32 a, u32 b, u32 c) { return a + b + c; });
