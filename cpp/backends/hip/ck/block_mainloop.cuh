@@ -66,8 +66,10 @@ class BlockMainloop {
         ck::block_sync_lds();
         a_copier.RunWrite(A::by_packet(), a_lds, buffer);
         b_copier.RunWrite(B::by_packet(), b_lds, buffer);
-        if (threadIdx.x < kTile.m) lds.a_scale[threadIdx.x] = a_scales.widen(a_bits[buffer]);
-        if (threadIdx.x < kTile.n) lds.b_scale[threadIdx.x] = b_scales.widen(b_bits[buffer]);
+        int thread = threadIdx.x;
+        asm volatile("" : "+v"(thread));  // Or the two tests' masks would each keep scalar registers.
+        if (thread < kTile.m) lds.a_scale[thread] = a_scales.widen(a_bits[buffer]);
+        if (thread < kTile.n) lds.b_scale[thread] = b_scales.widen(b_bits[buffer]);
         ck::block_sync_lds();
         fetch(buffer, first + buffer + kInFlight);
         add_step(lds);

@@ -24,6 +24,22 @@ __device__ inline const Gemm& argument() {
 // Tells the compiler that all lanes agree.
 __device__ inline int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
+// The compiler would keep the six lane masks of gpu::running_sum() in scalar registers throughout a tile, and
+// block scales leave none for that.
+struct FrugalThread : gpu::Thread {
+  template <class T>
+  __device__ static T running_sum(T value) {
+    int own = lane();
+    asm volatile("" : "+v"(own));
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2) {
+      const T below = gpu::shuffle_up(value, distance);
+      if (own >= distance) value += below;
+    }
+    return value;
+  }
+};
+
 struct Columns {
   int first, count;
 };
@@ -68,6 +84,7 @@ __device__ __forceinline__ void multiply_window(const Gemm& gemm, const Window& 
 template <Tile kTile>
 __device__ __forceinline__ void multiply_tiles() {
   using Loop = std::conditional_t<kTile.has_block_scales(), BlockMainloop<kTile>, Mainloop<kTile>>;
+  using Thread = std::conditional_t<kTile.has_block_scales(), FrugalThread, gpu::Thread>;
   __shared__ union {
     typename Loop::Storage operands;
     typename Epilogue<kTile>::Storage epilogue;
@@ -81,8 +98,7 @@ __device__ __forceinline__ void multiply_tiles() {
         gemm.grouped() ? gpu::count_row_tiles(gemm, kTile.m) : (static_cast<int>(gemm.m) - 1) / kTile.m + 1;
     if (index >= matrices * tiles_m * tiles_n) return;
     const TileIndex tile = tile_at(index, matrices, tiles_m, tiles_n);
-    const gpu::TileRows rows =
-        gpu::find_tile_rows(gpu::Thread(), gemm, tile.matrix * tiles_m + tile.m, kTile.m);
+    const gpu::TileRows rows = gpu::find_tile_rows(Thread(), gemm, tile.matrix * tiles_m + tile.m, kTile.m);
     if (rows.empty()) continue;
     const int row = uniform(rows.first), col = tile.n * kTile.n;
     const Window window{
