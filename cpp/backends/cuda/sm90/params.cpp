@@ -101,14 +101,15 @@ Vector by_row(const Scale& scale) {
   return {values.data, scale.by_row() ? values.type : 0, 1.0f, values.row_stride, values.batch_stride};
 }
 
-BlockScale by_block(const Scale& scale, bool has_simple_rows) {
+BlockScale by_block(const Scale& scale, int blocks, bool has_simple_rows) {
   constexpr int kFour = 4;
   Matrix values = scale.by_row() ? Matrix{} : scale.values;
   if (scale.block_cols == FP8MM_WHOLE) values.col_stride = 0;
   const bool aligned = values.row_stride % kFour == 0 && values.batch_stride % kFour == 0 &&
                        reinterpret_cast<uintptr_t>(values.data) % (kFour * sizeof(float)) == 0;
   const bool is_simple = values.type == FP8MM_FLOAT32 && has_simple_rows;
-  return {values, is_simple, is_simple && values.col_stride == 1 && aligned};
+  // A copy of fewer than four still touches 16 bytes, which may reach past the end of the array.
+  return {values, is_simple, is_simple && values.col_stride == 1 && aligned && blocks % kFour == 0};
 }
 
 // A narrow tile also needs contiguous rows for these.
@@ -160,10 +161,11 @@ Status ParamsBuilder::update(const Gemm& gemm) {
                       static_cast<uint32_t>(activations.row_stride), static_cast<int>(gemm.k)};
   params_.floats = {gemm.a, gemm.prologue.norm, static_cast<int>(gemm.k), gemm.prologue.amax_limit,
                     gemm.prologue.power_of_two};
-  params_.activation_scale = by_block(tile_.transposed ? gemm.b_scale : gemm.a_scale, true);
+  params_.activation_scale =
+      by_block(tile_.transposed ? gemm.b_scale : gemm.a_scale, params_.scale_blocks, true);
   const bool is_linear = params_.weight_block_rows == 1 && !is_gated(epilogue.activation);
-  params_.weight_scale =
-      by_block(tile_.transposed ? gemm.a_scale : gemm.b_scale, !params_.weight_scale_by_row || is_linear);
+  params_.weight_scale = by_block(tile_.transposed ? gemm.a_scale : gemm.b_scale, params_.scale_blocks,
+                                  !params_.weight_scale_by_row || is_linear);
   params_.usual_block_scales = params_.activation_scale.is_simple && !params_.weight_scale_by_row &&
                                (params_.weight_scale.is_simple || !params_.weight_scale.values.type);
   params_.d_scale = epilogue.d_scale.values;
