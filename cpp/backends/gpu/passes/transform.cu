@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kGridThreads) transform_packets(const __grid_c
 }
 
 template <class T, bool Whole>
-__global__ void __launch_bounds__(kMaxNormThreads) norm_rows(const __grid_constant__ Transform job) {
+__global__ void __launch_bounds__(kMaxNormThreads, 1) norm_rows(const __grid_constant__ Transform job) {
   const int64_t row = row_of_block();
   let_next_kernel_start();
   wait_for_previous_kernel();
