@@ -1,4 +1,4 @@
-// The one function that Python calls: call(framework, operation, arrays, options). The last two are
+// The function that Python calls: call(framework, operation, arrays, options). The last two are
 // dictionaries, whose keys are the names of schema.hpp.
 #include <algorithm>
 #include <new>
@@ -7,6 +7,7 @@
 #include "bindings/operands.hpp"
 #include "bindings/operations.hpp"
 #include "bindings/python_caller.hpp"
+#include "bindings/python_scans.hpp"
 #include "core/activations.hpp"
 
 namespace fp8mm::bindings {
@@ -103,20 +104,24 @@ Object make_table(int count, Row row) {
 
 }  // namespace
 
-// `exceptions` maps each status to its class. The result is a built-in function, which is far cheaper to call
-// than one of ctypes or cffi, and the tables of types and of activations, which are indexed by their values
-// in fp8mm.h.
+// `exceptions` maps each status to its class. The result is three built-in functions, which are far cheaper
+// to call than those of ctypes or cffi, and the tables of types and of activations, which are indexed by
+// their values in fp8mm.h.
 extern "C" FP8MM_API PyObject* fp8mm_bindings_open(PyObject* exceptions) {
-  static PyMethodDef definition{"call", call, METH_FASTCALL, nullptr};
+  static PyMethodDef definitions[] = {{"call", call, METH_FASTCALL, nullptr},
+                                      {"any_array", any_array, METH_FASTCALL, nullptr},
+                                      {"shared_entry", shared_entry, METH_FASTCALL, nullptr}};
   try {
-    const Object function(PyCFunction_NewEx(&definition, exceptions, nullptr));
+    const Object functions = make_table(std::size(definitions), [&](int index) {
+      return PyCFunction_NewEx(&definitions[index], exceptions, nullptr);
+    });
     const Object types = make_table(kTypeCount, [](fp8mm_type type) {
       return Py_BuildValue("(ssi)", kTypes[type].name.data(), kTypes[type].dtype.data(), is_fp8(type));
     });
     const Object activations = make_table(std::size(kActivationNames), [](fp8mm_activation activation) {
       return Py_BuildValue("(si)", kActivationNames[activation].data(), is_gated(activation));
     });
-    return Py_BuildValue("(OOO)", function.get(), types.get(), activations.get());
+    return Py_BuildValue("(OOO)", functions.get(), types.get(), activations.get());
   } catch (const PythonError&) {
     return nullptr;
   }

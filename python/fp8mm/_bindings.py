@@ -28,10 +28,14 @@ _open = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("fp8mm_bindings_o
 
 # call(framework, operation, arrays, options) gives the operation's results.
 call: Callable[[object, str, Arrays, Options], tuple[Any, ...]]
+# any_array(arrays, test) says whether the test holds for one of them.
+any_array: Callable[[Arrays, Callable[[Array], object]], bool]
+# shared_entry(arrays, table) gives the table's entry for their classes, if that is the same for all.
+shared_entry: Callable[[Arrays, dict[type, Any]], Any]
 # Both are indexed by the values in fp8mm.h: (name, dtype, is FP8) and (name, is gated).
 TYPES: tuple[tuple[str, str, int], ...]
 ACTIVATIONS: tuple[tuple[str, int], ...]
-call, TYPES, ACTIVATIONS = _open(_library.EXCEPTIONS)
+(call, any_array, shared_entry), TYPES, ACTIVATIONS = _open(_library.EXCEPTIONS)
 
 
 def input_of(arrays: Arrays) -> Array:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fp8mm import _options
-from fp8mm._bindings import Array, Arrays, Options, input_of
+from fp8mm._bindings import Array, Arrays, Options, input_of, shared_entry
 from fp8mm._errors import InvalidArgument
 from fp8mm._frameworks.base import Framework
 from fp8mm._frameworks.mixed import Mixed
@@ -31,15 +31,15 @@ _NUMBERS = (int, float, np.integer, np.floating)
 # torch's adapter, once it is imported. Under torch.compile it is found without the tables below.
 compiled: "Torch | None" = None
 _by_type: dict[type, Framework] = {}
-# By the types of a call's arrays, where all are of one framework.
-_by_call_types: dict[tuple[type, ...], Framework] = {}
+# The same without numpy's scalars, which may stand for numbers.
+_by_array_type: dict[type, Framework] = {}
 
 
 def run(operation: str, arrays: Arrays, options: Options, stream: Any = None) -> tuple[Any, ...]:
     """Gives the operation's results."""
     if compiled is not None and compiled.is_compiling() and stream is None and _are_tensors(compiled, arrays):
         return compiled.record(operation, _fill_numbers(compiled, arrays), options)
-    framework = _by_call_types.get(tuple(map(type, arrays.values())))
+    framework: Framework | None = shared_entry(arrays, _by_array_type)
     if framework is not None and stream is None:
         return framework.call(operation, arrays, options)
     framework = _choose(arrays)
@@ -106,8 +106,9 @@ def _choose(arrays: Arrays) -> Framework:
     }
     if any(member is not members[first] for member in members.values()):
         return Mixed(arrays, members)
-    if len(members) == len(present):
-        _by_call_types[tuple(map(type, arrays.values()))] = members[first]
+    for name, member in members.items():
+        if not isinstance(arrays[name], _NUMBERS):
+            _by_array_type[type(arrays[name])] = member
     return members[first]
 
 

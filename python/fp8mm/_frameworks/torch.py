@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from fp8mm import _bindings, _frameworks
-from fp8mm._bindings import INSPECTIONS, Array, Arrays, Options
+from fp8mm._bindings import INSPECTIONS, Array, Arrays, Options, any_array
 from fp8mm._errors import InvalidArgument, Unsupported
 from fp8mm._frameworks import torch_operator, torch_results
 from fp8mm._frameworks.base import Arithmetic, Framework
@@ -25,6 +26,7 @@ GPUS = ("cuda", "xpu")
 # The public forms of these cost a good part of a call.
 _increment_versions, _is_grad_enabled = torch._C._increment_version, torch._C.is_grad_enabled
 _is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+_is_neg, _requires_grad = torch.Tensor.is_neg, operator.attrgetter("requires_grad")
 _guards: Any = torch._C._dynamo.guards
 _empty_on_cpu, _empty_on_current_gpu = _guards._empty_strided_cpu, _guards._empty_strided_cuda
 _ARITHMETIC = Arithmetic(torch, torch.cat, lambda tensor: tensor.contiguous(), lambda tensor: tensor.float())
@@ -133,12 +135,11 @@ class Torch(Framework):
     def call(self, operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:
         if _dispatch_modes() or _is_tracing():
             return self.record(operation, arrays, options)
-        # One pass finds out whether there is anything to refuse.
-        needs_checks, has_grad = forward_ad._current_level >= 0, _is_grad_enabled()
-        for tensor in arrays.values():
-            if tensor is not None and (tensor.is_neg() or (has_grad and tensor.requires_grad)):
-                needs_checks = True
-        if needs_checks:
+        if (
+            any_array(arrays, _is_neg)
+            or (_is_grad_enabled() and any_array(arrays, _requires_grad))
+            or forward_ad._current_level >= 0
+        ):
             self.check_arrays(operation, arrays)
         results = _bindings.call(self, operation, arrays, options)
         if (out := arrays.get("out")) is not None and operation not in INSPECTIONS:
