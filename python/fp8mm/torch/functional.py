@@ -67,10 +67,10 @@ def scaled_grouped_mm(
 ) -> Tensor:
     """G products at once. `offs` holds the end of each group, and the results past the last are zero.
 
-    mat_a      mat_b      groups cut  RowWise scales       result
-    [M, K]     [G, K, N]  M           [M] and [G, N]       [M, N]
-    [G, M, K]  [K, N]     N           [G, M] and [N]       [M, N]
-    [M, K]     [K, N]     K           [G * M] and [G * N]  [G, M, N]
+        mat_a      mat_b      groups cut  RowWise scales       result
+        [M, K]     [G, K, N]  M           [M] and [G, N]       [M, N]
+        [G, M, K]  [K, N]     N           [G, M] and [N]       [M, N]
+        [M, K]     [K, N]     K           [G * M] and [G * N]  [G, M, N]
     [G, M, K]  [G, K, N]  no `offs`   [G, M] and [G, N]    [G, M, N]
 
     The first form also takes swizzled BlockWise1x32 scales, and it and the last take a `bias` of [G, N]. The
