@@ -163,7 +163,7 @@ def forms():
 
 
 def form_call(form, m, n=4096, k=7168, batch_invariant=0):
-    return Call(form, "bfloat16", m, n, k, 0 if form.endswith("single") else 8, 0, 0, batch_invariant)
+    return Call(form, "bfloat16", m, n, k, 0 if "single" in form else 8, 0, 0, batch_invariant)
 
 
 def test_no_format_takes_a_general_kernel_on_hopper(choose):
@@ -178,11 +178,18 @@ def test_decoding_on_hopper_copies_no_weights(choose):
     assert [(call, choice) for call, choice in choices if choice.scratch_bytes >= call.n * call.k] == []
 
 
-def test_batch_invariant_formats_stay_in_one_family_and_split(choose):
-    calls = [form_call(form, m, batch_invariant=1) for form in forms()[::7] for m in BATCHES]
+@pytest.mark.parametrize("k", [7168, 1031])
+def test_batch_invariant_formats_keep_one_order_of_adding(choose, k):
+    """A family's FP8 tiles add alike, but not its weight-only ones. A single row never needs a copy."""
+    bare = [f"{form},no_scratch" for form in forms() if form.endswith("single")]
+    calls = [
+        form_call(form, m, k=k, batch_invariant=1) for form in forms()[::13] + bare[::5] for m in BATCHES
+    ]
     ways = {}
     for call, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_registers"):
-        way = choice.variant.split("_")[:2], re.findall(r"\d+", choice.variant)[-1]
+        way = choice.variant
+        if way.startswith("sm90_") and call.kind.startswith(("e4m3", "e5m2")):
+            way = way.split("_")[1], re.findall(r"\d+", way)[-1]
         assert ways.setdefault(call.kind, way) == way, (call, choice)
 
 

@@ -139,7 +139,8 @@ void print_table(Kernels kernels) {
 
 void print_choices(Kernels kernels, const Device& device) {
   for (Call call; std::cin >> call;) {
-    if (const auto choice = choose(kernels, make_gemm(call), device, kAnyScratch)) {
+    const size_t scratch_bytes = call.kind.ends_with(",no_scratch") ? 0 : kAnyScratch;
+    if (const auto choice = choose(kernels, make_gemm(call), device, scratch_bytes)) {
       std::cout << choice->name() << ' ' << choice->estimate.microseconds << ' ' << choice->scratch_bytes();
     } else {
       std::cout << "none nan 0";

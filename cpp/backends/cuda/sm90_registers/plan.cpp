@@ -21,6 +21,16 @@ constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
 // Scales that multiply the finished sums can be read for any block that spans k.
 bool varies_along_k(const Scale& scale) { return scale.block_cols != FP8MM_WHOLE; }
 
+// Neither answer may depend on m.
+const char* refuse_invariant(const Gemm& gemm, const Tile& tile) {
+  // Weight-only tiles add in several orders. This one loses least, both on few rows and on many.
+  constexpr int kInvariantRows = 64;
+  if (tile.weight_only() && tile.m != kInvariantRows) return "batch_invariant keeps to the tile of 64 rows";
+  // Otherwise one row of a needs no copy, and several do. Without scratch, they would meet different kernels.
+  const bool whole = gemm.k * bytes_of(gemm.a.type) % kTmaAlignment == 0;
+  return whole ? nullptr : "batch_invariant needs rows of a that are a multiple of 16 bytes long";
+}
+
 const char* refuse(const Gemm& gemm, const Tile& tile) {
   const auto is_native = [](fp8mm_type type) { return type == FP8MM_E4M3 || type == FP8MM_E5M2; };
   if (!is_native(gemm.b.type)) return "b is neither e4m3 nor e5m2";
@@ -36,9 +46,7 @@ const char* refuse(const Gemm& gemm, const Tile& tile) {
   if (tile.sums_in_place() && varies_along_k(gemm.b_scale) &&
       (gemm.b_scale.values.type != FP8MM_E8M0 || tile.input != FP8MM_BFLOAT16))
     return "its only block scales are e8m0, beside a bfloat16 a";
-  if (gemm.batch_invariant && tile.weight_only() && !tile.narrow())
-    return "batch_invariant needs the order in which narrow tiles add";
-  return nullptr;
+  return gemm.batch_invariant ? refuse_invariant(gemm, tile) : nullptr;
 }
 
 Divisor divisor(uint32_t value) {
