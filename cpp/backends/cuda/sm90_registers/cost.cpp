@@ -12,28 +12,28 @@ namespace fp8mm::cuda::sm90_registers {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 0.09;
-constexpr double kFirstStage = 0.27;  // Of a stage's own time, before anything overlaps.
-constexpr double kBlend = 1.29;       // The norm that joins the limits.
+constexpr double kLaunch = 0.0185;
+constexpr double kFirstStage = 0.684;  // Of a stage's own time, before anything overlaps.
+constexpr int kBlend = 2;  // The norm that joins the limits. Left free, the fit makes it meaningless.
 
 // The parts of a stage on one multiprocessor: a fixed time, and one for each product, code or sum.
-constexpr double kStage = 0.0227, kNarrowStage = 0.00381;
-constexpr double kProduct = 5.99e-08, kWideProduct = 2.41e-07, kSlicedProduct = 1.93e-07;
-constexpr double kHalfCode = 2.63e-06, kBfloatCode = 4.31e-06, kTransposedCode = 1.06e-06,
-                 kScaledCode = 2.45e-05;
-constexpr double kAddedSum = 4.57e-07, kScaledSum = 1.78e-05, kSlice = 0.0414;
-constexpr double kRareFormat = 0.0119;
+constexpr double kStage = 0.00321, kNarrowStage = 0.000713;
+constexpr double kProduct = 4.37e-08, kWideProduct = 2.83e-07, kSlicedProduct = 1.96e-07;
+constexpr double kHalfCode = 3e-07, kBfloatCode = 6.87e-06, kTransposedCode = 1.67e-06,
+                 kScaledCode = 2.28e-05;
+constexpr double kAddedSum = 1.37e-07, kScaledSum = 2.13e-05, kSlice = 0.06;
+constexpr double kRareFormat = 0.00949;
 // What the copy warps take for a stage.
-constexpr double kCopiedScales = 0.124, kCopiedScale = 7.71e-05, kCopiedWeights = 0.741;
+constexpr double kCopiedScales = 0.154, kCopiedScale = 0.000517, kCopiedWeights = 1.07;
 
-constexpr double kReceiveRate = 2.16e+05, kCacheRate = 1.98e+07, kMemoryShare = 1.66, kLoadLatency = 0.207;
-constexpr double kColumnMemory = 0.0342;
-constexpr double kPowerPerOperation = 2.01e-10, kWidePower = 1.57e-10;  // The clock falls under load.
+constexpr double kReceiveRate = 1.48e+05, kCacheRate = 1.09e+07, kMemoryShare = 1.17, kLoadLatency = 1.13;
+constexpr double kColumnMemory = 0.00674;
+constexpr double kPowerPerOperation = 7.47e-10, kWidePower = 1.13e-10;  // The clock falls under load.
 
-constexpr double kEpilogue = 1.75, kPerValue = 5.75e-05;
-constexpr double kExchange = 0.673, kPerValueSent = 0.000154, kPerBlock = 0.0283;
+constexpr double kEpilogue = 1.74, kPerValue = 5.81e-05;
+constexpr double kExchange = 0.414, kPerValueSent = 9.91e-05, kPerBlock = 0.064;
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 0.587, kLateStart = 0.593;
+constexpr double kCrowded = 0.597, kLateStart = 1.08;
 
 double multiply_stage(const Tile& tile, const Plan& plan) {
   const double codes = tile.n * kTileK, sums = tile.m * tile.n;
