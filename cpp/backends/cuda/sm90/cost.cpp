@@ -15,42 +15,43 @@ namespace fp8mm::cuda::sm90 {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 1.56, kWideLaunch = 0.0205, kClusterLaunch = 0.00367, kBlockScaleLaunch = 0.488;
-constexpr double kFirstStage = 1.78;  // Of a stage's own time, before anything overlaps.
-constexpr double kBlend = 2.45;       // The norm that joins the limits.
+constexpr double kLaunch = 1.53, kWideLaunch = 0.282, kClusterLaunch = 0.00224, kBlockScaleLaunch = 0.527;
+constexpr double kFirstStage = 1.77;  // Of a stage's own time, before anything overlaps.
+constexpr double kBlend = 2.43;       // The norm that joins the limits.
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 0.939, kLateStart = 0.488;
+constexpr double kCrowded = 0.904, kLateStart = 0.482;
 
-constexpr double kProduct = 3.31e-08;   // One multiply-add, on one multiprocessor.
+constexpr double kProduct = 1.38e-08;   // One multiply-add, on one multiprocessor.
 constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
-constexpr double kSeveralGroups = 1.57, kPingpong = 1.64, kSparseProduct = 1.26;
-constexpr double kPromotingAlone = 2.33, kPromotingInPairs = 0.543, kPromotingInThrees = 0.011;
-constexpr double kPromotionStall = 0.029;
-constexpr double kBlockScales = 3.82, kTransposedBlockScales = 1.33, kBlockScaleStall = 0.00798;
-constexpr double kSharedRate = 3.01e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
+constexpr double kSeveralGroups = 5.14, kPingpong = 4.81, kSparseProduct = 0.807;
+constexpr double kPromotingAlone = 5.62, kPromotingInPairs = 0.845, kPromotingInThrees = 0.00916;
+constexpr double kPromotionStall = 0.0394;
+constexpr double kBlockScales = 9.32, kTransposedBlockScales = 2.86, kBlockScaleStall = 0.0114;
+constexpr double kSharedRate = 3.13e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
 
-constexpr double kRequestRate = 3.77e+05;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 0.779;       // A byte received, against one asked for.
-constexpr double kGathering = 0.725;       // A gathered byte, against the same.
-constexpr double kStraddledLine = 2, kStraddledSector = 0.432;
-constexpr double kOutOfStep = 0.177;  // Clusters that need the same weights drift apart.
-constexpr double kLoadLatency = 0.284, kMulticastLatency = 0.121;
+constexpr double kRequestRate = 4.71e+05;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 1.16;        // A byte received, against one asked for.
+constexpr double kGathering = 0.355;       // A gathered byte, against the same.
+constexpr double kStraddledLine = 2.14, kStraddledSector = 1.35;
+constexpr double kOutOfStep = 0.13;  // Clusters that need the same weights drift apart.
+constexpr double kLoadLatency = 0.141, kMulticastLatency = 0.343;
 
-constexpr double kCacheRate = 1.67e+07;
-constexpr double kMemoryShare = 1.09, kRereadWeights = 0.388, kRereadExperts = 0.221, kWrittenByte = 0.283;
-constexpr double kMemoryStage = 0.374;  // The share of memory's time that waits for the last round of tiles.
+constexpr double kCacheRate = 1.49e+07;
+constexpr double kMemoryShare = 1.1, kRereadWeights = 0.362, kRereadExperts = 0.26, kWrittenByte = 0.416;
+constexpr double kMemoryStage = 0.451;  // The share of memory's time that waits for the last round of tiles.
 // The clock falls under load.
-constexpr double kPowerPerOperation = 3.9e-10, kSparsePower = 0.609, kPromotionPower = 0.0151;
-constexpr double kPowerPerCacheByte = 4.79e-10;
+constexpr double kPowerPerOperation = 3.94e-10, kSparsePower = 0.792, kPromotionPower = 0.0278;
+constexpr double kPowerPerCacheByte = 2.67e-10;
 
-constexpr double kEpilogue = 0.162, kPerValue = 6.53e-05, kPerDirectValue = 7.1e-05;
-constexpr double kLoneGroup = 0.533, kTransposedStores = 0.0158;
-constexpr double kActivating = 0.809, kGating = 0.566, kAdding = 0.502, kEncoding = 0.0499;
-constexpr double kHiddenEpilogue = 1.36, kExposedEpilogue = 0.0636;  // What ping-pong leaves of each.
-constexpr double kExchange = 0.169, kPerValueReceived = 0.00015, kPerPart = 0.00128;
+constexpr double kEpilogue = 0.165, kPerValue = 5.56e-05, kPerDirectValue = 9.19e-05;
+constexpr double kLoneGroup = 0.443, kTransposedStores = 0.318;
+constexpr double kActivating = 1.28, kGating = 0.4, kAdding = 0.994, kEncoding = 0.543;
+constexpr double kHiddenEpilogue = 1.23, kExposedEpilogue = 0.112;  // What ping-pong leaves of each.
+constexpr double kExchange = 0.195, kPerValueReceived = 0.000141, kPerPart = 0.000712;
 
-constexpr double kGroupLaunch = 0.894, kGroupTile = 0.0091, kUnevenRounds = 0.347, kGroupMulticast = 0.00341;
-constexpr double kQuantizing = 0.0175, kPerQuantizedCol = 0.000292, kPerNormedCol = 9.82e-05;
+constexpr double kGroupLaunch = 0.498, kGroupTile = 0.00236, kUnevenRounds = 0.419,
+                 kGroupMulticast = 0.000521;
+constexpr double kQuantizing = 0.0102, kPerQuantizedCol = 7.52e-05, kPerNormedCol = 0.000261;
 
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
