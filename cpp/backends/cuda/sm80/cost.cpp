@@ -22,6 +22,9 @@ constexpr double kLoneWarp = 0.726;  // Of a stage's reading, when no other warp
 constexpr double kLoadLatency = 0.977, kMemoryShare = 0.844;
 constexpr double kEpilogue = 1.56, kPerValue = 4.89e-5;
 constexpr double kCombine = 1.12, kCombinePasses = 1.68;
+// What a block spends on a stage besides its data, which only other blocks hide; and what a kernel that can
+// apply block scales adds to that. These two were fitted with the others held.
+constexpr double kStage = 0.228, kScaledStage = 0.287;
 
 // These never limit an H100, so they are nominal: a read of shared memory, and the cache's rate over
 // memory's.
@@ -32,9 +35,12 @@ constexpr int kSchedulers = 4, kReservedSharedBytes = 1024;
 }  // namespace
 
 double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, int split) {
+  // The narrowest tiles use few registers, whatever their bound allows.
+  const int most_resident =
+      tile.warp_m() * tile.warp_n() <= 16 * 32 ? 16 / tile.warps() : tile.resident_blocks();
   const int resident = std::clamp((device.shared_bytes + kReservedSharedBytes) /
                                       (tile.shared_bytes(scales_vary_along_k(gemm)) + kReservedSharedBytes),
-                                  1, gemm.max_sms ? 1 : tile.resident_blocks());
+                                  1, gemm.max_sms ? 1 : most_resident);
   const int64_t blocks = count_tiles(gemm, tile.m, tile.n) * split;
   const double rounds = count_rounds(blocks, gemm, device);
   const double waves = std::ceil(rounds / resident);
@@ -50,8 +56,10 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, in
   const double reading = (widens ? kWidenedCode : kReadCode) * codes_read + kScaledSum * scaled_sums +
                          kCopiedByte * tile.stage_bytes();
   const double rows = std::min<int64_t>(gemm.m, tile.m);
+  const double waiting =
+      kLoneWarp * reading * kSchedulers / tile.warps() + kStage + tile.block_scales * kScaledStage;
   const double mainloop = blend(
-      {stages * (rounds * (multiplying + reading) + kLoneWarp * waves * reading * kSchedulers / tile.warps()),
+      {stages * (rounds * (multiplying + reading) + waves * waiting),
        waves * stages * kLoadLatency / (tile.stages - 1), memory_microseconds(gemm, device) / kMemoryShare,
        blocks * stages * (rows + tile.n) * tile.k / (kCacheGain * device.bytes_per_us)},
       kBlend);
