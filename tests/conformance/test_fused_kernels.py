@@ -21,6 +21,9 @@ def forcing(device, kernel, any_kind):
 @pytest.mark.edge
 def test_the_first_layer_of_each_sort(forcing):
     firsts = [list(itertools.islice(cases(forcing), 1)) for cases in fusing.SOURCES]
+    if not firsts[3]:
+        # The only layer from floats then has max_sms, which a kernel may refuse.
+        firsts[2] += [case._replace(options={}) for case in firsts[2]]
     fusing.check_cases(forcing, list(itertools.chain(*firsts)))
     forcing.assert_each_ran(1)
     # From floats, a's scales are float32, which a kernel for e8m0 need not take.
