@@ -45,7 +45,12 @@ def test_results_and_gradients(place, call, recipe, biases, frozen):
 @pytest.mark.usefixtures("fresh_compiler")
 @pytest.mark.parametrize(
     ("call", "kind"),
-    [("moe", {"recipe": "block"}), ("masked", {"biases": True}), ("feed_forward", {"frozen": True})],
+    [
+        ("moe", {"recipe": "block"}),
+        ("masked", {"biases": True}),
+        ("feed_forward", {"frozen": True}),
+        ("feed_forward", {}),
+    ],
 )
 def test_compiled(place, call, kind):
     check(place, call, functools.partial(torch.compile, fullgraph=True, backend="aot_eager"), **kind)

@@ -94,7 +94,5 @@ class _Take(torch.autograd.Function):
 
 
 def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:
-    count = x.shape[0]
-    if count == 0:
-        return x.new_zeros(index.shape[0], x.shape[1])
-    return x.index_select(0, index.clamp(max=count - 1)).masked_fill_((index >= count)[:, None], 0)
+    # Nothing here is in place: the compiler of torch 2.11 gives zero gradients to a Function whose result is.
+    return torch.cat([x, x.new_zeros(1, x.shape[1])]).index_select(0, index.clamp(max=x.shape[0]))
