@@ -16,6 +16,8 @@ constexpr int kLanesAcross = 8, kLanesDown = 4;
 // Ampere converts to FP8 in software, whose code is too long to unroll, and needs more registers.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
 constexpr int kEncodedAtOnce = 1, kResidentBlocks = 1;
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 890
+constexpr int kEncodedAtOnce = kPacket, kResidentBlocks = 1;  // On Ada, two blocks would spill.
 #else
 [[maybe_unused]] constexpr int kEncodedAtOnce = kPacket, kResidentBlocks = 2;
 #endif
