@@ -72,7 +72,8 @@ def prologues(forcing: Forcing) -> Iterator[Case]:
     """x is read by many tiles, and then overwritten."""
     if single_kind(forcing.kind) in _FROM_FP8 or not (formats := _formats_from_floats(forcing)):
         return
-    side, dtype = round_up(2 * forcing.kernel.tile_n + 1, _BLOCK), "bfloat16"
+    # With only one block along k, block scales would be row scales.
+    side, dtype = round_up(max(2 * forcing.kernel.tile_n, _BLOCK) + 1, _BLOCK), "bfloat16"
     choices: dict[str, Any] = {"formats": formats, "out_dtype": dtype}
     for m, norm in ((1, dtype), (forcing.kernel.tile_m + 1, None)):
         layer = make_layer(forcing.problem(m, side, side, **choices), dtype, norm_dtype=norm)
