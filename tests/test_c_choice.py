@@ -152,12 +152,19 @@ def test_explain_says_what_kept_a_call_off_the_faster_kernels(library):
 
 
 def test_explain_lists_only_kernels_for_the_calls_kind(library):
+    advice = (
+        "Only a general kernel takes this product, and those are several times slower than the others. "
+        "Remove any cause named above; failing that, use dense weights from quantize(), with its default "
+        "row scales."
+    )
     assert library.explain(Product(16, 32, 256, a_scale=block_scale(1, 64))).splitlines()[1:] == [
         "16x32x256 (block scales) on cuda:0: chosen by the cost model, an estimated 100 us.",
         "blocks can't take it, because the blocks are not 128 wide.",
+        advice,
     ]
     assert library.explain(Product(16, 32, 256, b_meta={"type": UINT8})).splitlines()[1:] == [
-        "16x32x256 (2:4 b) on cuda:0: chosen by the cost model, an estimated 100 us."
+        "16x32x256 (2:4 b) on cuda:0: chosen by the cost model, an estimated 100 us.",
+        advice,
     ]
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from c.toolchain import CC, EXAMPLE_OUTPUT, EXAMPLES, HEADER, LIBRARY, run
+from guards.binaries import FUNCTIONS
 
 NAMES = [LIBRARY, LIBRARY.with_name("libfp8mm.so.0")]
 SEARCH = [f"-I{HEADER.parent}", f"-Wl,-rpath,{LIBRARY.parent}"]
@@ -28,7 +29,7 @@ print(second.fp8mm_last_error().decode())"""
 
 def test_a_program_that_was_linked_to_the_plain_name_still_runs(tmp_path):
     earlier = tmp_path / "libfp8mm.so"
-    functions = "void fp8mm_gemm() {} void fp8mm_quantize() {} void fp8mm_last_error() {}"
+    functions = "".join(f"void {name}() {{}}" for name in FUNCTIONS)
     run(*CC, "-shared", "-fPIC", "-Wl,-soname,libfp8mm.so", "-xc", "-", "-o", earlier, input=functions)
     run(*CC, EXAMPLES / "c" / "cpu.c", *SEARCH, earlier, "-o", tmp_path / "program")
     earlier.unlink()
