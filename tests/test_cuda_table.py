@@ -120,10 +120,10 @@ def test_the_hopper_table_stays_small_and_each_kernel_has_a_schedule(ask, choose
         each
         for each in ask(HOPPERS["H100 SXM"])[0]
         if each.name.startswith(("sm90_dense", "sm90_block", "sm90_sparse"))
+        and not each.name.endswith("_cutlass")  # Blackwell's, in a build that checks them on Hopper.
     ]
     assert all(any(each.name.startswith(family) for each in kernels) for family in HOPPER_FAMILIES.values())
-    # FP8MM_BLACKWELL_ON_HOPPER adds Blackwell's kernels, which have one way to run.
-    assert [each.name for each in kernels if not each.schedules and not each.name.endswith("_cutlass")] == []
+    assert [kernel.name for kernel in kernels if not kernel.schedules] == []
     assert len({kernel.name for kernel in kernels}) == len(kernels)
     tile, count = Counter(kernel.tile for kernel in kernels).most_common(1)[0]
     assert count <= 4, tile
