@@ -10,7 +10,7 @@ import pytest
 
 from support.hub import SMOLLM2, T5, model_folder
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def needs(*modules):
