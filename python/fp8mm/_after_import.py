@@ -19,7 +19,10 @@ def after_import(module: str, action: Callable[[], None]) -> None:
 
 
 class _Watcher:
-    """Leaves finding a module to the other finders, and acts once it has loaded. Python has no such hook."""
+    """An import finder that runs the waiting actions once their module has loaded.
+
+    Python has no hook for that moment, so this asks the other finders for the module and wraps its loader.
+    """
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

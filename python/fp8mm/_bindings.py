@@ -12,7 +12,7 @@ from fp8mm import _library
 # An array of any framework.
 Array = Any
 
-# A call's arrays, under the names that its errors use. The first is the input, and None is an absent one.
+# A call's arrays, under the names that its errors use. The first is the input; None marks an absent array.
 Arrays = dict[str, Array]
 # Numbers, tuples of them and strings. An option that is left out has its default.
 Options = dict[str, Any]
@@ -28,11 +28,11 @@ _open = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("fp8mm_bindings_o
 
 # call(framework, operation, arrays, options) gives the operation's results.
 call: Callable[[object, str, Arrays, Options], tuple[Any, ...]]
-# any_array(arrays, test) says whether the test holds for one of them.
+# any_array(arrays, test) says whether the test holds for any of the arrays.
 any_array: Callable[[Arrays, Callable[[Array], object]], bool]
-# shared_entry(arrays, table) gives the table's entry for their classes, if that is the same for all.
+# shared_entry(arrays, table) looks up each array's class in the table, and gives the entry if all share it.
 shared_entry: Callable[[Arrays, dict[type, Any]], Any]
-# Both are indexed by the values in fp8mm.h: (name, dtype, is FP8) and (name, is gated).
+# TYPES holds (name, dtype, is FP8) and ACTIVATIONS (name, is gated), indexed by the values in fp8mm.h.
 TYPES: tuple[tuple[str, str, int], ...]
 ACTIVATIONS: tuple[tuple[str, int], ...]
 (call, any_array, shared_entry), TYPES, ACTIVATIONS = _open(_library.EXCEPTIONS)

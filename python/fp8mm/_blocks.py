@@ -26,18 +26,21 @@ def check(value: Any) -> Block:
 
 
 def sizes(block: Block) -> tuple[int, int]:
-    """The block in a Form, where zeros leave it to the scale's shape."""
+    """The block's rows and columns for a Form.
+
+    "row" and "tensor" give zeros, so the scale's shape decides.
+    """
     return (0, 0) if isinstance(block, str) else block
 
 
 def grid(block: tuple[int, int], shape: Shape) -> Shape:
-    """The shape of the scales."""
+    """The shape of the scales of an array of `shape`, with one for each `block`."""
     counts = ((size + step - 1) // step for size, step in zip(shape[::-1], block[::-1], strict=False))
     return (*shape[:-2], *reversed(list(counts)))
 
 
 def named_to_fit(block: tuple[int, int], shape: Shape, scale_shape: Shape) -> Block:
-    """A block that is a whole row or matrix also takes scales in the shapes that "row" and "tensor" do."""
+    """Renames a block that covers a whole row or matrix to "row" or "tensor", if its scales aren't a grid."""
     if not shape or scale_shape == grid(block, shape) or block[1] < shape[-1]:
         return block
     return "row" if block[0] == 1 else "tensor" if block[0] >= math.prod(shape[:-1]) else block

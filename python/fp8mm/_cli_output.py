@@ -30,7 +30,7 @@ class _Output:
         try:
             yield
         except OSError as error:
-            # Python flushes again as it exits, and would complain then.
+            # Python flushes again as it exits. Redirecting the stream keeps that from failing a second time.
             with open(os.devnull, "wb") as nowhere, contextlib.suppress(OSError):
                 os.dup2(nowhere.fileno(), self._stream.fileno())
             if isinstance(error, BrokenPipeError):
@@ -40,7 +40,7 @@ class _Output:
 
 @contextlib.contextmanager
 def checked_output() -> Iterator[None]:
-    """Python gives None for a stream that the shell closed."""
+    """Turns a failure to write standard output into an Error. A stream that the shell closed is None."""
     if sys.stdout is None or sys.stdout.closed:
         raise Error("standard output (stdout) is closed; send it to /dev/null instead")
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":

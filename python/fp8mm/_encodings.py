@@ -26,7 +26,7 @@ def native_format(array: Array) -> str:
 
 
 def device_format(device: str) -> str:
-    """The same for a name from `fp8mm.devices()`."""
+    """The e4m3 that the fast kernels of `device`, a name from `fp8mm.devices()`, take."""
     return _suited("e4m3", _library.device_info(device).architecture)
 
 
@@ -39,7 +39,10 @@ def suited_format(format: str, source: Array, like: Array) -> str:
 
 
 def moved(weight: Weight, like: Array, format: str | None = None) -> Weight:
-    """`weight` beside `like`: in `format`, by default the suited one, if that holds exactly its values."""
+    """Moves `weight` to the framework and device of `like`.
+
+    It is recoded to `format`, by default the one that suits that device, unless a value would change.
+    """
     fp8_name = weight._LEAVES[0]
     format = format or suited_format(weight.format, getattr(weight, fp8_name), like)
     if format != weight.format:
@@ -56,7 +59,7 @@ def _suited(format: str, architecture: str) -> str:
 
 
 def _architecture(array: Array, name: str) -> str:
-    """That of an AMD GPU which fp8mm can use, else nothing."""
+    """The architecture of the array's device if that is an AMD GPU which fp8mm can use, else ""."""
     index = _frameworks.framework_of(array, name).rocm_index(array)
     return "" if index is None else _hip_architecture(index)
 
@@ -75,7 +78,7 @@ def _leaves(weight: Any) -> dict[str, Array]:
 
 @np.errstate(all="ignore")
 def _recoded(weight: Weight, format: str) -> Weight | None:
-    """The weight in the other encoding, on the host. None if a value would change, or can't be seen."""
+    """The weight in the other encoding, on the host. None if a value would change or can't be read."""
     from fp8mm._frameworks.numpy import DTYPES
 
     leaves, fp8_name = _leaves(weight), weight._LEAVES[0]

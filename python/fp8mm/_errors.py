@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """The base of fp8mm's errors. Raised itself when a device or its driver fails."""
+    """The base of fp8mm's errors. It is raised directly when a device or its driver fails."""
 
     __module__ = "fp8mm"
 

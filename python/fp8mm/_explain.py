@@ -53,11 +53,16 @@ def explain(
     kernel: str | None = None,
     stream: Any = None,
 ) -> str:
-    """Says which kernels `linear` launches for these arguments, and why. It computes nothing.
+    """Says which kernels `linear` would launch for these arguments, and why. It computes nothing.
 
-    With `group_sizes` it explains `grouped_linear`, and with `selective` it explains `selective_linear`.
-    With `down` it explains `feed_forward`, or `moe` if there are `expert_ids`; `w` is then `up`.
-    The first line is a value for `kernel=`; the rest is for people.
+    These arguments make it explain another function, whose other arguments it then takes too:
+
+    group_sizes: explains `grouped_linear`.
+    selective: explains `selective_linear`.
+    down: explains `feed_forward`, with `w` as its `up`.
+    expert_ids: together with `down` and `expert_weights`, explains `moe`.
+
+    Returns text. Its first line is a value for `kernel=`, and the rest is for people to read.
     """
     function = _explained(
         norm=norm,

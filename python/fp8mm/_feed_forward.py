@@ -29,17 +29,24 @@ def feed_forward(
     kernel: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """`activation(norm(x) @ up.T + up_bias) @ down.T + down_bias + residual`, for a float `x` [..., K].
+    """`activation(norm(x) @ up.T + up_bias) @ down.T + down_bias + residual`, in one call.
 
-    `down` is [N, H]. `up` is [H, K], or [2H, K] under a gated activation, as `concatenate([gate, up])` gives.
-    The library chooses the form of the hidden values, which is never coarser than e4m3 by rows; `down`'s
-    `input_` attributes and `weight_only` hold.
+    The library chooses the form of the hidden values, which is never coarser than e4m3 by rows. It respects
+    the `input_` attributes and `weight_only` of both weights.
 
+    x: floats [..., K].
+    up: a `Quantized` or `Sparse24` [H, K]. Under a gated activation it is [2H, K] with the gates first, as
+        `concatenate([gate, up])` gives.
+    down: a `Quantized` or `Sparse24` [N, H].
+    activation: one of the activations of `linear`, applied between the products, or None.
+    up_bias, down_bias: floats, one for each row of that weight.
+    norm: an `RMSNorm` to apply to `x` first.
+    residual: floats of the result's shape.
     sparse: allows keeping only two of every four hidden values, or, where `down` is column-major, skipping
         the weights of those that are zero.
     kernel: one name for both products, or two with a comma between them.
 
-    The rest is as for `linear`.
+    The other options mean what they do for `linear`. Returns [..., N], by default in the type of `x`.
     """
     options = _options.product(
         out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel, sparse
@@ -72,9 +79,16 @@ def moe(
 ) -> Array:
     """A mixture of experts: for each row of `x`, the weighted sum of its experts' `feed_forward`.
 
-    `up`, `down` and their biases are stacks of G experts. `expert_ids`, int32 or int64, and the float
-    `expert_weights` are [..., top]. Both are read on the device, so a captured graph replays with new ones.
-    Experts are added in the order given, and an id outside [0, G) adds nothing.
+    x: floats [..., K].
+    up, down: the weights of `feed_forward` for G experts, as `stack` joins them. `up` is [G, H, K], or
+        [G, 2H, K] under a gated activation, and `down` is [G, N, H].
+    expert_ids: int32 or int64 [..., top], the experts of each row. They are added in the order given, and an
+        id outside [0, G) adds nothing.
+    expert_weights: floats [..., top], which multiply those experts' results.
+    up_bias, down_bias: floats [G, rows of that weight].
+
+    The ids and their weights are read on the device, so a captured graph replays with new ones. The other
+    arguments are those of `feed_forward`. Returns [..., N], by default in the type of `x`.
     """
     options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
     arrays = _layers.two_products("moe", options, x, up, down, up_bias, down_bias, norm, activation)

@@ -24,7 +24,7 @@ def backends() -> str:
 def describe(device: str) -> str:
     try:
         return f"{hardware(device)}, {len(_library.kernels(device))} kernels"
-    except Error as error:  # One that the plug-in has no code for, say, mustn't hide the others.
+    except Error as error:  # A device that the plug-in has no code for mustn't hide the others.
         return f"can't be used: {error}"
 
 

@@ -15,9 +15,11 @@ _AGAIN = "dequantize them, join the floats and quantize those"
 
 
 def stack(weights: Iterable[Quantized]) -> Quantized:
-    """Joins experts, each [N, K], into [G, N, K].
+    """Joins the weights of G experts, each [N, K], into one `Quantized` [G, N, K], without requantising.
 
-    Tensor scales become [G, 1, 1], or row scales beside row scales. Of fixed input scales the largest stays.
+    The weights must agree in device, format, block, layout, `weight_only` and the `input_` attributes, except
+    that row and tensor scales may be mixed and fixed input scales may differ. Tensor scales become [G, 1, 1],
+    or row scales if any weight has those. The result keeps the largest `input_scale`.
     """
     parts = _checked(weights)
     for index, part in enumerate(parts):
@@ -31,10 +33,11 @@ def stack(weights: Iterable[Quantized]) -> Quantized:
 
 
 def concatenate(weights: Iterable[Quantized]) -> Quantized:
-    """Joins weights [..., N, K] along N, such as gate and up.
+    """Joins weights [..., N, K], such as gate and up, along N into one `Quantized`, without requantising.
 
-    Tensor scales become row scales. With blocks, each weight but the last must end on a block's edge. Of
-    fixed input scales the largest stays.
+    The weights may differ in N, and must otherwise agree as for `stack`. Tensor scales become row scales.
+    With blocks, each weight but the last must end on a block's edge. The result keeps the largest
+    `input_scale`.
     """
     parts = _checked(weights)
     first, block = parts[0].shape, parts[0].block
@@ -104,7 +107,7 @@ def _join(parts: list[Quantized], block: Block, *, new_axis: bool) -> Quantized:
         joined.data = xp.view(xp.contiguous(xp.concatenate(data, axis=data_axis)), joined.data.dtype)
         joined.scale = xp.concatenate(scales, axis=0 if new_axis else -2)
         if joined.input_scale is not None:
-            # vmap gives each of its weights one, and those stay apart.
+            # Under vmap, input_scale has an element for each mapped weight. The maximum keeps those apart.
             input_scales = [xp.squeeze(xp.float32(part.input_scale)) for part in parts]
             joined.input_scale = xp.float32(functools.reduce(xp.maximum, input_scales))
     return joined

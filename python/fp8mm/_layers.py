@@ -43,7 +43,7 @@ def one_product(
     output_activation: str | None,
     weight_only: bool | None,
 ) -> Arrays:
-    """For linear, grouped_linear and selective_linear. It adds to `options`."""
+    """The arrays of a call of linear, grouped_linear or selective_linear. Its options go into `options`."""
     if isinstance(x, Quantized | Sparse24):
         _expect_no_preparation(x, norm, activation, weight_only)
         arrays = _quantized_input(operation, options, x, w)
@@ -71,7 +71,7 @@ def two_products(
     norm: RMSNorm | None,
     activation: str | None,
 ) -> Arrays:
-    """For feed_forward and moe. It adds to `options`."""
+    """The arrays of a call of feed_forward or moe. Its options go into `options`."""
     if isinstance(x, Quantized | Sparse24):
         raise InvalidArgument(
             f"x is a {type(x).__name__}, but {operation} quantises its input itself; pass the floats"
@@ -110,7 +110,7 @@ def _add_weight(
 def _add_input_rules(
     arrays: Arrays, options: Options, names: _Names, w: Weight, weight_only: bool | None
 ) -> None:
-    """How `w` wants a float input quantised."""
+    """Adds to the call how a float input is to be quantised for `w`."""
     if w.weight_only if weight_only is None else _options.switch(weight_only, "weight_only"):
         options[names.input_flags] = _WEIGHT_ONLY
     elif w.input_scale is not None:

@@ -28,7 +28,7 @@ except OSError as error:
     raise ImportError(f"fp8mm's library doesn't load; install fp8mm again. {error}") from error
 VERSION: str = ffi.string(lib.fp8mm_version()).decode()
 
-# Best first.
+# The back ends, in the order in which their devices are preferred.
 BACKENDS: dict[str, int] = {
     "cuda": lib.FP8MM_CUDA,
     "hip": lib.FP8MM_HIP,
@@ -95,7 +95,10 @@ def devices() -> list[str]:
 
 
 def kernels(device: str) -> list[str]:
-    """The names of the GEMM kernels that `device` can run. Each is a value for `kernel=`."""
+    """The names of the GEMM kernels that `device`, a name from `devices()`, can run.
+
+    Each name is a value for `kernel=`.
+    """
     return [kernel.name for kernel in kernel_table(device)]
 
 

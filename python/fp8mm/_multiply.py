@@ -27,18 +27,22 @@ def gemm(
 ) -> Array:
     """`(a * a_scale) @ (b * b_scale).T + bias`, for FP8 arrays `a` [M, K] and `b` [N, K].
 
-    A scale has one element, or one for each row: [rows] or [rows, 1], and for `b_scale` also [1, N].
-    A batch puts G before every shape, that of `bias` too; its scales may also be [G, 1, 1].
-
+    a_scale, b_scale: a number, an array of one element, or an array with one for each row, as [rows] or
+        [rows, 1]. `b_scale` may also be [1, N].
+    bias: floats [N].
     out: an array [M, N] to write and return.
-    out_dtype: "bfloat16", "float16" or "float32"; by default that of `out`, else bfloat16, or float32 in a
-        framework without it.
+    out_dtype: "bfloat16", "float16" or "float32", or the framework's dtype. The default is the type of `out`,
+        else bfloat16, or float32 in a framework without bfloat16.
     fast_accum: lets sums stay in the tensor cores, which may keep fewer bits than float32.
     batch_invariant: gives a row the same bits whatever the other rows are, and however many.
     constant_weights: promises that no work in flight writes the weights, so loading them may start early.
-    max_sms: keeps to this many of a GPU's multiprocessors.
+    max_sms: uses at most this many of a GPU's multiprocessors.
     kernel: forces a kernel, by a name from `kernels` or the first line of `explain`.
-    stream: the stream that is current during the call.
+    stream: the torch or CuPy stream, its handle as an integer, or the `dpctl.SyclQueue` to run on. The
+        default is the framework's current stream.
+
+    Returns [M, N], in the inputs' framework and on their device. For a batch of G products, put G before
+    every shape, that of `bias` too; a scale may then also be [G, 1, 1].
     """
     options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
     arrays = {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "bias": bias, "out": out}
@@ -64,22 +68,26 @@ def linear(
     kernel: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """`output_activation(prepared(x) @ w.T + bias) + residual`, for `x` [..., K] and `w` [N, K].
+    """`output_activation(prepared(x) @ w.T + bias) + residual`, computed in float32 and rounded once.
 
-    The result is [..., N], computed in float32 and rounded once. By default a float `x` gives it its type.
-    A `w` of [G, N, K] is a batch, with `x` [G, M, K] and `bias` [G, N]. One of `x` and `w` may be 2:4.
+    A float `x` is prepared by `norm` or `activation`, and then quantised. It gets a scale for each row, or
+    for each (1, c) block if `w` has (r, c) blocks. The `input_` attributes of `w` can fix or limit those
+    scales.
 
-    A float `x` is prepared by `norm` or `activation`, and then quantised: by rows, or in (1, c) blocks beside
-    a `w` in (r, c) blocks, and as `w`'s `input_` attributes say.
-
-    activation: "relu", "relu2", "silu", "gelu", "gelu_tanh", or the gated "swiglu" or "geglu", for which `x`
-        is [..., 2K], with the gates first.
-    output_activation: one of the same. If it is gated, `w` and `bias` have 2N rows, with the gates first.
+    x: [..., K], as floats, a `Quantized` or a `Sparse24`.
+    w: [N, K], as a `Quantized`, or a `Sparse24` if `x` isn't one.
+    bias: floats [N].
+    norm: an `RMSNorm` to apply to a float `x`. It can't be combined with `activation`.
+    activation: applies to a float `x`. It is "relu", "relu2", "silu", "gelu", "gelu_tanh", or the gated
+        "swiglu" or "geglu", for which `x` is [..., 2K], with the gates first.
+    output_activation: applies to the product, and takes the same names. If it is gated, `w` and `bias` have
+        2N rows, with the gates first.
     residual: floats of the result's shape.
     weight_only: leaves `x` unquantised. None follows `w.weight_only`.
-    out: may be `x`, `residual` or both.
+    out: an array to write and return, which may be `x`, `residual` or both.
 
-    The other options are those of `gemm`.
+    The other options are those of `gemm`. Returns [..., N], by default in the type of a float `x`. A `w` of
+    [G, N, K] is a batch, with `x` [G, M, K] and `bias` [G, N].
     """
     options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
     arrays = _layers.one_product(
@@ -107,15 +115,18 @@ def grouped_linear(
     kernel: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """Multiplies the g-th group of the rows of `x` [M, K] by expert g of `w` [G, N, K].
+    """Multiplies the g-th group of the rows of `x` by expert g of `w`.
 
-    `group_sizes` is int32 or int64 [G] and is read on the device, so a captured graph replays with new sizes.
-    Rows past the last group become zero, a negative size counts as 0, and groups end at row M.
+    x: floats or a `Quantized` [M, K], with its rows sorted by expert.
+    w: a `Quantized` [G, N, K], as `stack` gives.
+    group_sizes: int32 or int64 [G], the number of rows in each group. A negative size counts as 0, and groups
+        end at row M. The sizes are read on the device, so a captured graph replays with new ones.
+    bias: floats [G, N].
 
-    With `x` of [G, M, K] the groups are masked: each size counts the rows of its matrix that are in use. The
-    other rows of an `out` stay as they were; without `out` they are zero.
+    The other options are those of `linear`. Returns [M, N], in which rows past the last group are zero.
 
-    `bias` is [G, N]. The rest is as for `linear`.
+    With `x` of [G, M, K] the groups are masked, and the result is [G, M, N]. Only the first `group_sizes[g]`
+    rows of matrix g are computed. The other rows of `out` stay as they were; without `out` they are zero.
     """
     options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
     arrays = _layers.one_product(
@@ -139,9 +150,13 @@ def selective_linear(
     kernel: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """`linear` for decoding: reads only the columns of `w` in which some row of `x` is not zero.
+    """`x @ w.T + bias` for decoding: reads only the columns of `w` in which some row of `x` is not zero.
 
-    `w` is [N, K] from `column_major()`, with row or tensor scales. A float `x` is used unquantised.
+    x: [..., K], as a `Quantized`, or as floats, which are used unquantised.
+    w: [N, K], from `Quantized.column_major()`, with row or tensor scales.
+    bias: floats [N].
+
+    The other options are those of `gemm`. Returns [..., N], by default in the type of a float `x`.
     """
     options = _options.product(out_dtype, fast_accum, batch_invariant, constant_weights, max_sms, kernel)
     arrays = _layers.one_product("selective_linear", options, x, w, bias, None, None, None, None)

@@ -33,7 +33,7 @@ class RMSNorm(Tree):
 
 
 def add_preparation(arrays: Arrays, options: Options, norm: Any, activation: str | None) -> None:
-    """Puts what happens to a float input before it is quantised into a call."""
+    """Adds to a call the norm or activation that a float input goes through before it is quantised."""
     if norm is not None and activation is not None:
         raise InvalidArgument(
             f"activation is {activation!r}, but norm is set too, and both apply to x; drop one. "
@@ -45,7 +45,7 @@ def add_preparation(arrays: Arrays, options: Options, norm: Any, activation: str
         arrays["norm.weight"] = norm.weight
         options["norm"], options["eps"] = _RMS_NORM, norm.eps
     elif norm is not None:
-        # Frameworks have classes of the same name.
+        # Frameworks have an RMSNorm too, so the message names the package.
         package = type(norm).__module__.partition(".")[0]
         kind = type(norm).__name__ + ("" if package == "builtins" else f" of {package}")
         raise InvalidArgument(f"norm is a {kind}; pass fp8mm.RMSNorm(weight, eps), or None")

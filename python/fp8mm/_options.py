@@ -20,7 +20,7 @@ FLOATS: dict[str, int] = {
     "float32": lib.FP8MM_FLOAT32,
 }
 BYTES: int = lib.FP8MM_UINT8
-# numpy, JAX and torch agree on these names.
+# The name of each type's dtype, on which numpy, JAX and torch agree.
 DTYPE_NAMES = {code: dtype for code, (_, dtype, _) in enumerate(TYPES) if code}
 _ACTIVATIONS = {name: code for code, (name, _) in enumerate(ACTIVATIONS) if code}
 _FAST_ACCUM: int = lib.FP8MM_FAST_ACCUM
@@ -75,7 +75,7 @@ def activation_code(value: Any, argument: str) -> int:
 
 
 def activated_cols(cols: int, options: Options) -> int:
-    """What the call's activation leaves of a row."""
+    """The width of a row of `cols` values after the call's activation. A gated one halves it."""
     _, is_gated = ACTIVATIONS[options.get("activation", 0)]
     return cols // 2 if is_gated else cols
 
@@ -99,7 +99,7 @@ def eps(value: Any) -> float:
 
 
 def scale(value: Any, argument: str) -> float:
-    """A number that stands for an array of one float32."""
+    """Checks a scale that is given as a number, and so stands for an array of one float32."""
     number = _as_float(value, argument)
     if _FLOAT32_OVERFLOW <= abs(number) < math.inf:
         raise InvalidArgument(f"{argument} is {value!r}, which is too large for float32; pass a smaller one")

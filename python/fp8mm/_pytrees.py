@@ -10,7 +10,10 @@ Sizes = tuple[int | None, ...]
 
 
 class Tree:
-    """JAX may split or join the leaves, as shard_map does. That keeps the values only along whole blocks."""
+    """The base of fp8mm's pytrees, whose arrays are the attributes that `_LEAVES` names.
+
+    JAX may split or join those leaves, as shard_map does. That keeps the values only along whole blocks.
+    """
 
     __slots__ = ()
     _LEAVES: ClassVar[tuple[str, ...]]
@@ -25,11 +28,11 @@ class Tree:
         return copy
 
     def _fixed_sizes(self) -> Sizes:
-        """The sizes that end inside a block, and so have to stay."""
+        """The sizes that must not change because they end inside a block, with None for the others."""
         return ()
 
     def _restore_sizes(self, fixed: Sizes) -> None:
-        """Takes note of new leaves, which may be placeholders. If they don't fit, using them raises."""
+        """Checks new leaves, which may be placeholders, against `fixed`. A misfit raises only when used."""
 
 
 def leaf_bytes(tree: Tree) -> int:
@@ -37,7 +40,7 @@ def leaf_bytes(tree: Tree) -> int:
 
 
 def restore_pickled(weight: Any, state: tuple[None, dict[str, Any]]) -> None:
-    """A weight that version 0.1 pickled lacks `weight_only`."""
+    """`__setstate__` for weights. It fills in `weight_only`, which version 0.1 didn't pickle."""
     for name, value in {"weight_only": False, **state[1]}.items():
         setattr(weight, name, value)
 

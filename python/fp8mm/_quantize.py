@@ -23,12 +23,18 @@ def quantize(
     activation: str | None = None,
     norm: RMSNorm | None = None,
 ) -> Quantized:
-    """Quantises a float `x` of shape [..., K], after `norm` or `activation` if there is one.
+    """Quantises floats `x` [..., K] to FP8, and returns a `Quantized` with float32 scales.
 
-    Each block gets the scale that takes its largest finite magnitude, at most `amax_limit`, to the format's
-    largest value. A block is a "row", the "tensor", or (rows, cols) of the last two dimensions.
-    `power_of_two` rounds the scales up. A fixed `scale`, in a shape that `Quantized` takes, replaces all
-    that. `activation` is one of `linear`'s, and a gated one halves K.
+    Each block gets the scale that maps its largest finite magnitude to the format's largest value.
+
+    block: what one scale covers, which is "row", "tensor", or (rows, cols) of the last two dimensions.
+    format: "e4m3", "e5m2", "e4m3fnuz" or "e5m2fnuz", or the framework's dtype.
+    scale: fixed scales to use instead, in a shape that `Quantized` takes. They must be finite and not zero,
+        and can't be combined with `amax_limit` or `power_of_two`.
+    amax_limit: caps the magnitude that a scale is computed from. Larger values saturate.
+    power_of_two: rounds each scale up to a power of two.
+    activation: one of the activations of `linear`, applied to `x` first. A gated one halves K.
+    norm: an `RMSNorm`, applied to `x` first. It can't be combined with `activation`.
     """
     format_code = _options.format_code(format)
     arrays = {"x": x}
@@ -66,7 +72,8 @@ def quantize_both(
 ) -> tuple[Quantized, Quantized]:
     """Quantises a matrix and its transpose in one call, by rows or in blocks of 1x128 or 128x128.
 
-    The matrix is `x`, or its `swiglu`. Given the `gradient` of that swiglu, it is the gradient of `x`.
+    The matrix is `x`, or with `swiglu` it is swiglu(x). If the `gradient` of swiglu(x) is given too, the
+    matrix is the gradient of `x`.
     """
     options: Options = {"x_form": (_options.FORMATS[format], *_blocks.sizes(block), 0), "both": True}
     if swiglu:
@@ -78,7 +85,11 @@ def quantize_both(
 
 
 def dequantize(q: Quantized | Sparse24, dtype: Any = "float32") -> Array:
-    """The values of `q`, of `q.shape`: multiplied by their scales in float32, and rounded to `dtype`."""
+    """The values of `q` as a dense float array of `q.shape`, in the framework and on the device of `q`.
+
+    They are multiplied by their scales in float32, and rounded to `dtype`, which is "float32", "bfloat16" or
+    "float16".
+    """
     if isinstance(q, Quantized):
         q = settled(q)
         form, arrays = dense_form(q, "q"), {"q": q.data, "q.scale": q.scale}

@@ -14,14 +14,21 @@ from fp8mm._pytrees import Sizes, Tree, leaf_bytes, restore_pickled
 
 
 class Quantized(Tree):
-    """The values `data * scale`, with `data` of shape [..., rows, K].
+    """FP8 data with its scales, which together stand for the values `data * scale`.
 
-    `scale` is a number, or an array with one element in all, one for each matrix as [..., 1, 1], or one for
-    each row as [..., rows] or [..., rows, 1]. `block`, "tensor" or "row", then follows from its shape. With
-    `block=(r, c)` it is [..., ceil(rows / r), ceil(K / c)]. `format` lets uint8 data stand for FP8.
+    `quantize` makes one from floats. This constructor wraps data that is already FP8, without copying it.
 
-    `input_scale`, one fixed scale, or else `input_amax_limit` and `input_power_of_two`, tell `linear` how to
-    quantise a float `x` for this weight. With `weight_only` it leaves `x` unquantised instead.
+    data: an FP8 array [..., rows, K].
+    scale: a number, or an array with one element in all, one for each matrix as [..., 1, 1], or one for each
+        row as [..., rows] or [..., rows, 1]. With `block=(r, c)` it is [..., ceil(rows / r), ceil(K / c)].
+    block: what one scale covers. "row" and "tensor" follow from the shape of `scale`; (r, c) has to be given.
+    format: the FP8 format, such as "e4m3". It is needed only where `data` is uint8.
+    input_scale: one fixed scale with which `linear` quantises a float `x` for this weight.
+    input_amax_limit, input_power_of_two: the `amax_limit` and `power_of_two` with which `linear` quantises
+        that `x`. They can't be combined with `input_scale`.
+    weight_only: makes `linear` leave `x` unquantised.
+
+    Each argument is also an attribute.
     """
 
     __module__ = "fp8mm"
@@ -98,7 +105,7 @@ class Quantized(Tree):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """[..., rows, K], also where `transposed` says that `data` is [..., K, rows]."""
+        """The logical shape [..., rows, K], even if `transposed` is set and `data` is [..., K, rows]."""
         shape = shape_of(self.data)
         return (*shape[:-2], *shape[-2:][::-1]) if self.transposed else shape
 
@@ -108,9 +115,10 @@ class Quantized(Tree):
         return leaf_bytes(self)
 
     def __getitem__(self, rows: Any) -> "Quantized":
-        """Some rows or experts, with their scales. Integers and ascending slices copy no data.
+        """Selects rows or experts, with their scales, by integers, slices and at most one list.
 
-        Rows that span blocks without starting on an edge keep their values by getting (1, c) blocks.
+        Integers and ascending slices copy no data. Where the selected rows cut across (r, c) blocks, the
+        result has (1, c) blocks, so that every value stays the same.
         """
         from fp8mm._slicing import slice_dense
 
@@ -121,7 +129,8 @@ class Quantized(Tree):
     def to(self, like: Array) -> Self:
         """The same values in the framework of the array `like`, and on its device.
 
-        An AMD GPU gets the encoding that it computes in, where that is exact: fnuz for gfx942.
+        On an AMD GPU the weight gets the encoding that the GPU computes in, which is fnuz on gfx942, unless
+        that would change a value.
         """
         return _encodings.moved(self, like)
 
@@ -163,7 +172,7 @@ class Quantized(Tree):
 
 
 def assemble(data: Array, scale: Array, block: Block, format: str) -> Quantized:
-    """A Quantized whose parts aren't checked."""
+    """Builds a Quantized without checking its parts."""
     q = Quantized.__new__(Quantized)
     q.data, q.scale, q.block, q.format = data, scale, block, format
     q.input_scale = q.input_amax_limit = None
@@ -173,7 +182,7 @@ def assemble(data: Array, scale: Array, block: Block, format: str) -> Quantized:
 
 
 def check_divisors(scale: Array | float | None, name: str) -> None:
-    """`_options.check_divisor` for an array of floats. One on a GPU, or one being traced, stays unseen."""
+    """`_options.check_divisor` for each element of an array. It skips an array on a GPU or being traced."""
     values = None if scale is None or isinstance(scale, numbers.Real) else _frameworks.host_values(scale)
     if values is not None:
         values = values.astype(np.float32).ravel()
@@ -206,7 +215,10 @@ def settled(q: Quantized) -> Quantized:
 
 
 def check_blocks_whole(q: Quantized, name: str) -> None:
-    """The scales of shards can have the right shape and still belong to other elements."""
+    """Refuses a weight that JAX split or joined inside a block.
+
+    Its scales can have the right shape and still belong to other elements.
+    """
     if q._lost_sizes:
         new_sizes = (1, 1, *q.shape)[-2:]
         before = [old or new for old, new in zip(q._lost_sizes, new_sizes, strict=True)]
@@ -225,7 +237,7 @@ def dense_form(q: Quantized, name: str) -> Form:
 
 
 def shape_of(array: Array) -> tuple[int, ...]:
-    """Works for a DLPack producer without attributes too."""
+    """The array's shape, even for a DLPack producer that has no `shape` attribute."""
     if hasattr(array, "shape"):
         return tuple(array.shape)
     return _frameworks.run("shape", {"the array": array}, {})

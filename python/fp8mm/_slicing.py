@@ -22,7 +22,7 @@ _PADDING_META = 0x44
 
 
 class OutOfRange(InvalidArgument, IndexError):
-    """Also an IndexError, which ends a loop over a weight's rows or experts."""
+    """An index outside a weight. It is an IndexError so that a loop over rows or experts ends."""
 
 
 def slice_dense(q: Quantized, key: Any) -> Quantized:
@@ -116,7 +116,7 @@ def _take(xp: Arithmetic, array: Array, selections: list[Selection]) -> Array:
     dtype = array.dtype
     if dtype.itemsize == 1:
         array = xp.view(array, xp.uint8)
-    # From the last dimension on, so that dropping one leaves the others in their places.
+    # Going from the last dimension to the first means that dropping one doesn't renumber those still to come.
     for axis, selection in reversed(list(enumerate(selections))):
         index: Any = selection
         if isinstance(selection, range):
@@ -127,7 +127,7 @@ def _take(xp: Arithmetic, array: Array, selections: list[Selection]) -> Array:
 
 
 def _selections(key: Any, shape: tuple[int, ...]) -> list[Selection]:
-    """One for each dimension before K."""
+    """The selection that `key` makes in each dimension before K."""
     parts = list(key) if isinstance(key, tuple) else [key]
     at = next((index for index, part in enumerate(parts) if part is Ellipsis), len(parts))
     del parts[at : at + 1]

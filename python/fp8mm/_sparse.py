@@ -16,11 +16,19 @@ _PADDING: int = lib.FP8MM_SPARSE_PADDING
 
 
 class Sparse24(Tree):
-    """A 2:4 array of `shape` [..., K], in the format that fp8mm.h describes.
+    """FP8 data that keeps two of every four values along K, in the format that fp8mm.h describes.
 
-    The leading dimensions fold into rows. With R and C the rows and K rounded up to 128, `values` is FP8
-    [rows, C / 2], `meta` is uint8 [C / 128, R, 16], and `scale` is [rows, 1] or has one element. `format`
-    lets uint8 values stand for FP8, and `input_scale` and `weight_only` are those of `Quantized`.
+    `sparsify` makes one from floats, and this constructor wraps arrays that are already in that format. The
+    leading dimensions of `shape` fold into rows. Below, R and C are the rows and K, rounded up to multiples
+    of 128.
+
+    values: the kept values, as FP8 [rows, C / 2].
+    meta: their positions, as uint8 [C / 128, R, 16].
+    scale: a number, an array of one element, or [rows, 1].
+    shape: the shape [..., K] of the dense array.
+    format, input_scale, weight_only: as for `Quantized`.
+
+    Each argument is also an attribute.
     """
 
     __module__ = "fp8mm"
@@ -65,7 +73,10 @@ class Sparse24(Tree):
         return leaf_bytes(self)
 
     def __getitem__(self, rows: Any) -> "Sparse24":
-        """Some rows, with their scales. Consecutive ones copy only metadata, and none in multiples of 128."""
+        """Selects rows, with their scales, by integers, slices and at most one list.
+
+        Consecutive rows copy only their metadata, and nothing if their number is a multiple of 128.
+        """
         from fp8mm._slicing import slice_sparse
 
         return slice_sparse(self, rows)
@@ -73,7 +84,7 @@ class Sparse24(Tree):
     __setstate__ = restore_pickled
 
     def to(self, like: Array) -> Self:
-        """As `Quantized.to`."""
+        """The same values in the framework of the array `like`, and on its device. See `Quantized.to`."""
         return _encodings.moved(self, like)
 
     def __repr__(self) -> str:
@@ -116,8 +127,8 @@ def sparsify(
 ) -> Sparse24:
     """Keeps the two largest magnitudes of every four along K, and quantises them by rows.
 
-    `x` is float [..., K]. Ties go to the lower index. The options are those of `quantize`, and `activation`
-    or `norm` applies first.
+    `x` is floats [..., K], and ties go to the lower index. `format`, `activation` and `norm` are those of
+    `quantize`; the last two apply before the values are chosen. Returns a `Sparse24`.
     """
     format_code = _options.format_code(format)
     arrays = {"x": _frameworks.framework_of(x, "x").as_matrix(x)}
@@ -138,9 +149,15 @@ class Sparsity(NamedTuple):
 
 
 def sparsity(x: Array) -> Sparsity:
-    """How well a float `x` [..., K] suits `sparsify` and `selective_linear`. A share of nothing is 0.
+    """Measures how well floats `x` [..., K] suit `sparsify` and `selective_linear`.
 
-    It waits for the device. Where JAX is tracing, the shares are arrays.
+    Returns a named tuple of three shares, each of which is 0 if there is nothing to count:
+
+    zeros: the share of the elements that are zero.
+    dropped: the share of the non-zero elements that `sparsify` would drop.
+    columns: the share of the columns in which some row is not zero.
+
+    It waits for the device. While JAX is tracing, the shares are arrays.
     """
     *leading, cols = _frameworks.run("float_shape", {"x": x}, {})
     rows, whole = math.prod(leading), cols - cols % _GROUP

@@ -1,6 +1,6 @@
 """The command line: `fp8mm info | bench | tune | convert`.
 
-Each command imports what it needs when it runs: ml_dtypes alone takes a second, and `info` goes without.
+Each command imports what it needs when it runs, as ml_dtypes is slow to import and `info` doesn't need it.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ def _convert(args: argparse.Namespace) -> list[str]:
 
 @contextlib.contextmanager
 def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
-    """By default these signals end Python on the spot, which would leave unfinished files behind."""
+    """Makes these signals raise SystemExit. By default they end Python at once, leaving unfinished files."""
 
     def leave(number: int, frame: object) -> NoReturn:
         raise SystemExit(_complain(["interrupted"], _SIGNALLED + number))
@@ -85,7 +85,7 @@ def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
     on_main_thread = threading.current_thread() is threading.main_thread()
     with contextlib.ExitStack() as restore:
         for number in signals:
-            # One that is ignored, as under nohup, stays so.
+            # A signal that is ignored, as under nohup, stays ignored.
             if on_main_thread and signal.getsignal(number) == signal.SIG_DFL:
                 restore.callback(signal.signal, number, signal.signal(number, leave))
         yield

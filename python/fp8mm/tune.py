@@ -25,8 +25,9 @@ _COLUMNS = "{:<17}  {:<8}  {:>9}  {:>9}  {:>7}  {}"
 def tune(
     device: str, suite_names: Sequence[str], shapes: Sequence[Shape], path: Path, json_path: Path | None
 ) -> list[str]:
-    """Returns the kernels' failures."""
-    # The library reads it on first use. It would hide the model's pick, or fail on the file to be replaced.
+    """Tunes each shape, and writes the winners to `path`. Returns a line for each kernel that failed."""
+    # The library reads this variable on first use. A tuning file would hide the cost model's pick, and one
+    # that is about to be replaced might not load.
     os.environ.pop("FP8MM_TUNING", None)
     output.check_outputs({"the tuning file": path, "--json": json_path})
     rig = open_rig(device)

@@ -23,7 +23,7 @@ def _gelu(x: Array) -> Array:
 
 
 def _gelu_tanh(x: Array) -> Array:
-    """(1 + tanh(u)) / 2 is the sigmoid of 2u, which doesn't cancel for negative u."""
+    """Uses the identity (1 + tanh(u)) / 2 = sigmoid(2u), whose right side doesn't cancel for negative u."""
     return np.asarray(x / (1 + np.exp(-2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
 
 

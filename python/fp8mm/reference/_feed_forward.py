@@ -37,10 +37,10 @@ def feed_forward(
     sparse: bool = False,
     out_dtype: Any = None,
 ) -> Array:
-    """`activation(norm(x) @ up.T + up_bias) @ down.T + down_bias + residual`, on a prepared `x`.
+    """`activation(norm(x) @ up.T + up_bias) @ down.T + down_bias + residual`, for a float `x`.
 
-    The hidden values saturate where `down` fixes or limits its input's scale, but they are not rounded, and
-    `sparse` drops none of them.
+    `x` is quantised as for `linear`. The hidden values saturate where `down` fixes or limits its input's
+    scale, but they are not rounded, and `sparse` drops none of them.
     """
     first, second = decoded(up, "up"), decoded(down, "down")
     hidden = _saturated(activate(product(prepared(x, up, norm), first, up_bias), activation), down)
@@ -91,7 +91,7 @@ def moe(
 
 
 def _saturated(hidden: Array, down: Weight) -> Array:
-    """The largest float32 shows what the quantiser of `down`'s input can reach."""
+    """Clips the hidden values to the range of `down`'s input, found by quantising the largest float32."""
     if is_weight_only(down):
         return hidden
     largest = quantize(np.full((1, 1), np.finfo(np.float32).max), **input_scaling(down))

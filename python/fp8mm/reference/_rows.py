@@ -28,7 +28,7 @@ def quantize(
     activation: str | None = None,
     norm: Any = None,
 ) -> Quantized:
-    """Quantises `norm(x)` or `activation(x)`, of shape [..., cols], in float32."""
+    """Quantises `x` [..., K], after `norm` or `activation`, in float32. Returns a `Quantized`."""
     if block not in ("row", "tensor") and (isinstance(block, str) or len(block) != 2 or min(block) < 1):
         raise InvalidArgument(f"block is {block!r}; pass 'row', 'tensor' or two positive sizes")
     if scale is not None and (power_of_two or amax_limit is not None):

@@ -12,7 +12,7 @@ Block = str | tuple[int, int]
 
 
 def block_maxima(magnitudes: Array, block: Block) -> Array:
-    """Of shape () for the tensor, else [..., blocks down, blocks across]."""
+    """Each block's maximum: of shape () for the tensor, else [..., blocks down, blocks across]."""
     if isinstance(block, str):
         by_row = block == "row"
         return np.asarray(magnitudes.max(axis=-1 if by_row else None, keepdims=by_row, initial=0))
@@ -40,7 +40,7 @@ def spread(scale: Any, block: Block, shape: tuple[int, ...], argument: str) -> A
 
 
 def _axes(block: tuple[int, int], ndim: int) -> list[tuple[int, int]]:
-    """A vector is a single row."""
+    """Pairs each axis with the block's size along it. A vector is a single row, and has only the last."""
     return [(-1, block[1]), (-2, block[0])][:ndim]
 
 

@@ -28,7 +28,7 @@ _BFLOAT16_MANTISSA_BITS, _BFLOAT16_LOWEST_EXPONENT = 7, -126
 
 
 def on_host(array: Any) -> Array:
-    """numpy itself reads neither a GPU's arrays nor torch's bfloat16 and FP8."""
+    """The array in numpy, which by itself reads neither a GPU's arrays nor torch's bfloat16 and FP8."""
     is_foreign = hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray)
     return np.asarray(framework_of(array).to_numpy(array) if is_foreign else array)
 
@@ -41,7 +41,7 @@ def decode(data: Array, argument: str) -> Array:
 
 
 def read_floats(x: Any) -> Array:
-    """In float64. The library reads float64 itself as float32."""
+    """`x` in float64. It is rounded to float32 first, as the library reads float64 inputs that way."""
     return on_host(x).astype(np.float32).astype(np.float64)
 
 
