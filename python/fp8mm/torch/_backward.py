@@ -24,7 +24,10 @@ def input_gradient(
 
 
 def weight_gradient(dy: Quantized, x: Quantized, sizes: Tensor | None, dtype: torch.dtype) -> Tensor:
-    """`dy` and `x` are transposed. With `sizes`, their columns are the rows of a `Routing`."""
+    """`dy.T @ x`, from operands that are given transposed.
+
+    With `sizes`, their columns are the rows of a `Routing`, and the result has a matrix for each expert.
+    """
     dweight: Tensor = (
         fp8mm.linear(dy, x, out_dtype=dtype)
         if sizes is None
@@ -50,7 +53,7 @@ def _sum_by_groups(
     in_blocks: bool,
     dtype: torch.dtype,
 ) -> Tensor:
-    """One product for each expert. Their depths are `sizes`, so the host waits for those."""
+    """One product for each expert. `sizes` gives each product's K, so the host has to wait for it."""
     counts = sizes.tolist()
     counts.append(x.shape[1] - sum(counts))
 

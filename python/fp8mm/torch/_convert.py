@@ -29,13 +29,20 @@ def convert(
     extended: bool = False,
     recipe: str = "row",
 ) -> nn.Module:
-    """Replaces each `torch.nn.Linear` for which `filter(name, layer)` is true, in place. Returns the model.
+    """Replaces the model's `torch.nn.Linear` layers with FP8 `Linear` layers, in place.
 
-    Weights become FP8, with a scale for each `block`. With `trainable`, the layers keep their float
-    parameters instead, and `recipe` scales their products. `extended` also takes transformers' `Conv1D` and
-    stacked experts, and subclasses of `torch.nn.Linear` that compute the same, and runs the usual blocks of
-    layers in fewer calls. It warns if most of the model stays in floats. If the model is itself a linear
-    layer, the result is its replacement.
+    filter: a function of a layer's name and the layer, which says whether to convert it. None converts all.
+    trainable: keeps the float parameters, which are then quantised at each call. By default the weights are
+        frozen as FP8.
+    block: what one scale of a frozen weight covers, which is "row", "tensor" or (rows, cols).
+    fast_accum: as for `fp8mm.gemm`.
+    extended: also converts transformers' `Conv1D` and stacked experts, and subclasses of `torch.nn.Linear`
+        that compute the same. It runs feed-forward blocks and Llama-style decoder layers in fewer calls. With
+        `trainable`, `Conv1D` and stacked experts stay as they are.
+    recipe: how trainable layers are scaled, "row" or "block". See `Linear`.
+
+    Returns the model, or its replacement if the model is itself a linear layer. It warns if most of the
+    weights stay in floats.
     """
     if not isinstance(model, nn.Module):
         raise InvalidArgument(f"model is a {type(model).__name__}; pass a torch.nn.Module")
@@ -47,7 +54,8 @@ def convert(
         raise InvalidArgument(f"recipe is {recipe!r}, but frozen layers follow block; pass trainable=True")
     _blocks.check(block)
 
-    # Every layer is checked before any is replaced. Only names are kept, so float weights go one by one.
+    # Every layer is checked before any is replaced. `chosen` holds only names, so that each float weight is
+    # freed as soon as its layer is replaced.
     chosen, reasons = _choose(model, filter, trainable, extended)
     dtypes: dict[nn.Module, torch.dtype] = {}
     for site in chosen:

@@ -26,7 +26,7 @@ class Freezable(nn.Module):
     block: Block
 
     def _stored_weight(self) -> Tensor:
-        """A subclass may show floats as `weight`, for a model that reads it."""
+        """The weight as it is stored. The attribute `weight` may give floats instead; see `ShowsFloats`."""
         return cast(Tensor, self._buffers["weight"]) if "weight" in self._buffers else self.weight
 
     def _store(self, data: Tensor, scale: Tensor) -> None:
@@ -41,11 +41,11 @@ class Freezable(nn.Module):
             if not any(tensor is self._buffers.get(name) for name in _BUFFERS):
                 return fn(tensor)
             if has_dtensor(tensor):
-                # A DTensor can't be viewed as integers, but can tell where it is to go.
+                # A DTensor can't be viewed as integers, so an empty tensor finds out the new device.
                 return tensor.to(fn(torch.empty(0, dtype=torch.uint8, device=tensor.device)).device)
             bits = tensor.view(_INTEGERS_BY_SIZE[tensor.element_size()])
             moved = fn(bits)
-            # Only Module.type casts integers too.
+            # Module.type is the only caller that casts integers too. Its cast is dropped here.
             return moved.view(tensor.dtype) if moved.dtype == bits.dtype else tensor.to(moved.device)
 
         before = self._stored_weight()
@@ -67,7 +67,10 @@ class Freezable(nn.Module):
             self._buffers.update(zip(_BUFFERS, parts, strict=True))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        """torch would cast between float and FP8 weights, with no regard for the scales."""
+        """Quantises a float weight for a frozen layer, and refuses an FP8 weight of another format.
+
+        torch would cast between float and FP8 weights, with no regard for the scales.
+        """
         key, scale_key = f"{prefix}weight", f"{prefix}weight_scale"
         if scale_key in state_dict and _are_twins(state_dict.get(key), self._stored_weight()):
             state_dict = self._agree_on_the_encoding(state_dict, prefix)
@@ -86,7 +89,7 @@ class Freezable(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def _agree_on_the_encoding(self, state_dict: dict[str, Any], prefix: str) -> dict[str, Any]:
-        """Recodes the incoming weight where that is exact. Otherwise the layer takes its encoding."""
+        """Recodes the incoming weight if that is exact. Otherwise the layer adopts the weight's encoding."""
         keys, ours = [prefix + name for name in _BUFFERS], self._stored_weight()
         if not ours.is_meta:
             weight, scale, input_scale = map(state_dict.get, keys)
@@ -98,13 +101,13 @@ class Freezable(nn.Module):
 
 
 def _are_twins(one: object, other: Tensor) -> bool:
-    """Whether they have the two encodings of one FP8 format."""
+    """Whether one tensor is in an FP8 format and the other in its fnuz form."""
     shorter, longer = sorted(FORMATS.get(getattr(each, "dtype", None), "") for each in (one, other))
     return longer == shorter + _encodings.FNUZ
 
 
 def _recoded(weight: Tensor, scale: Any, input_scale: Any, format: str) -> tuple[Any, Any, Any]:
-    """The three in the weight's other encoding, or as they are if that isn't exact."""
+    """The weight and its scales, recoded to `format`, or as they are if that would change a value."""
     w = assemble(weight, scale, "row", FORMATS[weight.dtype])
     w.input_scale = input_scale
     w = _encodings.moved(w, weight, format)

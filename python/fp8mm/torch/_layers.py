@@ -28,7 +28,7 @@ class _TorchLayers(Layers):
     def weighted_sum(self, x: Tensor, weights: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
             return (x.float() * weights[..., None]).sum(1).to(x.dtype)
-        # Without the compiler, a product is the one way to sum in float32 with no temporary array.
+        # In eager mode, only bmm sums in float32 without making a temporary array.
         return torch.bmm(weights.to(x.dtype)[:, None], x).squeeze(1)
 
     def product(self, x: Tensor, layer: Layer, sizes: Tensor | None, options: Options) -> Tensor:

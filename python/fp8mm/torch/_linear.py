@@ -19,7 +19,7 @@ from fp8mm.torch import _operators, _sharded, _steps
 from fp8mm.torch._frozen import Freezable, quantize_weight
 from fp8mm.torch._operators import FLOATS
 
-# Looked up once, as a short call has no time for it.
+# These are looked up once, because attribute look-ups would add to the host time of every call.
 _call, _is_grad_enabled, _is_autocast_enabled = (
     _bindings.call,
     torch._C.is_grad_enabled,
@@ -37,17 +37,21 @@ class Linear(Freezable, nn.Linear):
     """Stands in for `torch.nn.Linear`, and computes `fp8mm.linear`.
 
     It starts with a float weight, which it quantises on every call and which gets a gradient. After `freeze`
-    or `from_quantized`, `weight` is an FP8 buffer beside `weight_scale`, and gets none.
+    or `from_quantized`, `weight` is an FP8 buffer beside `weight_scale`, and gets no gradient.
 
-    `recipe`, "row" or "block", says how a float weight's three products are scaled. The other options are
-    those of `fp8mm.linear`. All are attributes that may be changed, and the weight of `norm` becomes
-    `norm_weight`. `in_features` and `out_features` are the weight's K and N, whatever the activations.
+    in_features, out_features: the weight's K and N, even where a gated activation halves a width.
+    bias, device, dtype: as for `torch.nn.Linear`.
+    recipe: how the forward product and both backward products of a float weight are scaled. "row" gives each
+        row a scale. "block" gives weights 128x128 blocks, and activations and gradients 1x128 blocks.
+    norm: an `fp8mm.RMSNorm` for the input. The layer keeps it as the parameter `norm_weight` and `norm_eps`.
+
+    The other options are those of `fp8mm.linear`. They and `recipe` are attributes that may be changed.
     """
 
     __module__ = "fp8mm.torch"
 
     bias: nn.Parameter | None  # type: ignore[assignment]
-    # The defaults also serve a layer that was pickled before it had these.
+    # These defaults also serve a layer that was pickled by a version without these attributes.
     block: Block = "row"
     recipe = "row"
     input_amax_limit: float | None = None
@@ -106,9 +110,10 @@ class Linear(Freezable, nn.Linear):
     def from_quantized(
         cls, w: Quantized, bias: Tensor | None = None, *, fast_accum: bool = False, **options: Any
     ) -> Self:
-        """A frozen layer on the memory of `w` [N, K], whose arrays are torch tensors.
+        """Makes a frozen layer that shares the memory of `w`, a `Quantized` [N, K] of torch tensors.
 
-        `options` are the constructor's. `weight_only` follows `w` unless it is given.
+        `bias` is a tensor [N]. `options` are the constructor's, and `weight_only` follows `w` unless it is
+        given.
         """
         if not isinstance(w, Quantized) or not isinstance(w.data, Tensor) or len(w.shape) != 2:
             raise InvalidArgument(
@@ -129,7 +134,10 @@ class Linear(Freezable, nn.Linear):
         return layer
 
     def freeze(self, block: str | tuple[int, int] = "row") -> Self:
-        """Replaces the float weight with e4m3, or e4m3fnuz on gfx942, and one scale for each `block`."""
+        """Replaces the float weight with e4m3, or e4m3fnuz on gfx942, and returns the layer.
+
+        `block` is what one scale covers, as for `fp8mm.quantize`.
+        """
         if self.weight_scale is not None:
             raise InvalidArgument(f"this layer is already frozen, with block={self.block!r}")
         dtype = _operators.DTYPES[_encodings.native_format(self.weight)]
@@ -144,8 +152,12 @@ class Linear(Freezable, nn.Linear):
         super().reset_parameters()
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        # Decoding waits for the host, so a frozen layer on plain tensors that nothing watches goes straight
-        # to the bindings. Its tensors are read anew at each call.
+        """Applies the layer to `input` [..., K], and adds `residual`, which has the result's shape.
+
+        The result has the type `out_dtype`, else autocast's, else that of `input`.
+        """
+        # Decoding is bound by host time, so a frozen layer calls the bindings directly if its tensors are
+        # plain and neither autograd nor a tracer has to see the call. The tensors are read anew each time.
         if (
             is_dynamo_compiling()
             or (options := self._ready) is None
@@ -182,7 +194,8 @@ class Linear(Freezable, nn.Linear):
                     arrays["w"] = weight
                     return _call(FRAMEWORK, "linear", arrays, options)[0]  # type: ignore[no-any-return]
         except (KeyError, InvalidArgument, Unsupported):
-            pass  # A tensor is parametrized, or on the meta device. A real error recurs below.
+            # A tensor may be parametrized, or on the meta device. The path below raises any real error again.
+            pass
         return self._forward_with_care(input, residual)
 
     def extra_repr(self) -> str:

@@ -21,17 +21,22 @@ from fp8mm.torch._models.sites import Site
 def load_checkpoint(
     model: nn.Module, path: str | os.PathLike[str], *, strict: bool = True, fast_accum: bool = False
 ) -> nn.Module:
-    """Loads a file or folder into the model, in place, by the names of its state_dict. Returns the model.
+    """Loads a checkpoint into the model, in place, by the names of its state_dict. Returns the model.
 
-    A linear layer or a stack of experts whose weight is FP8 there stays FP8. Other tensors take the type and
-    the device that they have in the model, or the CPU in place of `meta`. Unless `strict`, names that only
-    one side has are skipped. Names and shapes are checked before anything changes.
+    A linear layer or a stack of experts whose weight is FP8 in the checkpoint stays FP8. Other tensors take
+    the type and the device that they have in the model, or the CPU in place of `meta`. Names and shapes are
+    checked before anything changes.
+
+    path: a file or folder that `fp8mm.load` reads.
+    strict: refuses names that only the model or only the checkpoint has. If it is False, they are skipped.
+    fast_accum: sets that option of `fp8mm.gemm` on the layers that are loaded as FP8.
     """
     if not isinstance(model, nn.Module):
         raise InvalidArgument(f"model is a {type(model).__name__}; pass a torch.nn.Module")
     checkpoint = fp8mm.load(path)
     found = {sites.join(each, site.attribute): site for site in _all_sites(model) for each in site.paths}
-    # The scales of a layer that is FP8 already come with its weight.
+    # A layer that is already FP8 has its scales in the state_dict, but the checkpoint gives them with the
+    # weight.
     scales = {each for name in found for each in _scale_names(name)}
     own = {name: each for name, each in model.state_dict(keep_vars=True).items() if name not in scales}
     aliases = collections.defaultdict(list)
@@ -44,7 +49,7 @@ def load_checkpoint(
     fp8, turned = _check_shapes(checkpoint, own, found)
 
     result, dtypes = model, {}
-    # Biases come first, since a new layer takes over the former one's.
+    # Biases are loaded before FP8 weights, since a new layer takes over the bias of the layer it replaces.
     for name in sorted(filter(checkpoint.__contains__, own), key=fp8.__contains__):
         before, site = own.pop(name), found.get(name)
         value = reading.read(
@@ -65,7 +70,7 @@ def load_checkpoint(
 
 
 def _all_sites(model: nn.Module) -> list[Site]:
-    """With the layers that are fp8mm's already."""
+    """The model's float sites, and the weights of the layers that are already fp8mm's."""
     found = sites.find_sites(model)
     for module, paths in sites.paths_by_module(model).items():
         if isinstance(module, Stacks):
@@ -135,7 +140,10 @@ def _float_type(model: nn.Module) -> torch.dtype:
 
 
 def _fill_computed_buffers(model: nn.Module) -> None:
-    """No checkpoint has these, such as rotary frequencies. transformers' models can compute theirs again."""
+    """Fills the buffers that no checkpoint holds, such as rotary frequencies. Warns if any stay on meta.
+
+    Only transformers' models can compute those buffers again.
+    """
     initialise = getattr(model, "_init_weights", None)
     for module in model.modules() if initialise else ():
         buffers = dict(module.named_buffers())

@@ -16,12 +16,12 @@ from fp8mm._quantized import assemble
 from fp8mm.torch._linear import Linear
 from fp8mm.torch._operators import FORMATS
 
-# The others compute from the weight, or change it.
+# The values of `init_lora_weights` that work here. PEFT's others compute from the weight, or change it.
 _INITIALISATIONS = (True, False, "gaussian", "orthogonal")
 
 
 class LoraLinear(lora.Linear):  # type: ignore[misc]
-    """Merging rounds the sum to FP8 again, and unmerging brings back the very weight that was there."""
+    """LoRA on a frozen layer. Merging rounds the sum to FP8, and unmerging restores the exact weight."""
 
     base_layer: Any
     _unmerged: Quantized | None = None
@@ -53,7 +53,7 @@ class LoraLinear(lora.Linear):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def _on_floats(self) -> Iterator[Tensor]:
-        """Inside it, the base layer is an ordinary one with the same values and the same bias."""
+        """Swaps the base layer for a float one with the same values and bias, and yields its weight."""
         frozen = self.base_layer
         plain = nn.Linear(frozen.in_features, frozen.out_features, device="meta")
         plain.weight, plain.bias = nn.Parameter(fp8mm.dequantize(self._frozen_weight()), False), frozen.bias

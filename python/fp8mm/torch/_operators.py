@@ -31,7 +31,7 @@ def is_watched(*tensors: Tensor | None) -> bool:
 def needs_rules(*tensors: Tensor | None) -> bool:
     """Whether a call on these tensors needs an operator's gradients or batching."""
     if not torch.compiler.is_compiling():
-        # An operator would drop a tangent without a word, just as a direct call would.
+        # An operator, like a direct call, would silently drop a forward-mode tangent.
         if forward_ad._current_level >= 0 and any(_has_tangent(tensor) for tensor in tensors):
             _no_tangents()
         if torch._C._are_functorch_transforms_active():
@@ -40,10 +40,13 @@ def needs_rules(*tensors: Tensor | None) -> bool:
 
 
 def arrived(tensor: Any) -> Any:
-    """The memory behind the result of a collective, which torch wraps until an operator first reads it."""
+    """Waits for the result of a collective and unwraps it. Any other tensor is returned as it is.
+
+    torch keeps such a result wrapped until an operator first reads it, and a direct call is no operator.
+    """
     if type(tensor) is Tensor or torch.compiler.is_compiling() or not hasattr(tensor, "trigger_wait"):
         return tensor
-    # Unwrapping would hide it from autograd, whose path has an operator.
+    # Unwrapping would hide the tensor from autograd. That path goes through an operator, which waits.
     return tensor if tensor.requires_grad and torch.is_grad_enabled() else tensor.wait()
 
 
@@ -55,7 +58,7 @@ def as_weight(
     input_amax_limit: float | None,
     input_power_of_two: bool,
 ) -> Quantized:
-    """A weight without a scale is float, and is quantised by rows or in these blocks."""
+    """The weight as a Quantized. Without a `scale` it is float, and is quantised by rows or in `block`."""
     if scale is None:
         return fp8mm.quantize(weight, block=_pair(block) or "row", format=_encodings.native_format(weight))
     # fp8mm.linear checks the arrays, so the constructor's checks would only cost time.
@@ -66,7 +69,7 @@ def as_weight(
 
 
 def weight_data(w: Quantized) -> Tensor:
-    """Its codes as [..., N, K], in their FP8 type."""
+    """The FP8 data of `w` as [..., N, K], in its FP8 type."""
     data: Tensor = w.data.mT if w.transposed else w.data
     return data if data.dtype in FORMATS else data.view(DTYPES[w.format])
 
@@ -140,7 +143,11 @@ def _no_tangents(ctx: Any = None, *tangents: Any) -> None:
 def differentiable(
     function: Callable[..., Tensor], operator: Any, save: Callable[..., None], gradients: Callable[..., Any]
 ) -> Callable[..., Tensor]:
-    """Gives an operator its gradients. torch.func refuses an operator's own, but takes a Function's."""
+    """Gives an operator its gradients, and returns the function to call it by.
+
+    torch.func refuses an operator's own gradients, so under its transforms the call goes through an
+    autograd.Function.
+    """
     operator.register_autograd(gradients, setup_context=save)
     signature = inspect.signature(function)
 

@@ -35,7 +35,7 @@ def _extend(style: Any, dim: int) -> None:
 
 
 def _split(layer: Linear, dim: int, mesh: Any, source: int | None) -> None:
-    """What is left whole here, torch then replicates."""
+    """Shards a frozen layer's weight, scales and bias. torch then replicates whatever is left whole."""
     weight, scale = layer._stored_weight(), layer.weight_scale
     assert scale is not None
     placements = scale_placements(weight.shape, scale.shape, block_sizes(layer.block), mesh, [Shard(dim)])
@@ -47,7 +47,7 @@ def _split(layer: Linear, dim: int, mesh: Any, source: int | None) -> None:
 
 
 def _distributed(tensor: Tensor, mesh: Any, placements: list[Any], source: int | None) -> DTensor:
-    # Not every back end can send FP8, but all can send bytes.
+    # Not every back end of torch.distributed can send FP8, but all can send bytes.
     sent = tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor
     spread = distribute_tensor(sent.contiguous(), mesh, placements, src_data_rank=source)
     local = spread.to_local().view(tensor.dtype)

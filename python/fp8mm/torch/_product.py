@@ -1,6 +1,6 @@
 """The product of every trainable layer: the operator `fp8mm::linear`, and its gradients.
 
-Gradients take rounding for the identity. A scale can't vary along a sum, so each of the three products
+Gradients treat rounding as the identity. A scale can't vary along a sum, so each of the three products
 quantises its operands anew.
 """
 
@@ -79,7 +79,7 @@ class _Link(torch.autograd.Function):
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor, transformed: bool = False) -> None:
-    """The gradient of the weight needs x. That is kept transposed and in FP8, except under torch.func."""
+    """Saves what the backward pass needs. x is kept transposed and in FP8, except under torch.func."""
     x, weight, weight_scale, bias, _, _, block, input_scale, *_, sizes = inputs
     if weight_scale is not None:
         for name, tensor in ("weight", weight), ("weight_scale", weight_scale), ("input_scale", input_scale):
@@ -94,7 +94,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor, transformed: bool =
         rows = _rows(arrived(x.detach()))
         q = quantize_transposed(rows, _encodings.native_format(rows), _recipe(block).activations)
         kept, kept_scale = q.data, q.scale
-        # For second derivatives, which a compiled graph doesn't have.
+        # The link lets second derivatives reach x. A compiled graph has none, and so gets no link.
         if x.requires_grad and type(x) in (Tensor, torch.nn.Parameter) and sizes is None:
             with torch.enable_grad():
                 link = _Link.apply(x)  # type: ignore[no-untyped-call]
@@ -135,7 +135,7 @@ def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
 def _input_gradient(
     ctx: Any, dy: Tensor, weight: Tensor, scale: Tensor | None, sizes: Tensor | None
 ) -> Tensor:
-    """This and the next use the operator, so they can be differentiated and mapped in turn."""
+    """Like `_weight_gradient`, this calls the operator, so its result can be differentiated and mapped."""
     if scale is None:
         return product(dy, weight.mT, None, None, ctx.x_dtype, False, ctx.block, group_sizes=sizes)
     w = as_weight(weight, scale, ctx.block, None, None, False)

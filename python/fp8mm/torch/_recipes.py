@@ -10,7 +10,7 @@ from fp8mm import InvalidArgument, Unsupported
 
 _TENSOR, _ROW = ScalingType.TensorWise.value, ScalingType.RowWise.value
 _MX = ScalingType.BlockWise1x32.value
-# Each recipe's name and block. They go by the enum's numbers, which torch.compile can look up.
+# Each recipe's name and block. The keys are the enum's numbers, which torch.compile can look up.
 _RECIPES: dict[int, tuple[str, tuple[int, int] | None]] = {
     getattr(ScalingType, name).value: (name, block)
     for name, block in {
@@ -84,7 +84,10 @@ class Scales:
         return _unswizzled(self.tensor, groups * height, across).reshape(groups, height, across)[:, :rows]
 
     def of_swizzled_groups(self, rows: int, k: int, ends: Tensor) -> Tensor:
-        """Each group's scales start a new tile, so where a row's are depends on the groups before it."""
+        """Unswizzles the scales of grouped rows.
+
+        Each group starts a new tile, which shifts the later ones.
+        """
         scale, across = self.tensor, _parts(k, 32)
         width, least = _round_up(across, _TILE_COLS), _round_up(rows, _TILE_ROWS)
         fits = scale.dim() == 2 and scale.shape[1] == width and scale.shape[0] >= least
@@ -111,16 +114,16 @@ def sizes_of(ends: Tensor) -> Tensor:
 
 
 def _unswizzled(scale: Tensor, height: int, across: int) -> Tensor:
-    """`height` is a whole number of tiles."""
+    """The scales as plain [height, across]. `height` must be a whole number of tiles."""
     tiles = height // _TILE_ROWS, _parts(across, _TILE_COLS), _TILE_STEP, _TILE_ROWS // _TILE_STEP, _TILE_COLS
-    # Not every backend of torch can copy e8m0.
+    # Not every back end of torch can copy e8m0.
     plain = scale.view(torch.uint8) if scale.dtype.itemsize == 1 else scale
     plain = plain.reshape(tiles).permute(0, 3, 2, 1, 4).reshape(height, _round_up(across, _TILE_COLS))
     return plain.view(scale.dtype)[:, :across]
 
 
 def _single(name: str, value: Any, kind: type) -> Any:
-    """torch takes a list wherever it takes one value, for FP4's two levels of scales."""
+    """Unwraps a list of one value. torch takes lists here because FP4 has two levels of scales."""
     if isinstance(value, list | tuple):
         if len(value) != 1:
             raise Unsupported(f"{name} has {len(value)} items, but FP8 has one level of scales; pass one")

@@ -25,7 +25,7 @@ from fp8mm.torch import _product
 def has_dtensor(*tensors: Tensor | None) -> bool:
     if all(tensor is None or type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors):
         return False
-    # Importing it takes long, and whoever has a DTensor has done so.
+    # The module is slow to import, and there can be no DTensor unless it has been imported.
     module = sys.modules.get("torch.distributed.tensor")
     return module is not None and any(isinstance(tensor, module.DTensor) for tensor in tensors)
 
@@ -52,7 +52,8 @@ def product(
         raise Unsupported("a stack of experts is a DTensor; pass each process's own experts, by to_local()")
     _expect_one_mesh(x, weight=weight, bias=bias)
     mesh, last, whole = x.device_mesh, x.ndim - 1, Replicate()
-    # For each dimension of the mesh: x, its gradient, the weight, its gradient, and the result.
+    # For each dimension of the mesh, the placements of x, its gradient, the weight, its gradient and the
+    # result.
     plans: list[tuple[Any, ...]] = []
     for given, own in zip(x.placements, weight.placements, strict=True):
         if type(own) is Shard and own.dim == 0:
@@ -93,7 +94,7 @@ def scale_placements(
     mesh: Any,
     placements: Sequence[Any],
 ) -> list[Any]:
-    """Those that give each shard of a weight its own scales."""
+    """The placements of the scales that give each shard of a weight its own."""
     from torch.distributed.tensor import Replicate
 
     result = []
@@ -116,7 +117,7 @@ def _local(tensor: Any, mesh: Any, placements: list[Any], gradient: list[Any] | 
     from torch.distributed.tensor import DTensor, Replicate
 
     if not isinstance(tensor, DTensor):
-        # Only a scale gets here. One that was left whole is the same in every process.
+        # Only a scale can be a plain tensor here, and it is then the same in every process.
         tensor = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim)
     if list(tensor.placements) != placements:
         tensor = tensor.redistribute(mesh, placements)

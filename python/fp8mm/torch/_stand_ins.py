@@ -6,7 +6,7 @@ from torch import Tensor
 from fp8mm import InvalidArgument
 from fp8mm.torch import _operators
 
-# torch._scaled_mm tells blocks from the scales' shapes, and knows only this size.
+# torch._scaled_mm infers blocks from the scales' shapes, and knows only this size.
 _BLOCK = 128
 
 
@@ -24,8 +24,16 @@ def scaled_mm(
 ) -> Tensor:
     """`torch._scaled_mm`: `(input * scale_a) @ (mat2 * scale_b) + bias`, for FP8 [M, K] and [K, N].
 
-    A scale covers the tensor, a row of `input` or a column of `mat2`, or blocks of 1x128 or 128x128. The
-    result is by default of `out`'s type, else `input`'s. Only an FP8 result is multiplied by `scale_result`.
+    scale_a: one element, [M, 1] for rows, [M, K / 128] for 1x128 blocks, or [M / 128, K / 128] for 128x128
+        blocks. Quotients are rounded up.
+    scale_b: one element, [1, N] for columns, or for blocks [K / 128, N] or [K / 128, N / 128].
+    bias: floats [N].
+    scale_result: one element, which multiplies an FP8 result and is ignored for any other.
+    out_dtype: a float or FP8 type; by default that of `out`, else of `input`. An FP8 result saturates.
+    use_fast_accum: the `fast_accum` of `fp8mm.gemm`.
+    out: a tensor [M, N], or an empty one, to write and return.
+
+    Returns [M, N], which has no gradient.
     """
     check_tensors(input=input, mat2=mat2, scale_a=scale_a, scale_b=scale_b)
     if input.dim() != 2 or mat2.dim() != 2 or input.shape[1] != mat2.shape[0]:
@@ -58,7 +66,7 @@ def multiply(
     scale_result: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`operands` are the arrays of `fp8mm.gemm` and the bias. An FP8 result saturates."""
+    """The product behind both `scaled_mm`s. `operands` is (a, b, a_scale, b_scale, bias), as in `gemm`."""
     to_fp8, bias = dtype in _operators.FORMATS, operands[4]
     operands = *operands[:4], None if bias is None else bias.reshape(-1)
     arguments = *operands, torch.float32 if to_fp8 else dtype, fast_accum, *blocks
@@ -83,7 +91,9 @@ def f8f8bf16_rowwise(
 ) -> Tensor:
     """FBGEMM's and MSLK's operator: `(XQ * x_scale) @ (WQ * w_scale).T + bias`, as bfloat16 [..., N].
 
-    `XQ` is FP8 [..., K] and `WQ` FP8 [N, K], each with one scale for every row, in any shape.
+    `XQ` is FP8 [..., K] and `WQ` is FP8 [N, K]. Each has one scale for every row, in a tensor of any shape.
+    `bias` is floats [N], and `use_fast_accum` is the `fast_accum` of `fp8mm.gemm`. The result has no
+    gradient.
     """
     check_tensors(XQ=XQ, WQ=WQ, x_scale=x_scale, w_scale=w_scale)
     if XQ.dim() < 1 or WQ.dim() != 2 or XQ.shape[-1] != WQ.shape[1]:

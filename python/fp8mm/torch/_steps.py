@@ -44,7 +44,7 @@ def _apply(function: Any, *arguments: Any) -> Tensor:
 
 
 class _Gated(torch.autograd.Function):
-    """Keeps only its input, where autograd would keep the activated gates too."""
+    """A gated activation that saves only its input. Autograd would save the activated gates too."""
 
     generate_vmap_rule = True
 
@@ -76,7 +76,7 @@ class _Gated(torch.autograd.Function):
 
 
 class _Take(torch.autograd.Function):
-    """Its gradient is a gather too. Autograd's would scatter, and on a GPU add in no fixed order."""
+    """A gather whose gradient is a gather too. Autograd's scatter would add in no fixed order on a GPU."""
 
     @staticmethod
     def forward(x: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
@@ -94,5 +94,6 @@ class _Take(torch.autograd.Function):
 
 
 def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:
-    # Nothing here is in place: the compiler of torch 2.11 gives zero gradients to a Function whose result is.
+    # Nothing here is in place, because torch 2.11's compiler gives zero gradients to a Function whose result
+    # was written in place.
     return torch.cat([x, x.new_zeros(1, x.shape[1])]).index_select(0, index.clamp(max=x.shape[0]))

@@ -1,6 +1,7 @@
-"""A trainable SwiGLU block whose activation, and the gradient of that, run inside the quantisers.
+"""A trainable SwiGLU block whose activation and the activation's gradient run inside the quantisers.
 
-It keeps the first product's result, and the transposes of its input and its hidden values in FP8.
+For the backward pass it saves the first product's result, and in FP8 the transposes of its input and its
+hidden values.
 """
 
 from typing import Any
@@ -18,7 +19,11 @@ from fp8mm.torch import _backward, _operators, _sharded
 
 
 def takes(x: Tensor, up: Layer, down: Layer, sizes: Tensor | None) -> bool:
-    """The gradient of the first product's result exists only in FP8, which is too coarse for a bias's."""
+    """Whether `block` can run these layers.
+
+    It takes no `up` bias: the gradient of the first product's result exists only in FP8, which is too coarse
+    to sum into a bias's gradient.
+    """
     if isinstance(up.w, Quantized) or isinstance(down.w, Quantized) or up.bias is not None:
         return False
     if (

@@ -32,15 +32,19 @@ def scaled_mm(
     contraction_dim: Sequence[int] = (),
     use_fast_accum: bool = False,
 ) -> Tensor:
-    """`(mat_a * scale_a) @ (mat_b * scale_b) + bias`, for FP8 [M, K] and [K, N].
+    """`(mat_a * scale_a) @ (mat_b * scale_b) + bias`, for FP8 [M, K] and [K, N]. Returns [M, N].
 
-    With R for M or N, the scales of each recipe are:
+    Each operand's recipe decides the shape of its scales. R stands for M or N, and quotients are rounded up.
 
-    TensorWise: one element.
-    RowWise: [M, 1], and [1, N].
-    BlockWise1x128: [R, K / 128].
-    BlockWise128x128: [K / 128, R / 128], where the first size may be padded to a multiple of 4.
-    BlockWise1x32: [R, K / 32], or its padded and swizzled form.
+    - `TensorWise`: one element.
+    - `RowWise`: [M, 1] for `mat_a`, and [1, N] for `mat_b`.
+    - `BlockWise1x128`: [R, K / 128].
+    - `BlockWise128x128`: [K / 128, R / 128], where the first size may be padded to a multiple of 4.
+    - `BlockWise1x32`: [R, K / 32], or its padded and swizzled form if that operand's swizzle is
+        `SWIZZLE_32_4_4`.
+
+    `bias` is floats [N]. An `output_dtype` of None means the type of `mat_a`. `contraction_dim` may only name
+    the two K dimensions, and `use_fast_accum` is the `fast_accum` of `fp8mm.gemm`.
     """
     _check_matrices(mat_a, mat_b, (2,), contraction_dim)
     (m, k), n = mat_a.shape, mat_b.shape[1]
@@ -65,16 +69,19 @@ def scaled_grouped_mm(
     contraction_dim: Sequence[int] = (),
     use_fast_accum: bool = False,
 ) -> Tensor:
-    """G products at once. `offs` holds the end of each group, and the results past the last are zero.
+    """G scaled products of FP8 matrices in one call, in one of four forms.
 
         mat_a      mat_b      groups cut  RowWise scales       result
         [M, K]     [G, K, N]  M           [M] and [G, N]       [M, N]
         [G, M, K]  [K, N]     N           [G, M] and [N]       [M, N]
         [M, K]     [K, N]     K           [G * M] and [G * N]  [G, M, N]
-    [G, M, K]  [G, K, N]  no `offs`   [G, M] and [G, N]    [G, M, N]
+        [G, M, K]  [G, K, N]  no `offs`   [G, M] and [G, N]    [G, M, N]
 
-    The first form also takes swizzled BlockWise1x32 scales, and it and the last take a `bias` of [G, N]. The
-    third reads `offs` on the host, so it waits for the device and can't be captured in a CUDA graph.
+    `offs` is an integer tensor [G] with the end of each group. Results past the last group are zero.
+
+    The first form also takes swizzled BlockWise1x32 scales. The first and the last take a `bias` of [G, N].
+    The third reads `offs` on the host, so it waits for the device and can't be captured in a CUDA graph. An
+    `output_dtype` of None means bfloat16, and the other arguments are those of `scaled_mm`.
     """
     _check_matrices(mat_a, mat_b, (2, 3), contraction_dim)
     groups = _count_groups(mat_a, mat_b, offs)

@@ -1,7 +1,7 @@
-"""Runs a decoder layer of Llama's kind with its norms inside the products that follow them.
+"""Runs a Llama-style decoder layer with its norms inside the products that follow them.
 
 The attention stays the model's own. In place of its input it gets the three projections, already computed,
-and its `q_proj`, `k_proj` and `v_proj` each pick theirs.
+and its `q_proj`, `k_proj` and `v_proj` each return their part of them.
 """
 
 import ast
@@ -55,7 +55,7 @@ class DecoderLayer(Fused):
 
     def forward(self, hidden_states: Any, *arguments: Any, **options: Any) -> Any:
         x, joined = hidden_states, self.fp8_projections
-        # Where that name is deprecated, a decorator on the layer's own forward renames it.
+        # Where `past_key_values` is deprecated, a decorator on the layer's own forward has to rename it.
         is_renamed = "past_key_values" in options and "past_key_values" not in self.fp8_defaults
         if arguments or is_renamed or joined is None or not is_inference(x) or not self._is_current(joined):
             return super().forward(x, *arguments, **options)
@@ -69,7 +69,11 @@ class DecoderLayer(Fused):
         return x + mlp(second(x))
 
     def _is_current(self, joined: Joined) -> bool:
-        """transformers collects attentions with hooks that see only the result, so those may stay."""
+        """Whether the fused path still computes what the layer's modules would.
+
+        Plain forward hooks on the attention are allowed: transformers collects attentions with hooks that use
+        only the result.
+        """
         attention: Any = self._modules["self_attn"]
         if type(attention) is not self.fp8_attention_class or has_own_forward(attention):
             return False
@@ -82,7 +86,7 @@ class DecoderLayer(Fused):
 
 
 def fuse_decoder_layer(module: Any) -> None:
-    """Leaves alone a module that computes anything but `_usual_layer`, with `_rms_norm`."""
+    """Fuses a module that computes `_usual_layer` with `_rms_norm`, and leaves any other alone."""
     if isinstance(module, DecoderLayer):
         module.join_layers()
     if isinstance(module, Fused) or module._modules.keys() != {"self_attn", "mlp", *_NORMS}:
@@ -113,7 +117,7 @@ def _usual_layer(self: Any, x: Any, **options: Any) -> Any:
 
 
 def _defaults_if_usual(module: nn.Module) -> dict[str, Any] | None:
-    """The defaults of its arguments, if it is `_usual_layer` both with them and with any others."""
+    """The defaults of the module's `forward`, or None unless it computes `_usual_layer` for any options."""
     forward, own, x = type(module).forward, formulas.symbolic(module), Symbol("x")
     parameters = list(inspect.signature(forward).parameters.values())[2:]
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -126,7 +130,7 @@ def _defaults_if_usual(module: nn.Module) -> dict[str, Any] | None:
 
 @functools.cache
 def _only_projects_its_input(attention: Any) -> bool:
-    """Whether its `forward` has no use for `hidden_states` but the projections and its shape."""
+    """Whether the attention's `forward` uses `hidden_states` only for the projections and its shape."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(attention.forward)))
     except (OSError, TypeError, SyntaxError):

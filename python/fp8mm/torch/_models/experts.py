@@ -18,9 +18,12 @@ _SUFFIXES = {"data": "", "scale": "_scale", "input_scale": "_input_scale"}
 
 
 class Stacks(Mixin):
-    """Each stack is a buffer [G, N, K] in its parameter's place, beside "<name>_scale"."""
+    """A module of FP8 experts.
 
-    # What each stack has besides its buffers. Their arrays are None.
+    Each stack is a buffer [G, N, K] in its parameter's place, beside "<name>_scale".
+    """
+
+    # Each stack's block, format and input rules, as a Quantized whose arrays are None.
     fp8_forms: dict[str, Quantized]
     fast_accum: bool
 
@@ -53,7 +56,7 @@ class Stacks(Mixin):
         return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        """torch would cast other weights to these, with no regard for the scales."""
+        """Refuses a stack of another type, which torch would cast with no regard for the scales."""
         for name in self.fp8_forms:
             found, own = state_dict.get(prefix + name), self.stack(name).data.dtype
             if isinstance(found, Tensor) and found.dtype != own:
@@ -63,7 +66,7 @@ class Stacks(Mixin):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def _multiply(self, name: str, x: Tensor, sizes: Tensor) -> Tensor:
-        """Each of the consecutive groups of rows, times its expert."""
+        """Multiplies each consecutive group of rows by its expert in the stack `name`."""
         w, bias = self.stack(name), getattr(self, f"{name}_bias", None)
         multiply: Any = _layers.grouped_linear if _needs_gradient(x, bias) else fp8mm.grouped_linear
         y: Tensor = multiply(x, w, sizes, bias, fast_accum=self.fast_accum)
@@ -71,9 +74,9 @@ class Stacks(Mixin):
 
 
 class RoutedExperts(Stacks):
-    """For the classes that transformers marks with `use_experts_implementation`."""
+    """FP8 experts for the classes that transformers marks with `use_experts_implementation`."""
 
-    # None for a model's own variant, which then runs between two grouped products.
+    # This is None if fp8mm lacks the model's activation, which then runs between two grouped products.
     fp8_activation: str | None
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
@@ -113,7 +116,7 @@ class RoutedExperts(Stacks):
 
 
 class DenseExperts(Stacks):
-    """For Llama 4, whose input already has the same number of rows for each expert."""
+    """FP8 experts for Llama 4, whose input already has the same number of rows for each expert."""
 
     def forward(self: Any, hidden_states: Tensor) -> Tensor:
         x, count = hidden_states.reshape(-1, self.hidden_size), self.down_proj.shape[0]
@@ -124,7 +127,7 @@ class DenseExperts(Stacks):
 
 
 def stack_names(module: nn.Module) -> tuple[str, ...]:
-    """The two weights of a module of experts that can run in FP8, else nothing."""
+    """The names of the module's two stacks if it holds experts that can run in FP8, else ()."""
     names = "gate_up_proj" if getattr(module, "has_gate", True) else "up_proj", "down_proj"
     if not all(getattr(module._parameters.get(name), "ndim", 0) == 3 for name in names):
         return ()
@@ -132,7 +135,7 @@ def stack_names(module: nn.Module) -> tuple[str, ...]:
 
 
 def is_transposed(module: nn.Module) -> bool:
-    """Whether its float stacks are [G, K, N]."""
+    """Whether the module's float stacks are [G, K, N]."""
     return bool(getattr(module, "is_transposed", True))
 
 

@@ -53,7 +53,7 @@ class FeedForward(Fused):
 
 
 def fuse_feed_forward(module: nn.Module) -> None:
-    """Leaves alone a module that computes anything but one of the three formulas below."""
+    """Fuses a module that computes `_gated`, `_gated_in_one` or `_plain`, and leaves any other alone."""
     layers = [name for name, child in module.named_children() if is_frozen(child)]
     if isinstance(module, FeedForward):
         module.join_layers()
@@ -78,7 +78,7 @@ def fuse_feed_forward(module: nn.Module) -> None:
 
 
 def _has_equal_halves(module: Any, names: tuple[str, ...]) -> bool:
-    """A gate of one column would be broadcast."""
+    """Whether gate and up are equally wide. torch would broadcast a gate of one column, and fp8mm doesn't."""
     return len({getattr(module, name).out_features for name in names[:-1]}) == 1
 
 

@@ -15,7 +15,7 @@ from fp8mm.torch._models.weight_readers import serve_weight_readers
 
 
 def finish(model: nn.Module, dtypes: dict[nn.Module, torch.dtype], *, fuse: bool) -> None:
-    """`dtypes` has the new layers, each with the type that its float weight had."""
+    """Adapts the model to its new layers. `dtypes` maps each of them to the type of its float weight."""
     _turn_off_float_kernels(model)
     serve_weight_readers(model, dtypes)
     if fuse:
@@ -31,7 +31,7 @@ def finish(model: nn.Module, dtypes: dict[nn.Module, torch.dtype], *, fuse: bool
 
 
 def _turn_off_float_kernels(model: nn.Module) -> None:
-    """torch's encoders, and the `kernels` package, can hand a block's weights to one kernel for floats."""
+    """Turns off the fused paths of torch's encoders and the `kernels` package, which need float weights."""
     for module in model.modules():
         is_encoder = isinstance(module, nn.TransformerEncoder | nn.TransformerEncoderLayer)
         is_candidate = is_encoder or "_kernel_repo" in vars(module)

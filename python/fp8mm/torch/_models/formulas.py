@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-# fp8mm's names for them.
+# The activations, under fp8mm's names.
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "silu": functional.silu,
     "relu": functional.relu,
@@ -37,7 +37,7 @@ class Symbol:
         return Symbol(f"{self}.{name}")
 
     def __call__(self, *arguments: Any, **options: Any) -> "Symbol":
-        # These two defaults are spelled out by torch's modules, and left out by its functions.
+        # torch's modules pass the options in _DEFAULTS and its functions leave them out, so they are ignored.
         given = {key: value for key, value in options.items() if (key, repr(value)) not in _DEFAULTS}
         return Symbol(f"{self}{(*arguments, *sorted(given.items()))}")
 
@@ -70,7 +70,7 @@ _DEFAULTS = {("inplace", "False"), ("approximate", "'none'")}
 
 
 def formula(function: Callable[..., Any], *arguments: Any, **options: Any) -> str | None:
-    """What `function` gives for arguments among which are symbols. None if it needs real ones."""
+    """The expression that `function` gives when called on symbols, or None if it needs real values."""
     try:
         return repr(function(*arguments, **options))
     except Exception:
@@ -78,7 +78,7 @@ def formula(function: Callable[..., Any], *arguments: Any, **options: Any) -> st
 
 
 def symbolic(module: nn.Module) -> Any:
-    """A copy whose tensors and children are symbols, but for the activations, which are spelled out."""
+    """A copy of the module whose tensors and children are symbols. Known activations become functions."""
     copy = object.__new__(type(module))
     members = {**module._parameters, **module._buffers, **module._modules}
     vars(copy).update(vars(module), **{name: _stand_in(name, each) for name, each in members.items()})
@@ -109,7 +109,10 @@ def has_hooks(module: nn.Module) -> bool:
 
 
 def has_own_forward(module: nn.Module) -> bool:
-    """accelerate's only moves tensors, and one from the `kernels` package computes the same."""
+    """Whether the instance replaces its class's `forward` with one that may compute something else.
+
+    accelerate's replacement only moves tensors, and one from the `kernels` package computes the same.
+    """
     own = module.__dict__
     return "forward" in own and "_hf_hook" not in own and "_kernel_repo" not in own
 

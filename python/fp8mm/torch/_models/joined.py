@@ -31,7 +31,7 @@ class Joined:
         self._contents = self._read_contents()
 
     def bias(self) -> Tensor | None:
-        """Biases can be trained, so no copy of them is kept."""
+        """The layers' biases, joined anew at each call because training may change them."""
         first: Tensor | None = self._layers[0]._parameters["bias"]
         if first is None or len(self._layers) == 1:
             return first
@@ -53,7 +53,7 @@ class Joined:
         return is_dynamo_compiling() or self._read_contents() == self._contents
 
     def _read_contents(self) -> list[int]:
-        """Changes when a tensor is given other memory, or a scale that was copied is written to."""
+        """Addresses and write counts, which change when a tensor moves or a copied scale is written to."""
         contents = []
         for _, _, weight, scale, input_scale, _ in self._members:
             contents += [weight.data_ptr(), scale.data_ptr()]
@@ -105,8 +105,8 @@ class Fused(Mixin):
 
 
 def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) -> Joined | None:
-    """None unless one call computes what the separate layers do."""
-    # A captured graph goes on reading the former memory.
+    """Joins the children `names`, or returns None if one call wouldn't compute what they do apart."""
+    # Keep the existing join where possible, because a captured graph goes on reading its memory.
     if former is not None and former.shares_scales and former.is_current(parent):
         return former
     layers: dict[str, Any] = {name: parent._modules.get(name) for name in names}
@@ -125,7 +125,7 @@ def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) 
 
 
 def is_inference(x: Any) -> bool:
-    """Only the separate layers have gradients, and follow autocast."""
+    """Whether a fused call may take `x`. Only the separate layers have gradients and follow autocast."""
     if torch.is_grad_enabled() or not isinstance(x, Tensor) or x.is_meta:
         return False
     return not torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda" if x.is_cuda else x.device.type)
@@ -142,13 +142,13 @@ def _settings(layer: Any) -> tuple[Any, ...]:
 
 
 def _other_options(layer: Any) -> tuple[Any, ...]:
-    """A layer with any of these isn't joined."""
+    """The options that keep a layer from being joined, if any of them is set."""
     steps = layer.norm_eps, layer.activation, layer.output_activation
     return *steps, layer.out_dtype, layer.batch_invariant, layer.max_sms, layer.kernel
 
 
 def _writes(tensor: Tensor | None) -> int:
-    """torch doesn't count them for a tensor that was made under `inference_mode`."""
+    """How often the tensor was written to, or 0 for one made under `inference_mode`, which has no count."""
     return 0 if tensor is None or tensor.is_inference() else int(tensor._version)
 
 

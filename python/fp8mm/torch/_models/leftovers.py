@@ -13,7 +13,10 @@ _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
 
 def warn_if_mostly_floats(model: nn.Module, reasons: dict[str, str]) -> None:
-    """`reasons` says by name why a weight stayed. Embeddings, and heads that share them, count as neither."""
+    """Warns if most weights are still floats. `reasons` says, by name, why a weight wasn't converted.
+
+    Embeddings, and heads that share them, aren't counted.
+    """
     tables = {id(module.weight) for module in model.modules() if isinstance(module, _EMBEDDINGS)}
     table_shapes = {module.weight.shape for module in model.modules() if isinstance(module, _EMBEDDINGS)}
     converted, stayed = 0, collections.Counter[str]()

@@ -12,7 +12,7 @@ class Mixin(nn.Module):
     """`super()` in a subclass's methods reaches the module's own class."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        # The mixed class can't be imported, so pickle and deepcopy get those that it is made from.
+        # The mixed class can't be imported, so pickle and deepcopy get the classes that it is made from.
         mixins, base = [], type(self)
         while issubclass(base, Mixin):
             mixin, base = base.__bases__
@@ -28,7 +28,10 @@ def mix_in(module: nn.Module, mixin: type[Mixin]) -> Any:
 
 
 def use_class_forward(module: nn.Module) -> None:
-    """accelerate's hook keeps the method that it wraps, and the `kernels` package sets one of its own."""
+    """Makes the module run its class's `forward`.
+
+    accelerate's hook keeps the method that it wrapped, and the `kernels` package sets one of its own.
+    """
     own = vars(module)
     if "_old_forward" in own:
         own["_old_forward"] = type(module).forward.__get__(module)

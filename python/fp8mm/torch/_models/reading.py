@@ -15,7 +15,10 @@ from fp8mm.torch._models.sites import Site
 
 
 def read(checkpoint: Mapping[str, Any], name: str, like: Tensor) -> Any:
-    """A tensor, or a Quantized as the file lays it out. The file's pages don't stay resident."""
+    """The entry `name` on the device of `like`: a tensor, or a Quantized as the file lays it out.
+
+    The file's pages are released afterwards, so that they don't stay resident.
+    """
     value = checkpoint[name]
     if isinstance(value, Sparse24):
         value = _dense(value)
@@ -35,9 +38,10 @@ def stored_shape(value: Any) -> tuple[int, ...]:
 
 
 def stored_transposed(found: Mapping[Site, tuple[tuple[int, ...], tuple[int, ...]]]) -> set[Site]:
-    """From each FP8 weight's shape in the file and in the model, those that the file has as [..., K, N].
+    """The sites whose weights the file has as [..., K, N], given each weight's shape in the file and model.
 
-    Where a model has that order, writers differ on whether they keep it. A square weight goes by the others.
+    Where a model has that order, writers differ on whether they keep it. A square weight doesn't show its
+    order, so it is taken to follow the other weights of its kind.
     """
     keeps_order = {True: True, False: False}
     for site, (stored, own) in found.items():
@@ -51,7 +55,7 @@ def logical_shape(site: Site, own: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def oriented(w: Quantized, turn: bool) -> Quantized:
-    """With `turn`, the contiguous transpose."""
+    """The contiguous transpose of `w` if `turn` is set, else `w`."""
     if not turn:
         return w
     w = _transposed(w)
@@ -65,7 +69,7 @@ def as_floats(value: Any, dtype: torch.dtype = torch.float32) -> Tensor:
 
 
 def whole_modules(names: set[str], sites: Mapping[str, Site]) -> set[str]:
-    """Those that are sites, without a stack of experts whose other stack isn't among them."""
+    """The `names` that are sites, except a stack of experts whose module has a stack outside `names`."""
     partial = {site.paths for name, site in sites.items() if site.is_stack and name not in names}
     return {name for name in names if name in sites and sites[name].paths not in partial}
 
@@ -75,7 +79,7 @@ def _swapped(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _is_view(value: Any) -> bool:
-    """`load` gives a stack that is stored as [G, K, N] as a view [G, N, K]."""
+    """Whether this is a stack stored as [G, K, N], which `load` gives as a transposed view [G, N, K]."""
     if not isinstance(value, Quantized) or value.transposed or len(value.shape) != 3:
         return False
     return bool(min(value.shape[-2:]) > 1 and value.data.strides[-1] > value.data.strides[-2])

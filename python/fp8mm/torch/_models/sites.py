@@ -17,11 +17,11 @@ from fp8mm.torch._operators import FORMATS
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    """A float weight. A model may use its module in several places, so that has several paths."""
+    """Where a model holds a weight. `paths` has every name under which the model uses that module."""
 
     paths: tuple[str, ...]
     attribute: str
-    # The parameter is [..., K, N].
+    # Whether the parameter is [..., K, N].
     transposed: bool
 
     @property
@@ -55,7 +55,10 @@ def find_sites(model: nn.Module) -> list[Site]:
 
 
 def quantize(site: Site, weight: Tensor, block: Block) -> Quantized:
-    """A weight on the meta device gives only the shapes, for loading into."""
+    """Quantises a site's weight as [..., N, K].
+
+    One on the meta device gives only shapes, for loading into.
+    """
     weight = weight.detach().mT if site.transposed else weight.detach()
     format = _encodings.native_format(weight)
     if weight.is_meta:
@@ -65,13 +68,14 @@ def quantize(site: Site, weight: Tensor, block: Block) -> Quantized:
         data = weight.new_empty(weight.shape, dtype=torch.float8_e4m3fn)
         return assemble(data, weight.new_empty(grid, dtype=torch.float32), block, format)
     if site.is_stack and (block == "tensor" or site.transposed):
-        # One scale, or one float copy, for each expert.
+        # Going expert by expert gives each its own tensor scale, and copies only one at a time to transpose
+        # it.
         return fp8mm.stack(fp8mm.quantize(each.contiguous(), block=block, format=format) for each in weight)
     return fp8mm.quantize(weight.contiguous(), block=block, format=format)
 
 
 def install(model: nn.Module, site: Site, w: Quantized, fast_accum: bool = False) -> nn.Module:
-    """Makes the model hold `w` [..., N, K] for that weight. Returns the module that now holds it."""
+    """Makes the model hold `w` [..., N, K] at `site`. Returns the module that now holds it."""
     module: Any = model.get_submodule(site.paths[0])
     if site.is_stack:
         experts.install(module, site.attribute, w, fast_accum)
@@ -89,7 +93,7 @@ def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
 
 
 def weight_of(layer: Linear) -> Quantized:
-    """A frozen layer's weight, on its memory."""
+    """A frozen layer's weight as a Quantized that shares the layer's memory."""
     data, scale, input_scale = (layer._buffers[name] for name in ("weight", "weight_scale", "input_scale"))
     assert data is not None
     w = assemble(data, scale, layer.block, FORMATS[data.dtype])

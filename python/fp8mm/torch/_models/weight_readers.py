@@ -1,4 +1,4 @@
-"""Keeps a model running that reads a layer's `weight` itself, as T5 does for its type and Mamba to multiply.
+"""Supports models that read a layer's `weight` directly, as T5 does for its type and Mamba to multiply.
 
 Such a layer still holds and multiplies FP8, but its `weight` attribute gives the values, as floats.
 """
@@ -46,7 +46,10 @@ class LazyWeight(Tensor):
         return function(*arguments, **options)
 
     def written(self, function: Any, *arguments: Any, **options: Any) -> Self:
-        """RWKV rescales its weights between training and inference, which only the scales have to follow."""
+        """Applies an in-place product or quotient with a number to the scales, and refuses other writes.
+
+        RWKV rescales its weights this way between training and inference.
+        """
         scalings = torch.ops.aten.mul_, torch.ops.aten.div_
         if function.overloadpacket not in scalings or options or not isinstance(arguments[0], int | float):
             raise Unsupported(f"{function} would write to an FP8 layer's weight; change it before converting")
@@ -61,7 +64,7 @@ class ShowsFloats(Mixin):
 
     @property
     def weight(self) -> Tensor:
-        # The compiler drops values that aren't used.
+        # The compiler drops the dequantising if the values aren't used, so it needs no lazy tensor.
         return self.floats() if torch.compiler.is_compiling() else LazyWeight(self)
 
     def floats(self) -> Tensor:
@@ -74,7 +77,7 @@ class ShowsFloats(Mixin):
 
 
 def serve_weight_readers(model: nn.Module, dtypes: dict[nn.Module, torch.dtype]) -> None:
-    """`dtypes` has the new layers, each with the type that its float weight had."""
+    """Gives a float `weight` to each new layer whose parent reads it. `dtypes` has those floats' types."""
     for parent in model.modules():
         cls: type = type(parent)
         names = _layers_read(cls) if parent._modules else frozenset()
@@ -107,7 +110,7 @@ def _layers_read(cls: type) -> frozenset[str]:
 
 
 def _functions(cls: type, name: str) -> list[Any]:
-    """The methods and properties of that name, except those of the base classes below."""
+    """The class's methods and properties of that name, except those from the packages in `_BASES`."""
     own = [each for each in cls.__mro__ if not each.__module__.startswith(_BASES)]
     members = [getattr(vars(each).get(name), "fget", vars(each).get(name)) for each in own]
     return [inspect.unwrap(each) for each in members if inspect.isfunction(each)]
