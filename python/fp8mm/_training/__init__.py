@@ -1,1 +1,1 @@
-"""The trainable layers, as far as torch and JAX share them."""
+"""The parts of the trainable layers that torch and JAX share."""

@@ -10,5 +10,5 @@ def cast(x: Array, dtype: Any) -> Array:
 
 
 def arange(xp: Any, count: int, like: Array) -> Array:
-    """JAX moves a new array to where it is used, and torch has to be told."""
+    """`arange` on the device of `like`. JAX moves a new array to where it is used; torch has to be told."""
     return xp.arange(count) if hasattr(like, "astype") else xp.arange(count, device=like.device)

@@ -12,10 +12,11 @@ from fp8mm._training.recipes import BLOCK
 
 
 def backward_operands(xp: Any, dy: Array, w: Quantized, sizes: Array | None) -> tuple[Array, Quantized]:
-    """Two whose product, as a linear layer's, is `dy @ w`. With `sizes`, `dy` has the rows of a `Routing`.
+    """Operands `a` and `b` such that `linear(a, b)` is `dy @ w`.
 
-    The codes of `w` are used as they are, so the weight isn't rounded a second time. The exception is a
-    weight in blocks of one row, beside which `dy` would need a scale for each element.
+    With `sizes`, `dy` has the rows of a `Routing`. The FP8 data of `w` is used as it is, so the weight isn't
+    rounded a second time. The exception is a weight in blocks of one row, for which `dy` would need a scale
+    for each element.
     """
     block, scale = w.block, w.scale
     if isinstance(block, tuple) and block[0] == 1:
@@ -25,7 +26,8 @@ def backward_operands(xp: Any, dy: Array, w: Quantized, sizes: Array | None) -> 
     elif math.prod(scale.shape) == 1:
         block, scale = "tensor", scale.reshape(())
     elif block == "row":
-        # A scale can't vary along a sum, so these move into dy.
+        # This product sums over the weight's rows. A scale can't vary along a sum, so the row scales move
+        # into dy.
         rows = cast(scale, xp.float32).reshape(w.shape[:-1])
         if sizes is None:
             dy = dy * rows

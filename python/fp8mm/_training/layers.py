@@ -23,7 +23,7 @@ class Layer(NamedTuple):
 
 
 class Options(NamedTuple):
-    dtype: Any  # Of a product's result.
+    dtype: Any  # The type of a product's result.
     recipe: str
     fast_accum: bool
 
@@ -33,14 +33,17 @@ class Layers(abc.ABC):
 
     @abc.abstractmethod
     def array(self, value: Any, name: str) -> Array:
-        """Refuses what isn't an array of the framework."""
+        """Returns `value` as an array of the framework, or raises an error that names the argument."""
 
     def result_type(self, x: Array) -> Any:
         return x.dtype
 
     @abc.abstractmethod
     def product(self, x: Array, layer: Layer, sizes: Array | None, options: Options) -> Array:
-        """`x @ w.T + bias`, or else with `sizes` and no bias, the rows of a `Routing` times a stack."""
+        """`x @ w.T + bias`.
+
+        With `sizes`, `x` has the rows of a `Routing`, `w` is a stack, and has no bias.
+        """
 
     @abc.abstractmethod
     def activate(self, x: Array, activation: str) -> Array: ...
@@ -54,7 +57,7 @@ class Layers(abc.ABC):
 
     @abc.abstractmethod
     def weighted_sum(self, x: Array, weights: Array) -> Array:
-        """From [M, top, N] and [M, top] to [M, N]."""
+        """Sums `x` [M, top, N] over `top`, weighted by `weights` [M, top]."""
 
     def grouped_linear(
         self,
@@ -68,7 +71,16 @@ class Layers(abc.ABC):
         recipe: str = "row",
         fast_accum: bool = False,
     ) -> Array:
-        """`fp8mm.grouped_linear` with gradients. `w` [G, N, K] is float, or a Quantized, which gets none."""
+        """`fp8mm.grouped_linear` with gradients, for a float `x` [M, K] or [G, M, K].
+
+        w: [G, N, K], as floats, or as a `Quantized`, which gets no gradient.
+        recipe: "row" gives each row a scale. "block" gives float weights 128x128 blocks, and activations and
+            gradients 1x128 blocks.
+        fast_accum: applies to the forward product only.
+
+        The other arguments are those of `fp8mm.grouped_linear`. The result has the type of `x`, or of torch's
+        autocast.
+        """
         x = self.floats(x, "x")
         layer = self.layer(w, "w", bias, "bias", 3, _activated(x.shape[-1], activation, "activation", "x"))
         experts = layer.w.shape[0]
@@ -95,7 +107,11 @@ class Layers(abc.ABC):
         recipe: str = "row",
         fast_accum: bool = False,
     ) -> Array:
-        """`fp8mm.feed_forward` with gradients. A weight is float, or a Quantized, which gets none."""
+        """`fp8mm.feed_forward` with gradients, which reach every float array, the norm's weight too.
+
+        `up` and `down` are each floats, or a `Quantized`, which gets no gradient. `recipe`, `fast_accum` and
+        the result's type are as for `grouped_linear`, and the other arguments as for `fp8mm.feed_forward`.
+        """
         x = self.floats(x, "x")
         up, down = self._two(x, up, up_bias, down, down_bias, activation, 2)
         options = self.options(x, recipe, fast_accum)
@@ -119,7 +135,11 @@ class Layers(abc.ABC):
         recipe: str = "row",
         fast_accum: bool = False,
     ) -> Array:
-        """`fp8mm.moe` with gradients, that of `expert_weights` too. A stack is float, or a Quantized."""
+        """`fp8mm.moe` with gradients, which reach every float array, `expert_weights` too.
+
+        `up` and `down` are each floats, or a `Quantized`, which gets no gradient. `recipe`, `fast_accum` and
+        the result's type are as for `grouped_linear`, and the other arguments as for `fp8mm.moe`.
+        """
         x = self.floats(x, "x")
         up, down = self._two(x, up, up_bias, down, down_bias, activation, 3)
         ids, weights = self._integers(expert_ids, "expert_ids"), self.floats(expert_weights, "expert_weights")
@@ -193,7 +213,7 @@ class Layers(abc.ABC):
         return array
 
     def layer(self, w: Any, name: str, bias: Any, bias_name: str, rank: int, cols: int) -> Layer:
-        """A matrix or a stack whose input has `cols` columns, and its bias."""
+        """Checks a weight of `rank` dimensions whose input has `cols` columns, and its bias."""
         if isinstance(w, Quantized):
             self.array(w.data, f"{name}.data")
         else:
@@ -254,7 +274,7 @@ class Layers(abc.ABC):
 
 
 def _activated(size: int, activation: str | None, argument: str, name: str) -> int:
-    """What `activation` leaves of `size` values, which `name` gives."""
+    """The number of values after `activation` of `size` values. `name` is the argument that gives them."""
     if activation is None or not ACTIVATIONS[_options.activation_code(activation, argument)][1]:
         return size
     if size % 2:

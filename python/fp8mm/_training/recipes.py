@@ -10,7 +10,7 @@ BLOCK = 128
 
 class Recipe(NamedTuple):
     weights: Block
-    activations: Block  # Gradients too.
+    activations: Block  # The block of gradients too.
 
 
 RECIPES = {"row": Recipe("row", "row"), "block": Recipe((BLOCK, BLOCK), (1, BLOCK))}

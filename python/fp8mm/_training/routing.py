@@ -12,9 +12,13 @@ from fp8mm._training.recipes import BLOCK
 
 
 class Routing(NamedTuple):
-    """An item is one choice of an expert for one row. An index past the end stands for none."""
+    """Where each item lies once the rows are sorted by expert.
 
-    sizes: Array  # Each expert's slots, a multiple of BLOCK.
+    An item is one choice of an expert for one row. A slot is a row of the sorted and padded array. An index
+    past the end stands for no item or no slot.
+    """
+
+    sizes: Array  # The number of each expert's slots, a multiple of BLOCK.
     slots: Array  # Each item's slot.
     items: Array  # Each slot's item.
 
@@ -23,13 +27,13 @@ def route(xp: Any, ids: Array, experts: int) -> Routing:
     """`ids` has the expert of each item. An id outside [0, experts) gets no slot. `xp` is torch or jnp."""
     count = ids.shape[0]
     capacity = (count // BLOCK + experts) * BLOCK
-    # One more item, of no expert, keeps every array from being empty, and is the last in order.
+    # An extra item without an expert keeps every array from being empty. It sorts last.
     ids = xp.concatenate([xp.where((ids >= 0) & (ids < experts), ids, experts), arange(xp, 1, ids) + experts])
     order = xp.argsort(ids, stable=True)
     starts = xp.searchsorted(ids[order], arange(xp, experts + 1, ids))
     sizes = (starts[1:] - starts[:-1] + BLOCK - 1) // BLOCK * BLOCK
     ends = xp.cumsum(sizes, 0)
-    # From an item's place in the order to its slot.
+    # Adding its expert's shift to an item's place in the sorted order gives its slot.
     shifts = ends - sizes - starts[:-1]
 
     slots = xp.where(ids < experts, xp.argsort(order) + shifts[xp.clip(ids, 0, experts - 1)], capacity)
@@ -39,6 +43,6 @@ def route(xp: Any, ids: Array, experts: int) -> Routing:
 
 
 def experts_of_blocks(xp: Any, sizes: Array, slots: int) -> Array:
-    """For each BLOCK of slots. Those past the last expert's count as its."""
+    """The expert that owns each BLOCK of slots. Blocks past the end are given to the last expert."""
     owners = xp.searchsorted(xp.cumsum(sizes, 0), arange(xp, slots // BLOCK, sizes) * BLOCK, side="right")
     return xp.clip(owners, 0, sizes.shape[0] - 1)

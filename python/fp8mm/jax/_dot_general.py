@@ -29,9 +29,11 @@ def dot_general(
     recipe: str = "row",
     fast_accum: bool = False,
 ) -> Array:
-    """`jax.lax.dot_general` in FP8, for Flax's `dot_general=`. It ignores `precision`.
+    """`jax.lax.dot_general` in FP8, with gradients, for Flax's `dot_general=`.
 
-    It is `fp8mm.jax.linear` with `rhs` for the weight, once for each element of a batch.
+    It computes `fp8mm.jax.linear` with `rhs` as the weight, once for each element of a batch. `lhs` and `rhs`
+    are floats, and `precision` is ignored. `recipe` and `fast_accum` are those of `linear`; the other
+    arguments and the result's shape are those of `jax.lax.dot_general`.
     """
     a, b = LAYERS.floats(lhs, "lhs"), LAYERS.floats(rhs, "rhs")
     (a_summed, b_summed), (a_batch, b_batch) = _checked(dimension_numbers, a, b)
@@ -78,7 +80,7 @@ def _checked(numbers: Any, a: Array, b: Array) -> tuple[tuple[Axes, Axes], tuple
 
 
 def _dimensions(array: Array, batch: Axes, summed: Axes, letter: str) -> tuple[Axes, Names]:
-    """The axes that are neither, and a name for every axis."""
+    """The array's free axes, which are neither batch nor summed, and a name for every axis."""
     free = tuple(axis for axis in range(array.ndim) if axis not in batch + summed)
     groups = {"g": batch, "k": summed, letter: free}
     names = {axis: f"{key}{index}" for key, axes in groups.items() for index, axis in enumerate(axes)}
@@ -86,6 +88,6 @@ def _dimensions(array: Array, batch: Axes, summed: Axes, letter: str) -> tuple[A
 
 
 def _grouped(array: Array, *groups: Axes) -> Array:
-    """With one dimension for each group of axes."""
+    """The array transposed and reshaped to one dimension for each group of axes."""
     sizes = [math.prod(array.shape[axis] for axis in axes) for axes in groups]
     return array.transpose(sum(groups, ())).reshape(sizes)

@@ -57,7 +57,7 @@ class _JaxLayers(Layers):
         output_activation: str | None,
         options: Options,
     ) -> Array:
-        """Masked groups may be split by experts."""
+        """`Layers.groups` on sharded arrays. Only masked groups may be split, along the experts."""
         groups: Callable[..., Array] = super().groups
         first = "g" if x.ndim == 3 else None
         names = (first, *(None,) * (x.ndim - 1))
@@ -93,7 +93,10 @@ def _rows(x: Array) -> Names:
 
 
 def _with_stacks(function: Callable[..., Array], rule: Rule, *arguments: Any) -> Array:
-    """Calls it over explicit axes. `rule` lacks the last arguments, which are layers of experts."""
+    """Calls `function` over explicit mesh axes.
+
+    `rule` covers the first arguments. The rest are layers of experts, which may be split along the experts.
+    """
     leaves, tree = jax.tree.flatten(arguments)
     experts = arguments[-1].w.shape[0]
     stacks: list[Names] = [
@@ -119,12 +122,17 @@ def linear(
     fast_accum: bool = False,
     recipe: str = "row",
 ) -> Array:
-    """`x @ weight.T + bias`, for float `x` [..., K] and `weight` [N, K]. The result has the type of `x`.
+    """`x @ weight.T + bias` with gradients. Returns [..., N], in the type of `x`.
 
-    This product and both of the backward pass quantise their operands to e4m3, or to e4m3fnuz on gfx942.
-    `recipe` is "row" for a scale for each row, or "block" for weights in blocks of 128x128 and the rest in
-    1x128. Gradients take that rounding for the identity, and a `weight` that is a Quantized gets none.
-    `fast_accum` applies to the forward product.
+    The forward product and both backward products quantise their operands to e4m3, or to e4m3fnuz on gfx942.
+    Gradients treat that rounding as the identity.
+
+    x: floats [..., K].
+    weight: [N, K], as floats, or as a `Quantized`, which gets no gradient.
+    bias: floats [N].
+    fast_accum: as for `fp8mm.gemm`. It applies to the forward product only.
+    recipe: "row" gives each row a scale. "block" gives float weights 128x128 blocks, and activations and
+        gradients 1x128 blocks.
     """
     floats = LAYERS.floats(x, "x")
     layer = LAYERS.layer(weight, "weight", bias, "bias", 2, floats.shape[-1])

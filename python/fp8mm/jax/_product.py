@@ -1,4 +1,4 @@
-"""The product of every trainable layer, and its gradients, which take rounding for the identity."""
+"""The product of every trainable layer, and its gradients, which treat rounding as the identity."""
 
 import functools
 import math
@@ -37,7 +37,7 @@ def product(
     options: Options,
     is_transposed: bool = False,
 ) -> Array:
-    """As `Layers.product`. Beside a float `w`, no array is sharded along an explicit axis."""
+    """As `Layers.product`. If `w` is float, no array may be sharded along an explicit mesh axis."""
     if isinstance(w, Quantized):
         y: Array = _jitted(x, jax.lax.stop_gradient(w), bias, sizes, _Form(options, x.dtype, w.format, False))
         return y
@@ -56,7 +56,7 @@ def _jitted(x: Array, w: Any, bias: Array | None, sizes: Array | None, form: _Fo
 
 
 def _sharding(array: Array | None) -> Any:
-    """What its gradient's type has to say about explicit axes."""
+    """The sharding that the array's gradient must have, or None if its mesh has no explicit axes."""
     sharding = None if array is None else jax.typeof(array).sharding
     return sharding if sharding is not None and sharding.mesh.explicit_axes else None
 
@@ -100,7 +100,7 @@ def _trainable(x: Array, w: Array, bias: Array | None, sizes: Array | None, form
 
 
 def _with_floats(x: Array, w: Array, bias: Array | None, sizes: Array | None, form: _Form) -> Array:
-    """Each device quantises its own shards of both operands."""
+    """The product with a float weight. Each device quantises its own shards of both operands."""
     (dtype, _, fast_accum), block = form.options, RECIPES[form.options.recipe].weights
 
     def multiply(x: Array, w: Array, third: Array | None = None) -> list[Array]:
@@ -128,10 +128,10 @@ def _forward(x: Array, w: Array, bias: Array | None, sizes: Array | None, form: 
 
 
 def _kept(x: Array, is_dense: bool, form: _Form) -> tuple[Array, ...]:
-    """The codes and scales of x.T.
+    """The FP8 data and scales of x.T, which the backward pass needs.
 
-    XLA may yet split x along M, and each device then has row scales of its own. So there is a column of
-    them for each of the most parts that M could have, and a device fills all of its columns alike.
+    XLA may still split x along M, and each device then has row scales of its own. So the scales have one
+    column for each part of the finest possible split, and a device repeats its scales in all of its columns.
     """
     block, rows = RECIPES[form.options.recipe].activations, x.shape[0]
     is_cuttable = is_dense and rows > 0 and (block == "row" or rows % BLOCK == 0)
@@ -146,7 +146,8 @@ def _kept(x: Array, is_dense: bool, form: _Form) -> tuple[Array, ...]:
 
 
 def _backward(form: _Form, kept: Any, dy: Array) -> tuple[Array | None, ...]:
-    # A scale can't vary along a sum. These sum over N and M, so the forward pass's operands won't do.
+    # A scale can't vary along a sum. The backward products sum over N and M, so they quantise their operands
+    # anew.
     x_transposed, w, bias, sizes = kept
     options = Options(form.x_dtype, form.options.recipe, False)
     dx = _with_floats(
@@ -169,7 +170,8 @@ def _weight_gradient(
 
     def multiply_shards(dy: Array, codes: Array, scale: Array, sizes: Array | None = None) -> list[Array]:
         if block == "row" and scale.shape[1] > 1:
-            # This changes nothing, unless XLA has joined parts of M that were apart in the forward pass.
+            # Rescales the parts of M to one scale for each row. It changes nothing unless XLA has joined
+            # parts that were apart in the forward pass.
             largest = scale.max(1, keepdims=True)
             values = codes.reshape(*scale.shape, codes.shape[1] // scale.shape[1]).astype(jnp.float32)
             codes, scale = (

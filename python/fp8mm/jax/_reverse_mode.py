@@ -1,7 +1,7 @@
 """An identity that allows only reverse-mode derivatives.
 
-JAX refuses forward mode through a custom_vjp late, and with a TypeError about its own parts. In front of one,
-this identity refuses first. Its tangent is a primitive that can be transposed, and nothing else.
+JAX refuses forward mode through a custom_vjp late, with a TypeError about its internals. Placed before the
+custom_vjp, this identity raises a clear error first. Its tangent is a primitive that can only be transposed.
 """
 
 from typing import Any, NoReturn

@@ -1,4 +1,4 @@
-"""The gradient of a stack of experts: one product for each, as deep as it has rows.
+"""The gradient of a stack of experts: one product for each expert, which sums over that expert's rows.
 
 Shapes are static, so each product takes the narrowest of a few windows that holds its rows, and zeros the
 rest.
@@ -17,7 +17,7 @@ from fp8mm._training.recipes import BLOCK
 
 
 def sum_by_groups(dy: Quantized, x: Quantized, sizes: jax.Array, dtype: Any) -> jax.Array:
-    """`dy` and `x` are transposed, and their columns are the rows of a `Routing`."""
+    """`dy.T @ x` for each expert. Both are given transposed; their columns are the rows of a `Routing`."""
     slots = x.shape[1]
     widths = [min(BLOCK << power, slots) for power in range((slots // BLOCK - 1).bit_length() + 1)]
 

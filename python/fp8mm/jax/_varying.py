@@ -1,4 +1,4 @@
-"""Which axes of a shard_map an array differs along."""
+"""Marks the arrays inside a shard_map as varying along the same mesh axes."""
 
 from typing import Any
 
