@@ -5,7 +5,8 @@ import logging
 import os
 import re
 
-# vLLM's interface for quantisation changes often, and an option that we missed would change results silently.
+# vLLM's interface for quantisation changes often, and a new option that fp8mm ignored would change results
+# silently. So only these releases are accepted.
 OLDEST, NEWEST = (0, 32), (0, 35)
 
 # vLLM prints only what is logged under its own name.
@@ -22,7 +23,7 @@ def register() -> None:
 
 
 def _install() -> str | None:
-    """Changes nothing in vLLM unless it succeeds."""
+    """Installs the plug-in and returns None, or leaves vLLM unchanged and returns the reason."""
     version = importlib.metadata.version("vllm")
     remedy = "install a release from {}.{} to {}.{}, or unset FP8MM_VLLM".format(*OLDEST, *NEWEST)
     if not OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST:

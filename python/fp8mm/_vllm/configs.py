@@ -30,7 +30,8 @@ _logger = init_logger("vllm.fp8mm")
 def replace_vllms_configs() -> None:
     register_quantization_config("fp8")(Fp8mmFp8Config)
     register_quantization_config("compressed-tensors")(Fp8mmCompressedTensorsConfig)
-    # vLLM keys its cache of compiled models on these, and would otherwise reuse one built on its own kernels.
+    # vLLM keys its cache of compiled models on its variables, and would otherwise reuse a model built on its
+    # own kernels.
     envs.environment_variables["FP8MM_VLLM"] = lambda: fp8mm.__version__
 
 
@@ -89,7 +90,7 @@ class Fp8mmCompressedTensorsConfig(CompressedTensorsConfig):
 
 
 def _our_method(config: Fp8mmFp8Config | Fp8mmCompressedTensorsConfig, layer: Any, name: str) -> Any:
-    """None for a layer in floats, and for one that stays with vLLM."""
+    """fp8mm's method for the layer, or None if the layer is in floats or stays with vLLM."""
     if not isinstance(layer, LinearBase | RoutedExperts | ParallelLMHead):
         return None
     pattern = re.sub(r"\.\d+\b", ".*", name)

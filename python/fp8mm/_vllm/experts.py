@@ -72,7 +72,7 @@ class Fp8mmExpertsMethod(FusedMoEMethodBase):
         self.scheme.settle(layer, _DOWN, [hidden_size])
 
     def get_fused_moe_quant_config(self, layer: Any) -> None:
-        """That describes a layer to vLLM's own kernels."""
+        """Gives None, as only vLLM's own kernels read this configuration."""
 
     def apply(
         self,
@@ -83,7 +83,7 @@ class Fp8mmExpertsMethod(FusedMoEMethodBase):
         shared_experts: Any = None,
         shared_experts_input: Any = None,
     ) -> Tensor:
-        """vLLM runs the shared experts itself."""
+        """Computes the routed experts. vLLM runs the shared experts itself."""
         if layer.expert_map is not None:
             # The map gives other ranks' experts the id -1, which `moe` skips. Padding has that id already.
             topk_ids = torch.where(topk_ids < 0, -1, layer.expert_map[topk_ids])

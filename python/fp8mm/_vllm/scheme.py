@@ -25,7 +25,7 @@ class Scheme:
 
     @property
     def block_size(self) -> list[int] | None:
-        """As vLLM's loaders want it."""
+        """The block as vLLM's loaders want it, which is None for row and tensor scales."""
         return None if isinstance(self.block, str) else list(self.block)
 
     def settle(self, layer: torch.nn.Module, stem: str, part_rows: list[int]) -> None:
@@ -47,7 +47,7 @@ class Scheme:
                 replace_parameter(layer, stem + name, tensor)
 
     def weight(self, layer: torch.nn.Module, stem: str) -> Quantized:
-        """Made for each call, since vLLM swaps parameters when it offloads or reloads them."""
+        """The layer's weight, rebuilt at each call since vLLM swaps parameters to offload or reload them."""
         data, scale = getattr(layer, stem + "weight"), getattr(layer, stem + self.scale_name)
         w = assemble(data, scale, "row" if self.block == "tensor" else self.block, FORMATS[data.dtype])
         w.input_scale = getattr(layer, stem + "input_scale") if self.static_input else None

@@ -16,9 +16,12 @@ __all__ = ["Fp8mmConfig", "enable"]
 
 
 def enable(*, fast_accum: bool = False) -> contextlib.AbstractContextManager[object]:
-    """From now on, `from_pretrained` keeps FP8 checkpoints in FP8, and runs them on fp8mm.
+    """Makes `from_pretrained` keep FP8 checkpoints in FP8, and run them on fp8mm.
 
-    In a `with` statement, that holds until its end. Models that were loaded meanwhile stay as they are.
+    Returns a context manager. In a `with` statement the effect ends with the block, though models that were
+    loaded inside it stay on fp8mm. Otherwise it lasts for the process. `fast_accum` sets that option of
+    `fp8mm.gemm` on the loaded layers. If the installed transformers isn't supported, it warns and changes
+    nothing.
     """
     if problem := version_problem():
         warnings.warn(f"{problem}. transformers stays as it is.", stacklevel=2)

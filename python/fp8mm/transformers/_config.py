@@ -12,11 +12,16 @@ _METHOD = "fp8mm"
 
 
 class Fp8mmConfig(QuantizationConfigMixin):  # type: ignore[misc]
-    """Makes linear layers and experts FP8, with a scale for each `block`.
+    """A `quantization_config` that makes a float model's linear layers and experts FP8 as it loads.
 
-    The output head, tied weights and routers stay floats, and so do `modules_to_not_convert`: each is a run
-    of a module's dotted name, such as "visual" or "layers.0.mlp", or a shell pattern for the whole name.
-    With `weight_only`, activations aren't quantised.
+    The output head, tied weights and routers stay floats.
+
+    block: what one scale covers, which is "row", "tensor" or (rows, cols).
+    weight_only: leaves activations unquantised.
+    fast_accum: as for `fp8mm.gemm`.
+    modules_to_not_convert: more modules to leave as floats. Each is a part of a dotted name, such as "visual"
+        or "layers.0.mlp", or a shell pattern for the whole name.
+    quant_method: is for transformers, which passes it when it rebuilds a configuration. Leave it out.
     """
 
     __module__ = "fp8mm.transformers"

@@ -65,7 +65,7 @@ class Router:
 def convert_floats(
     model: Any, sources: Mapping[str, Route], values: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
-    """`sources` all have the same targets."""
+    """Runs transformers' conversion on float tensors. All `sources` must have the same targets."""
     first = next(iter(sources.values()))
     if first.converter is None:
         return {first.targets[0]: next(iter(values.values()))}
@@ -73,7 +73,7 @@ def convert_floats(
 
 
 def convert_fp8(model: Any, sources: Mapping[str, Route], values: Mapping[str, Any]) -> dict[str, Any] | None:
-    """None if that takes floats."""
+    """Runs transformers' conversion on FP8 weights, or returns None if it can only be done in floats."""
     first, parts = next(iter(sources.values())), list(values.values())
     if not all(isinstance(part, Quantized) for part in parts):
         return None
@@ -104,7 +104,7 @@ def moves_only_rows(operations: Sequence[Any], rank: int) -> bool:
 def through(
     move_rows: Callable[[dict[str, Tensor]], dict[str, Tensor]], weights: Mapping[str, Quantized]
 ) -> dict[str, Quantized]:
-    """What `move_rows` makes of weights that share their format and block."""
+    """Applies `move_rows` to the data and the scales of weights that share their format and block."""
     first = next(iter(weights.values()))
     data = move_rows({name: w.data.view(torch.uint8) for name, w in weights.items()})
     # Each column is doubled, since transformers 5.17 drops every axis of length 1 as it splits experts.
@@ -132,7 +132,7 @@ def scale_rows(w: Quantized) -> Tensor:
 
 
 def _coarsest(scale: Tensor, block: Block) -> tuple[Tensor, Block]:
-    """Back in `block` if the rows of each block still share their scales."""
+    """Merges row-by-row scales back into `block`, unless the rows of some block no longer share theirs."""
     rows = scale.shape[-2]
     step = min(block[0], rows) if isinstance(block, tuple) else rows if block == "tensor" else 1
     kept = scale[..., ::step, :].contiguous()

@@ -15,14 +15,14 @@ from fp8mm.transformers._conversions import scale_rows
 
 @dataclasses.dataclass(eq=False)
 class Weight:
-    # Their names in the model's state_dict, with the data first.
+    # The names of the weight's buffers in the model's state_dict, with the data first.
     buffers: list[str]
     w: Quantized
-    # The float weight was [..., K, N].
+    # Whether the float weight was [..., K, N].
     was_transposed: bool
-    # The matrices that stand for it in the files.
+    # The matrices that stand for the weight in the files.
     parts: dict[str, Quantized] = dataclasses.field(default_factory=dict)
-    # transformers splits, joins or reorders the rows of these parts, which several weights may share.
+    # Whether transformers splits, joins or reorders the rows of the parts, which several weights may share.
     is_rearranged: bool = False
 
     @property
@@ -47,7 +47,7 @@ class CompressedTensors:
     def block_of(self, weight: Weight) -> Block:
         block = weight.w.block
         if isinstance(block, tuple):
-            # It takes only whole blocks along K.
+            # compressed-tensors takes only whole blocks along K.
             return block[0], math.gcd(block[1], weight.w.shape[-1])
         return "row" if weight.is_stack else block
 
@@ -113,7 +113,7 @@ class FineGrained(CompressedTensors):
 
 
 def choose(weights: list[Weight]) -> CompressedTensors:
-    """compressed-tensors, unless it lacks what blocks need: merging experts, or powers of two."""
+    """compressed-tensors, unless block scales come with merged experts or powers of two, which it lacks."""
     for each in weights:
         # Llama 4's experts open as separate layers, and only under compressed-tensors.
         is_merged = each.is_stack and not each.was_transposed

@@ -1,7 +1,8 @@
 """Two transforms that take chosen tensors out of transformers' loader, and hand it their results.
 
-The loader applies every renaming to a tensor's name, then the first converter that matches. So a renaming,
-first in line, turns a chosen name into a ticket that no other transform knows, and a converter collects them.
+The loader applies every renaming to a tensor's name, then the first converter that matches. So the first
+renaming replaces a chosen name with a numbered placeholder, a ticket, that no other transform matches. A
+converter then collects the tensors that have tickets.
 """
 
 import re

@@ -53,14 +53,20 @@ def _in_e4m3(w: Quantized) -> Quantized | None:
 
 
 def _renamed(model: Any, name: str, w: Quantized) -> dict[str, Quantized]:
-    """Some renamings are written for the weight alone, and would lose its scale."""
+    """The weight under its name in the files, or nothing if the renaming would lose its scale.
+
+    Some of transformers' renamings are written for the weight alone.
+    """
     key, scale = _reverted_name(model, name), f"{name}_scale"
     route = _conversions.Router(model._weight_conversions, model, {scale: w.scale})(f"{key}_scale")
     return {key: w} if key.endswith(".weight") and route.targets == [scale] else {}
 
 
 def _rearranged(model: Any, converter: Any, group: dict[str, Any]) -> dict[str, Quantized]:
-    """transformers moves a layer's scales as it moves the rows, so each row needs its own."""
+    """The files' form of weights whose rows transformers rearranges, or nothing if they can't stay FP8.
+
+    transformers moves a layer's scales as it moves the rows, so each row needs its own scale.
+    """
     if not all(w and w.block == "row" and w.input_scale is None for w in group.values()):
         return {}
     if len(group) != len(converter.target_patterns) or len({w.weight_only for w in group.values()}) > 1:
@@ -81,7 +87,10 @@ def _reverted_name(model: Any, name: str) -> str:
 
 
 def _split_by_table(model: Any, name: str, w: Quantized) -> dict[str, Quantized]:
-    """For a model that came from stacks, but that transformers can load from separate experts too."""
+    """Splits a stack into one layer for each expert, named as in `architectures.EXPERTS`.
+
+    This serves a model that was loaded from stacks, but that transformers can load from separate experts too.
+    """
     known = [architectures.EXPERTS.get(each.model_type) for each in configs_in(model.config)]
     path, _, last = name.rpartition(".")
     if not any(known) or last == "up_proj" or hasattr(model.get_submodule(path), f"{last}_bias"):
@@ -100,6 +109,6 @@ def _split_by_table(model: Any, name: str, w: Quantized) -> dict[str, Quantized]
 
 
 def configs_in(config: Any) -> list[Any]:
-    """That configuration, and those of the model's parts."""
+    """The configuration and, recursively, those of the model's parts."""
     parts = [getattr(config, name, None) for name in config.sub_configs]
     return [config, *(each for part in parts if hasattr(part, "sub_configs") for each in configs_in(part))]

@@ -37,7 +37,7 @@ class Loading:
         raise NotImplementedError
 
     def values(self, target: str, readers: dict[str, Any], like: Tensor) -> dict[str, Any]:
-        """By their names in the model: float tensors, or for sites, Quantized of [..., N, K]."""
+        """The tensors for `target`, by their names in the model. Sites get a Quantized [..., N, K]."""
         raise NotImplementedError
 
     def finish(self) -> None:
@@ -65,7 +65,7 @@ class Loading:
             module = sites.install(self.model, site, value, self.fast_accum)
             self._dtypes[module] = self.own[name].dtype
             missing_keys.difference_update(sites.join(path, site.attribute) for path in site.paths)
-            # Otherwise transformers would initialise it.
+            # Without this mark, transformers would initialise the module and overwrite what was loaded.
             vars(module)["_is_hf_initialized"] = True
             for part, buffer in module.named_buffers(site.paths[0], recurse=False):
                 tensors[part] = buffer
@@ -103,12 +103,15 @@ class FromFloats(Loading):
 
 
 class FromFp8(Loading):
-    """Goes by what the files hold, since a configuration's names are often not those of the modules."""
+    """Loads an FP8 checkpoint.
+
+    The files' tensors decide which modules become FP8, as a configuration's names are often not the modules'.
+    """
 
     checkpoint: Mapping[str, Any]
 
     def divert(self, transforms: list[Any]) -> list[Any]:
-        # Some renamings remember what they have seen.
+        # Some renamings remember what they have seen, so this trial run uses copies.
         router = Router(copy.deepcopy(transforms), self.model, self.own)
         self._groups: dict[str, dict[str, Route]] = {}
         fp8, shapes = set(), {}
@@ -132,10 +135,11 @@ class FromFp8(Loading):
     def claim(self, key: str) -> str | None:
         if key in self.checkpoint:
             if key in self._target_of:
-                # transformers saves through the transforms that loading has used.
+                # Routing the key marks its transforms as used, and transformers saves only through used ones.
                 self._router(key)
             return self._target_of.get(key)
-        # The key is a part of some weight, which `load` has already given to that weight.
+        # The key is a scale or another part of a weight, which `fp8mm.load` has already joined to that
+        # weight.
         return self._target_of.get(f"{key.rpartition('.')[0]}.weight") or next(iter(self._groups), None)
 
     def values(self, target: str, readers: dict[str, Any], like: Tensor) -> dict[str, Any]:

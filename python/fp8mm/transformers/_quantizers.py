@@ -18,7 +18,10 @@ _SHARD = re.compile(r"(?P<stem>[^.]*?)(\.(?P<variant>.*))?-\d+-of-\d+(\.(?P<late
 
 
 class Loader(Saver):
-    """It tells transformers that no checkpoint is quantised, which then reads each tensor only on demand."""
+    """The base of fp8mm's quantisers.
+
+    It tells transformers that the checkpoint isn't quantised, so that each tensor is read only on demand.
+    """
 
     loading: Loading | None = None
     device_map: Any = None
@@ -32,7 +35,7 @@ class Loader(Saver):
 
     def start(self, loading: Loading) -> None:
         self.loading, loading.device_map = loading, self.device_map
-        # FP8 weights are buffers, which transformers offloads unasked only under this method's name.
+        # FP8 weights are buffers, which transformers offloads by default only for the method "fbgemm_fp8".
         self._config = self.quantization_config
         self.quantization_config = SimpleNamespace(quant_method="fbgemm_fp8")
 
@@ -87,7 +90,10 @@ class Fp8Loader(Loader):
         self.start(FromFp8(model, checkpoint, self._fast_accum))
 
     def _become_stock(self) -> None:
-        """transformers has taken its quantiser before it looks for the files."""
+        """Turns this object into transformers' own quantiser.
+
+        transformers picks its quantiser before it looks for the files, so it is too late to hand it another.
+        """
         stock = self._stock(self.quantization_config, pre_quantized=True)
         stock.validate_environment(device_map=self.device_map)
         self.__class__, self.__dict__ = type(stock), vars(stock)

@@ -1,4 +1,4 @@
-"""Puts fp8mm in the place of transformers' own quantisers for FP8, which serve whatever it can't."""
+"""Registers fp8mm in place of transformers' FP8 quantisers, which still load whatever fp8mm can't."""
 
 import contextlib
 import copy
@@ -41,7 +41,7 @@ class _Verbatim(QuantizationConfigMixin):  # type: ignore[misc]
 
 @dataclasses.dataclass(frozen=True)
 class _ConfigChoice:
-    """transformers' own class for compressed-tensors needs that package, which fp8mm doesn't."""
+    """Reads a compressed-tensors configuration even without that package, which transformers' class needs."""
 
     stock: Any
 
@@ -54,7 +54,7 @@ class _ConfigChoice:
 
 
 def take_over(fast_accum: bool) -> contextlib.ExitStack:
-    """Closing the result undoes it."""
+    """Replaces the entries in transformers' registries. Closing the result restores them."""
     undo = contextlib.ExitStack()
 
     def put(registry: dict[str, Any], method: str, choice: Any, *arguments: Any) -> None:

@@ -18,7 +18,8 @@ from fp8mm.transformers._file_layers import configs_in, find_parts
 
 class Saver(HfQuantizer):  # type: ignore[misc]
     is_trainable = is_compileable = True
-    # How the model's names become those of its files. transformers gets none, as they know nothing of scales.
+    # The conversions from the model's names to those of its files. They are applied here and hidden from
+    # transformers, which would run them with no regard for scales.
     _conversions: list[Any] | None = None
 
     def __init__(self, quantization_config: Any, **_: Any) -> None:
@@ -49,7 +50,8 @@ def attach_saver(model: Any) -> None:
     for each in models:
         if getattr(each, "hf_quantizer", None) is None:
             each.hf_quantizer = Saver(_Converted())
-    # The model that holds this one is out of reach, but shares its configuration and has the same names.
+    # A base model may be saved through a model that holds it. That one can't be given a Saver from here, but
+    # it shares this configuration and has the same names.
     if model is models[0] and model.base_model is model and type(model.hf_quantizer) is Saver:
         weights = [each for each in _fp8_weights(model) if not each.is_stack]
         for each in weights:
@@ -133,6 +135,10 @@ def _float_layers(model: Any) -> list[str]:
 
 
 def _widens_on_loading(model: Any, weights: list[Weight]) -> bool:
-    """As in `fp8mm convert`. A base model may be part of a sentence-transformer, which calls `forward`."""
+    """Whether to set "dequantize" in the configuration, by the rule of `Source.widens_on_loading`.
+
+    A base model counts as running alone, since a sentence-transformer that holds it calls its `forward`
+    directly.
+    """
     runs_alone = model.base_model is model or architectures.has_encoder(model.config.to_dict())
     return runs_alone and not any(each.is_rearranged or "weight" in each.module for each in weights)
