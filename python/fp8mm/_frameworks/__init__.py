@@ -31,12 +31,12 @@ _NUMBERS = (int, float, np.integer, np.floating)
 # torch's adapter, once it is imported. Under torch.compile it is found without the tables below.
 compiled: "Torch | None" = None
 _by_type: dict[type, Framework] = {}
-# The same without numpy's scalars, which may stand for numbers.
+# `_by_type` without numpy's scalars, which may stand for numbers.
 _by_array_type: dict[type, Framework] = {}
 
 
 def run(operation: str, arrays: Arrays, options: Options, stream: Any = None) -> tuple[Any, ...]:
-    """Gives the operation's results."""
+    """Runs an operation through the adapter of its arrays' framework, and returns its results."""
     if compiled is not None and compiled.is_compiling() and stream is None and _are_tensors(compiled, arrays):
         return compiled.record(operation, _fill_numbers(compiled, arrays), options)
     framework: Framework | None = shared_entry(arrays, _by_array_type)
@@ -50,14 +50,14 @@ def run(operation: str, arrays: Arrays, options: Options, stream: Any = None) ->
 
 
 def without_numbers(arrays: Arrays) -> Arrays:
-    """Turns scales that are numbers into arrays beside the input."""
+    """Turns scales that are numbers into arrays on the input's device."""
     if compiled is not None and compiled.is_compiling() and _are_tensors(compiled, arrays):
         return _fill_numbers(compiled, arrays)
     return _fill_numbers(_choose(arrays), arrays)
 
 
 def move(array: Array, like: Array, format_code: int = 0) -> Array:
-    """`array` in the framework of `like` and on its device. With `format_code` it is FP8, maybe as bytes."""
+    """`array` in the framework of `like` and on its device. `format_code` names the FP8 type of bytes."""
     source, target = framework_of(array), framework_of(like, "like")
     if source is target:
         return target.beside(array, like)
@@ -69,7 +69,7 @@ def move(array: Array, like: Array, format_code: int = 0) -> Array:
 
 
 def host_values(array: Array) -> Array | None:
-    """Its values in numpy, if reading them waits for no GPU and breaks no trace."""
+    """The array's values in numpy, or None if reading them would wait for a GPU or break a trace."""
     framework = framework_of(array)
     return framework.to_numpy(array) if framework.has_values(array) and framework.on_host(array) else None
 

@@ -36,7 +36,7 @@ class Arithmetic:
 
     @staticmethod
     def view(array: Array, dtype: Any) -> Array:
-        # Bytes are viewed as bytes in a framework without FP8 types, where a view may lose a slice's offset.
+        # A needless view is skipped, because in a framework without FP8 types it may lose a slice's offset.
         return array if array.dtype == dtype else array.view(dtype)
 
     def __getattr__(self, name: str) -> Any:
@@ -44,9 +44,10 @@ class Arithmetic:
 
 
 class Framework(abc.ABC):
-    """cpp/bindings/python_caller.cpp uses the members from `exchange` to `current_stream`.
+    """The adapter between the bindings and one framework's arrays.
 
-    A framework needs those unless it has a `call` of its own.
+    cpp/bindings/python_caller.cpp uses the members from `exchange` to `current_stream`. A subclass must
+    provide those unless it has a `call` of its own.
     """
 
     name: str
@@ -84,7 +85,7 @@ class Framework(abc.ABC):
         """A float32 array without dimensions, on the device of `like`."""
 
     def arithmetic(self, like: Array) -> AbstractContextManager[Arithmetic]:
-        """Inside it, the framework computes on the device of `like`."""
+        """A context in which the framework computes on the device of `like`."""
         raise self._foreign()
 
     def as_matrix(self, array: Array) -> Array:
@@ -99,23 +100,23 @@ class Framework(abc.ABC):
         return float(array)
 
     def has_values(self, array: Array) -> bool:
-        """Whether `to_numpy` can read it."""
+        """Whether `to_numpy` can read the array."""
         return True
 
     def on_host(self, array: Array) -> bool:
         return array.__dlpack_device__()[0] in HOST_MEMORY
 
     def rocm_index(self, array: Array) -> int | None:
-        """Which AMD GPU holds it, if one does."""
+        """The index of the AMD GPU that holds the array, or None."""
         device_type, index = array.__dlpack_device__()
         return int(index) if device_type == ROCM else None
 
     def place(self, array: Array) -> str:
-        """Equal for arrays that can be computed with together."""
+        """A description of where the array lives. It is equal for arrays that can be used together."""
         return self.name
 
     def beside(self, array: Array, like: Array) -> Array:
-        """One of this framework's arrays, on the device of `like`."""
+        """Moves an array of this framework to the device of `like`."""
         raise self._foreign()
 
     def to_numpy(self, array: Array) -> Array:

@@ -1,4 +1,4 @@
-"""CuPy, on CUDA or ROCm. uint8 stands for every FP8 format, and it has bfloat16 from version 14."""
+"""CuPy, on CUDA or ROCm. uint8 stands for every FP8 format. CuPy has bfloat16 from version 14."""
 
 import contextlib
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Cupy(Framework):
         if array.dtype in STAND_INS:
             integers, name = STAND_INS[array.dtype]
             array = array.view(integers)
-        # The handshake takes the current stream of the current device.
+        # DLPack's stream handshake uses the current stream of the current device.
         with cupy.cuda.Device(array.device.id):
             return array.__dlpack__(stream=NO_STREAM if stream is None else stream), name
 
@@ -41,7 +41,7 @@ class Cupy(Framework):
         with cupy.cuda.Device(like.device.id):
             if not isinstance(stream, cupy.cuda.Stream | cupy.cuda.ExternalStream):
                 stream = _adopt(stream_handle(stream))
-            # A stream of no known device, such as the default one, says -1.
+            # A stream of no known device, such as the default one, has the device_id -1.
             if stream.device_id not in (-1, like.device.id):
                 raise stream_elsewhere(f"{_BACKEND}:{stream.device_id}", f"{_BACKEND}:{like.device.id}")
             with stream:

@@ -1,7 +1,7 @@
 """dpnp, and dpctl.tensor, whose arrays it wraps. uint8 stands for every FP8 format, and there is no bfloat16.
 
-Their queues are out of order. Instead, each task depends on the events that an order manager holds for its
-queue, and leaves its own there. A call here does the same.
+Their queues run tasks out of order. To keep order, each task waits for the events that dpctl's order manager
+holds for its queue, and adds its own event there. fp8mm's calls do the same.
 """
 
 import importlib
@@ -22,7 +22,7 @@ _KEEPER = ThreadPoolExecutor(1, "fp8mm-dpnp")
 
 
 class Dpnp(Framework):
-    """An instance with a queue serves one call."""
+    """The adapter. Each call makes its own instance, which holds that call's queue and allocations."""
 
     name = "dpnp"
     default_type = FLOATS["float32"]
@@ -95,7 +95,7 @@ class Dpnp(Framework):
         try:
             return Framework.call(this_call, operation, arrays, options)
         finally:
-            # Also after an error, as the first of a call's kernels may be running.
+            # This is needed after an error too, as the first of a call's kernels may be running.
             done = queue.submit_barrier()
             for manager in managers:
                 manager.add_event_pair(done, done)
@@ -107,9 +107,9 @@ class Dpnp(Framework):
 
 
 def _hold_until(event: Any, arrays: object) -> None:
-    """dpctl frees memory at once, whatever may be using it, so a thread holds these.
+    """Keeps `arrays` alive on a thread until `event`, as dpctl frees memory even while a kernel uses it.
 
-    A host task could hold them only with the GIL, and a barrier behind such a task deadlocks.
+    A SYCL host task could hold them only with the GIL, and a barrier behind such a task deadlocks.
     """
     try:
         _KEEPER.submit(lambda held: event.wait(), arrays)
@@ -118,7 +118,7 @@ def _hold_until(event: Any, arrays: object) -> None:
 
 
 def _module(array: Array) -> Any:
-    """`__array_namespace__` won't do: it changes for an array of dpctl.tensor once dpnp has wrapped that."""
+    """The array's own module. `__array_namespace__` changes for a dpctl array once dpnp has wrapped it."""
     return importlib.import_module("dpnp" if hasattr(array, "get_array") else "dpctl.tensor")
 
 

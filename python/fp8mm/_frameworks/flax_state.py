@@ -10,7 +10,7 @@ from fp8mm._errors import InvalidArgument
 
 
 def register(cls: type[Any]) -> None:
-    """`cls` is a `_pytrees.Tree`. As with flax's own classes, all but its arrays come from the target."""
+    """Registers a `_pytrees.Tree`. As with flax's own classes, all but its arrays come from the target."""
     serialization.register_serialization_state(cls, _arrays, _restored, override=True)
 
 

@@ -43,7 +43,7 @@ class Jax(Framework):
         return int(index) if backend == "hip" else None
 
     def beside(self, array: Array, like: Array) -> Array:
-        """Beside an array that is spread over a mesh, each device gets all of `array`."""
+        """If `like` is spread over a mesh, `array` is replicated on each of its devices."""
         if isinstance(like, jax.core.Tracer) or not like.committed:
             return jax.device_put(array)
         if isinstance(like.sharding, jax.NamedSharding):

@@ -20,7 +20,8 @@ from fp8mm._frameworks.jax_vmap import mappable
 from fp8mm._frameworks.numpy import DTYPES
 from fp8mm._options import BYTES, FLOATS
 
-# By XLA's name for the platform. JAX holds back a handler until that platform's plug-in is there.
+# The custom call's handlers, by XLA's name for the platform. JAX defers registering one until that platform's
+# plug-in has loaded.
 _HANDLERS = {
     name: getattr(_bindings.library, f"fp8mm_xla_{name.lower()}") for name in ("cpu", "CUDA", "ROCM")
 }
@@ -78,7 +79,7 @@ def _compiled(
     devices: tuple[str, ...],
     on_shards: bool,
 ) -> Callable[..., tuple[Any, ...]]:
-    """A function of the arrays with these names."""
+    """The operation as a jitted function, whose arguments are the arrays that `names` lists."""
     options = dict(items)
     attributes = {
         name: value if isinstance(value, str) else np.array(value, np.float64, ndmin=1)
@@ -89,8 +90,8 @@ def _compiled(
         arrays = dict(zip(names, values, strict=True))
         results, buffers = trace(operation, arrays, options, devices)
         operands = {name: array for name, array in arrays.items() if array is not None}
-        # Inside shard_map a result differs between devices if any operand does. Left unsaid, a forgotten
-        # psum would go unnoticed.
+        # Inside shard_map a result differs between devices if any operand does. Marking it so lets JAX notice
+        # a forgotten psum.
         axes = frozenset().union(*map(varying_axes, operands.values()))
         outputs = jax.ffi.ffi_call(_target(operation), buffers, vmap_method="sequential")(
             *(vary(operand, axes) for operand in operands.values()),
@@ -137,7 +138,7 @@ def vary(array: Array, axes: frozenset[Any]) -> Array:
 
 @functools.cache
 def _target(operation: str) -> str:
-    """Registers the handlers under a name that tells the operation in a profile."""
+    """Registers the handlers under a name that identifies the operation in a profile, and returns it."""
     for platform, handler in _HANDLERS.items():
         capsule = jax.ffi.pycapsule(handler)  # type: ignore[no-untyped-call]
         jax.ffi.register_ffi_target(f"fp8mm_{operation}", capsule, platform=platform)

@@ -34,7 +34,7 @@ def candidates(arrays: Arrays) -> tuple[str, ...]:
 
 
 def device_of(array: Array) -> Any:
-    """One of its devices, or the likeliest for a tracer."""
+    """One of the array's devices, or the likeliest for a tracer."""
     return _default_device() if isinstance(array, jax.core.Tracer) else next(iter(array.devices()))
 
 

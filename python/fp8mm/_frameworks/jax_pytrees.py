@@ -1,4 +1,4 @@
-"""Pytrees. JAX rebuilds them around placeholders, so nothing here refuses a leaf."""
+"""Registers weights as JAX pytrees. JAX rebuilds them around placeholders, so no leaf is ever refused."""
 
 import threading
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ def register(cls: type[Any]) -> None:
 
 
 def register_mapping(cls: type[Mapping[str, Any]]) -> None:
-    """For a read-only mapping, which comes back from JAX as a dict."""
+    """Registers a read-only mapping, which comes back from JAX as a dict."""
 
     def flatten_with_keys(mapping: Any) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
         names = tuple(sorted(mapping))

@@ -15,7 +15,10 @@ _BIASES = {"up": "up_bias", "down": "down_bias"}
 
 
 def rule_for(operation: str, arrays: Arrays, options: Options, results: Sequence[Array]) -> Rule | None:
-    """`arrays` are those that are present, and the bindings have checked them."""
+    """How the operation may be sharded, or None if it can't be.
+
+    `arrays` holds only those that are present, and the bindings have checked them.
+    """
     form = options.get("x_form", _PLAIN)
     if operation == "sparsify" or len(form) > len(_PLAIN) or options.get("per_tensor"):
         return None
@@ -46,7 +49,7 @@ def rule_for(operation: str, arrays: Arrays, options: Options, results: Sequence
     name = "b" if operation == "gemm" else "w"
     stack_names: Names = rows[:1] if arrays[name].ndim == 3 else ()
     if operation == "grouped_linear":
-        # Sizes count the rows of whole groups.
+        # group_sizes counts rows of the whole input, so the rows can't be split.
         call.whole.append(rows[-1])
         stack_names = call.names["group_sizes"] = rows[:1]
     call.weight(name, (*stack_names, "n", "k"), options.get("w_form", _PLAIN))

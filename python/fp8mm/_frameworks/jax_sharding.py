@@ -1,7 +1,8 @@
 """Runs a function on each device's shards. XLA can't see into a custom call, and would gather its operands.
 
 A `Rule` names the dimensions of operands and results, as einsum does. Along a mesh's explicit axes the
-shardings are known while tracing, and the function runs under shard_map. Along automatic ones XLA asks later.
+shardings are known while tracing, and the function runs under shard_map. Along automatic axes XLA decides
+later, and asks through custom_partitioning.
 """
 
 import contextvars
@@ -28,15 +29,20 @@ _is_on_shards = contextvars.ContextVar("is_on_shards", default=False)
 
 
 class Rule(NamedTuple):
-    """A name is split only into parts that divide each of its dimensions, so blocks of scales stay whole."""
+    """Which dimensions of a function's operands and results go together, and how they may be split.
+
+    A name is split only into parts that divide each of its dimensions, so blocks of scales stay whole.
+    """
 
     operands: Sequence[Names]
     results: Sequence[Names]
-    # The results of a split along these are added up. Any other name that a result lacks stays whole.
+    # A split along one of these names gives partial results, which are added up. Any other name that a result
+    # lacks stays whole.
     summed: tuple[str, ...] = ()
     # The operands that are added to the result, which a sum must count once.
     addends: tuple[int, ...] = ()
-    # An operand that holds indices along a summed name, which each shard counts from its own start.
+    # (operand, name) for an operand that holds indices along a summed name. Each shard subtracts its own
+    # start from them.
     indices: tuple[int, str] | None = None
 
     def without(self, *whole: str | None) -> "Rule":
@@ -72,7 +78,7 @@ def over_explicit_axes(function: Function, rule: Rule, *operands: Array) -> Sequ
         mesh=mesh,
         in_specs=tuple(specs),
         out_specs=tuple(_spec(names, splits) for names in rule.results),
-        # No names stand for all that vmap hasn't taken.
+        # An empty set means every axis that vmap hasn't taken.
         axis_names=set(mesh.explicit_axes if mesh.auto_axes or mesh.manual_axes else ()),
     )
     targets = [jax.NamedSharding(mesh, spec) for spec in specs]
@@ -164,7 +170,7 @@ def _on_shards(
     function: Function, rule: Rule, splits: Splits, mesh: Any, arrays: Sequence[Array]
 ) -> Function:
     summed = [name for name in rule.summed if splits.get(name)]
-    # XLA keeps this function until it compiles, which is too long to hold on to a tracer.
+    # XLA keeps `call` until it compiles, so it must hold the arrays' sizes and not the tracers themselves.
     sizes = _pieces(rule.operands, arrays)
 
     def call(*shards: Array) -> tuple[Array, ...]:
@@ -199,7 +205,10 @@ def _pieces(dimensions: Iterable[Names], arrays: Sequence[Array]) -> dict[str, i
 def _choose(
     rule: Rule, pieces: dict[str, int], mesh: Any, given: Sequence[Any], wanted: Sequence[Any]
 ) -> Splits:
-    """A sum that two operands split alike stays split. Next come the results, then the operands."""
+    """Assigns the mesh's axes to names, following the shardings that are `given` and `wanted`.
+
+    A summed name that two operands split alike has first claim, then the results, then the operands.
+    """
 
     def wishes(dimensions: Sequence[Names], specs: Sequence[Any]) -> list[tuple[str, tuple[Any, ...]]]:
         return [
@@ -231,7 +240,10 @@ def _spec(names: Names, splits: Splits) -> PartitionSpec:
 def _in_shardys_notation(
     rule: Rule, pieces: dict[str, int], arrays: Sequence[Array]
 ) -> tuple[str, dict[str, int]]:
-    """The rule as text, and the sizes that it leaves open. There a name has the same size everywhere."""
+    """The rule as Shardy's text, and the sizes that the text leaves open.
+
+    Shardy needs a name to have one size everywhere, so a larger dimension is written as a product of two.
+    """
     sizes, plain, unique = {}, set(), itertools.count()
 
     def term(name: str | None, size: int) -> str:

@@ -18,7 +18,7 @@ _BATCHED = {"gemm": ("b", "b_scale", "bias"), "linear": ("w", "w.scale", "bias")
 
 
 def mappable(call: Call, operation: str, names: tuple[str, ...], options: Options) -> Call:
-    """`call` takes the arrays with these names, and under vmap runs in a loop."""
+    """Gives `call`, a function of the arrays `names`, a vmap rule that avoids a loop where it can."""
     wrapped = jax.custom_batching.custom_vmap(call)
 
     def rule(size: int, mapped: Sequence[bool | None], *values: Array) -> tuple[Any, Any]:
@@ -35,10 +35,10 @@ def mappable(call: Call, operation: str, names: tuple[str, ...], options: Option
 
 
 def _takes_the_axis(operation: str, options: Options, arrays: Arrays, mapped: set[str]) -> bool:
-    """The arrays that are `mapped` have the axis first."""
+    """Whether one call can treat vmap's axis, which comes first in the `mapped` arrays, as its own."""
     x, row_wise = input_of(arrays), arrays.keys() & _ROW_WISE
     _, block_rows, _, transposed, *sparse_shape = options.get("x_form", (0, 0, 0, 0))
-    # The axis would become the rows of an x that has none, and rows may share scales.
+    # If x is a vector under vmap, the axis becomes its rows, and those must not share a block of scales.
     if sparse_shape or (x.ndim == 2 and (block_rows > 1 or transposed)):
         return False
     if options.get("per_tensor") or "scale" in arrays:

@@ -21,7 +21,7 @@ STAND_INS: dict[np.dtype[Any], tuple[np.dtype[Any], str]] = {
     for dtype in DTYPES.values()
     if hasattr(ml_dtypes, dtype.name)
 }
-# The arguments that take floats. numpy makes int64 of whole numbers, so that passes for floats here too.
+# The arguments that take floats. numpy turns whole numbers into int64, so these accept int64 too.
 _FLOAT_ARGUMENTS = frozenset(
     ("x", "bias", "up_bias", "down_bias", "residual", "norm.weight", "expert_weights")
 )
@@ -40,7 +40,7 @@ class Numpy(Framework):
             view = view.view(integers)
         if _has_odd_strides(view):
             view = view.copy()
-        # A result that is written to a new array would be lost.
+        # A scalar or a copy is exported read-only, since a result written to it would be lost.
         if isinstance(array, np.generic) or _has_odd_strides(array):
             view.flags.writeable = False
         # A view of a GPU's managed memory would otherwise claim to be on that GPU, unlike the results.
@@ -98,7 +98,7 @@ class Numpy(Framework):
 
 
 def _has_odd_strides(array: Array) -> bool:
-    """DLPack counts strides in elements, which a field of packed records doesn't fit."""
+    """Whether a stride is no whole number of elements, as in packed records. DLPack can't express that."""
     return not array.flags.aligned and any(stride % array.itemsize for stride in array.strides)
 
 

@@ -16,7 +16,7 @@ class Producer(Framework):
         self.name = cls.__name__
         self._class = cls
         self._stream = stream or 0
-        # The C interface has no handshake, so it serves only on the producer's own stream.
+        # DLPack's C interface has no stream handshake, so it is used only on the producer's own stream.
         self.exchange = getattr(cls, "__dlpack_c_exchange_api__", None) if stream is None else None
 
     def export(self, array: Array, stream: int | None = None) -> tuple[object, str | None]:

@@ -8,7 +8,8 @@ from fp8mm._errors import InvalidArgument
 CPU, CUDA, CUDA_HOST, ROCM, ROCM_HOST, CUDA_MANAGED, ONE_API = 1, 2, 3, 10, 11, 13, 14
 HOST_MEMORY = (CPU, CUDA_HOST, ROCM_HOST)
 
-# What __dlpack__ takes for "no ordering needed", and for the default stream where it has a handshake.
+# __dlpack__ takes NO_STREAM for "no ordering needed". DEFAULT_STREAMS has its number for the default stream
+# of each device type that has streams.
 NO_STREAM = -1
 DEFAULT_STREAMS = {CUDA: 1, CUDA_MANAGED: 1, ROCM: 0}
 

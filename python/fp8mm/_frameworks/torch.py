@@ -23,14 +23,14 @@ from fp8mm._frameworks.streams import NO_STREAM, stream_elsewhere, stream_handle
 from fp8mm._frameworks.torch_results import DTYPES
 
 GPUS = ("cuda", "xpu")
-# The public forms of these cost a good part of a call.
+# These private functions are used because their public forms would add much to a call's host time.
 _increment_versions, _is_grad_enabled = torch._C._increment_version, torch._C.is_grad_enabled
 _is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _is_neg, _requires_grad = torch.Tensor.is_neg, operator.attrgetter("requires_grad")
 _guards: Any = torch._C._dynamo.guards
 _empty_on_cpu, _empty_on_current_gpu = _guards._empty_strided_cpu, _guards._empty_strided_cuda
 _ARITHMETIC = Arithmetic(torch, torch.cat, lambda tensor: tensor.contiguous(), lambda tensor: tensor.float())
-# What torch traces with.
+# The tensor classes that torch traces with.
 _STAND_INS = (FakeTensor, FunctionalTensor)
 
 
@@ -46,7 +46,7 @@ class Torch(Framework):
             return array.detach().__dlpack__(stream=NO_STREAM if stream is None else stream), None
 
     def allocate(self, like: Array, shape: tuple[int, ...], type_code: int) -> tuple[Array, int]:
-        # The allocators of torch's compiled code skip its dispatcher, which halves their time.
+        # The allocators of torch's compiled code skip its dispatcher, and so are faster than torch.empty.
         is_plain = type(like) is torch.Tensor
         if is_plain and like.is_cuda and like.get_device() == torch._C._cuda_getDevice():
             tensor = _empty_on_current_gpu(shape, _strides(shape), DTYPES[type_code])
@@ -100,7 +100,7 @@ class Torch(Framework):
         return array.to(like.device)
 
     def to_numpy(self, array: Array) -> Array:
-        import ml_dtypes  # It can take seconds to load, and nothing else here needs it.
+        import ml_dtypes  # Imported late, as it can take seconds to load and only this method needs it.
 
         array = array.detach().resolve_conj().resolve_neg()
         dtype = getattr(ml_dtypes, str(array.dtype).removeprefix("torch."), None)
@@ -152,7 +152,7 @@ class Torch(Framework):
         return isinstance(array, torch.Tensor)
 
     def record(self, operation: str, arrays: Arrays, options: Options) -> tuple[Any, ...]:
-        """`call`, where a compiler, a tracer or a dispatch mode has to see it."""
+        """Replaces `call` where a compiler, a tracer or a dispatch mode has to see the call."""
         if operation in INSPECTIONS:
             is_real = not is_dynamo_compiling() and not any(type(a) in _STAND_INS for a in arrays.values())
             if is_real or operation == "explain":
@@ -166,7 +166,7 @@ class Torch(Framework):
 
 @functools.lru_cache(maxsize=4096)
 def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Those of a contiguous tensor."""
+    """The strides of a contiguous tensor."""
     return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -190,7 +190,7 @@ def _refuse_derivatives(operation: str, arrays: Arrays) -> None:
 
 
 def _refuse_negated(arrays: Arrays) -> None:
-    """DLPack would give the values without their sign."""
+    """Refuses lazily negated views, for which DLPack would give the values without the negation."""
     for name, tensor in arrays.items():
         if tensor is not None and tensor.is_neg():
             raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")

@@ -78,7 +78,7 @@ def _unpack(
 
 
 def register(framework: object) -> None:
-    """`framework` is torch's adapter."""
+    """Defines the two operators, which call the bindings through `framework`, torch's adapter."""
 
     def call(*arguments: Any) -> list[Tensor]:
         operation, arrays, options = _unpack(*arguments)

@@ -34,10 +34,10 @@ def register(cls: type[Any]) -> None:
         serialized_type_name=f"fp8mm.{cls.__name__}",
         flatten_with_keys_fn=flatten_with_keys,
     )
-    # A saved program holds its example inputs.
+    # A saved program holds its example inputs, so torch.load must be allowed to rebuild this class.
     torch.serialization.add_safe_globals([cls])
 
 
 def _as_lists(values: list[Any]) -> list[Any]:
-    """A saved program holds the context as JSON, which has no tuples."""
+    """Turns tuples into lists, because a saved program holds the context as JSON, which has no tuples."""
     return [list(value) if isinstance(value, tuple) else value for value in values]

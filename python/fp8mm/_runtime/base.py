@@ -40,7 +40,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:
-        """Exactly this many bytes, so that a memory checker sees a single byte too many."""
+        """Allocates exactly `size` bytes, so that a memory checker catches an overrun of a single byte."""
 
     def allocate_guarded(self, size: int) -> Memory:
         """Whole pages between two that can't be accessed, or plain memory if the device can't do that."""
@@ -73,7 +73,7 @@ class Runtime(ABC):
     def synchronize(self) -> None: ...
 
     def record(self, enqueue: Call) -> Call:
-        """Returns a run, which repeats what `enqueue` puts on the stream each time that it is called."""
+        """Returns a function that repeats the work that `enqueue` puts on the stream."""
         return enqueue
 
     def time(self, runs: Sequence[Call]) -> list[float]:

@@ -12,10 +12,13 @@ _EXCEPTIONS: dict[int, type[Exception]] = {2: MemoryError, 801: Unsupported}
 
 
 class Driver(ABC):
-    """Names go without their prefix. A bare int is passed as a C int, so wrap pointers and sizes."""
+    """Calls functions by their names without the prefix.
+
+    A bare int is passed as a C int, so wrap pointers and sizes in ctypes types.
+    """
 
     prefix: ClassVar[str]
-    spellings: ClassVar[Mapping[str, str]]  # Of the functions that this vendor names in its own way.
+    spellings: ClassVar[Mapping[str, str]]  # The functions that this vendor names in its own way.
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
@@ -34,7 +37,7 @@ class Driver(ABC):
             raise _EXCEPTIONS.get(status, Error)(f"{function.__name__} failed with {reason}")
 
     def free_with(self, owner: object, name: str, *arguments: Any) -> None:
-        """Makes this call when `owner` is collected. The calls for one owner are made last first."""
+        """Calls the function `name` when `owner` is collected. One owner's calls run in reverse order."""
         # The status is ignored: after a fault every call fails, and the one that met the fault has said so.
         weakref.finalize(owner, self.function(name), *arguments).atexit = False
 

@@ -20,7 +20,7 @@ _PINNED, _ON_DEVICE, _READ_WRITE = 1, 1, 3
 
 
 class _Allocation(ctypes.Structure):
-    """CUmemAllocationProp, which hipMemAllocationProp is the start of."""
+    """CUmemAllocationProp. HIP's hipMemAllocationProp has the same leading fields."""
 
     _fields_ = (
         ("type", c_int),
@@ -33,7 +33,7 @@ class _Allocation(ctypes.Structure):
 
 
 class _Handle(c_void_p):
-    """One that can own what it points to."""
+    """A handle that `Driver.free_with` can take as the owner of what it points to."""
 
 
 class GpuRuntime(Runtime):
@@ -85,7 +85,7 @@ class GpuRuntime(Runtime):
         return memory
 
     def _write(self, address: int, image: NDArray[np.uint8]) -> None:
-        # Memory that isn't pinned has been read when this returns.
+        # The driver has read unpinned memory by the time this returns, so `image` needn't be kept alive.
         source = c_void_p(image.ctypes.data)
         self._call("MemcpyHtoDAsync", c_uint64(address), source, c_size_t(image.size), self._stream)
 

@@ -15,7 +15,7 @@ _LIBRARIES = ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so")  # In th
 
 
 def loaded_runtimes() -> list[str]:
-    """The copies of libamdhip64 in this process. One's streams mean nothing to another."""
+    """The copies of libamdhip64 in this process. A stream from one copy means nothing to another."""
     paths = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
     return list(dict.fromkeys(path for path in paths if Path(path).name.startswith("libamdhip64")))
 

@@ -57,4 +57,4 @@ class HostRuntime(Runtime):
         ctypes.memset(target, byte, size)
 
     def synchronize(self) -> None:
-        """A call returns when its result is written."""
+        """There is nothing to wait for: a call on the CPU returns only once its result is written."""

@@ -54,7 +54,7 @@ class SyclRuntime(Runtime):
         return memory
 
     def _bytes(self, size: int) -> Any:
-        """Anything that owns this much USM, and has the USM array interface."""
+        """An object that owns `size` bytes of USM, and has the USM array interface."""
         return self._usm.MemoryUSMDevice(size, queue=self.queue)
 
     def _free(self, owner: object) -> None:
