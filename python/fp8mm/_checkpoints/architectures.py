@@ -12,7 +12,7 @@ def _types(names: str) -> frozenset[str]:
 
 # These use transformers' Conv1D, whose weight is [K, N].
 TRANSPOSED = _types("clvp decision_transformer gpt-sw3 gpt2 imagegpt openai-gpt")
-# transformers gives linear layers of these other names than their files do.
+# In these, transformers gives linear layers other names than the files do.
 RENAMED = _types("""
     audio-spectrogram-transformer axk2 bailing_hybrid beit cohere_asr cohere_asr_v2 conditional_detr
     cosmos3_edge cosmos3_omni d_fine deepseek_v4 deformable_detr deit depth_pro detr dinov2
@@ -25,13 +25,14 @@ RENAMED = _types("""
     qianfan_ocr radio rf_detr rt_detr rt_detr_v2 sam3_tracker_video sapiens2 sarvam_moe segformer step3p7 swin
     timesfm2_5 tipsv2 tipsv2_text_model tipsv2_vision_model ultravbert unlimited_ocr vit vit_mae vit_msn vivit
 """)
-# In these it also splits, joins or reorders the rows of layers, which only scales for single rows follow.
+# In these, transformers also splits, joins or reorders layers' rows. Only scales for single rows survive
+# that.
 REARRANGED = _types("""
     gradium_phonon_tts gte hrm_text inkling_mm_model jina_embeddings_v3 kimi_k25 lara_mini minimax_m3_vl
     mistral_large4 molmo2 molmo2_text molmo3 molmo3_text nemo_speechlm nomic_bert param2moe qianfan_ocr radio
     sapiens2 sarvam_moe unlimited_ocr
 """)
-# Of those that it renames, the linear modules in numbered blocks whose tensors aren't called ".weight".
+# For models in RENAMED: the linear modules in numbered blocks whose tensors aren't called ".weight".
 BARE_MODULES = {
     "ergo": ("gate.linear", "shared_experts.up_proj", "shared_experts.down_proj"),
     "inkling2_text": ("sconv.weight_proj",),
@@ -64,7 +65,7 @@ UNOPENABLE = {
 
 
 def values_of(config: dict[str, Any], key: str) -> list[Any]:
-    """In a model's configuration, and in those of its parts."""
+    """The values of `key` in a model's configuration and in those of its parts."""
     return [holder[key] for holder in _holders(config) if isinstance(holder.get(key), str | int)]
 
 

@@ -17,7 +17,7 @@ def replacing(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     if not os.path.isdir(target.parent):
         raise InvalidArgument(f"{path} is in a folder that doesn't exist; create it first")
-    # Beside the target, because a rename can't cross file systems.
+    # The draft is made beside the target, because a rename can't cross file systems.
     with (
         naming(f"write {path}"),
         tempfile.TemporaryDirectory(prefix=".fp8mm-", suffix=".partial", dir=target.parent) as scratch,

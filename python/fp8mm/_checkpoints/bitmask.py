@@ -13,12 +13,15 @@ from fp8mm._library import lib
 
 PARTS = ("compressed", "bitmask", "shape")
 _PADDING: int = lib.FP8MM_SPARSE_PADDING
-# As a mask, the first two of four; in metadata, the same choice. The format pads with it.
+# "Keep the first two of four", as a mask and as a byte of metadata. fp8mm's format pads with this choice.
 _FIRST_TWO_MASK, _FIRST_TWO_META = 0b0011, 0x44
 
 
 def _meta_by_mask() -> NDArray[np.uint8]:
-    """A byte covers eight columns in both formats. Zero marks a mask that isn't two of every four."""
+    """A table from a byte of mask to one of metadata. Zero marks a mask that isn't two of every four.
+
+    A byte covers eight columns in both formats.
+    """
     table = np.zeros(256, np.uint8)
     nibbles = {1 << i0 | 1 << i1: i0 | i1 << 2 for i0, i1 in itertools.combinations(range(4), 2)}
     for low, high in itertools.product(nibbles, repeat=2):
@@ -70,7 +73,7 @@ class Masked:
 
 
 def find_parts(layer: str, tensors: dict[str, Tensor]) -> Masked:
-    """`tensors` are the layer's, by their last names."""
+    """Checks and gathers a 2:4 weight's parts. `tensors` are the layer's, by their names' last parts."""
     found = next(tensors[part] for part in PARTS if part in tensors)
     if "weight" in tensors:
         raise found.fault(f"replaces {brief(f'{layer}.weight')}, which is there too")

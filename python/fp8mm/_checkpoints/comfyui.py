@@ -17,14 +17,15 @@ class ComfyUI:
     def __init__(self, files: list[TensorFile], tensors: dict[str, Tensor]) -> None:
         self.markers = [tensor for name, tensor in tensors.items() if name.rpartition(".")[2] == MARKER]
         self._layers: dict[str, Scheme] = {}
-        # The same under shorter names, for tensors that have lost a prefix since the metadata was written.
+        # `_layers` under every ending of their names, for tensors that lost a prefix after the metadata was
+        # written.
         self._endings: dict[str, Scheme] = {}
         for file in files:
             if _METADATA in file.metadata:
                 self._read_metadata(file.metadata[_METADATA], f'the "{_METADATA}" of {file.path}')
 
     def scheme_of(self, layer: str, stored: Tensor | None) -> Scheme | None:
-        """`stored` is the layer's "comfy_quant". None if nothing speaks of this layer."""
+        """The layer's scheme, or None if no setting covers it. `stored` is its "comfy_quant" tensor."""
         if stored is not None:
             if stored.dtype != "U8" or stored.size > _MAX_SETTINGS_BYTES:
                 raise stored.fault(f"is {stored.dtype} {list(stored.shape)}; it must hold JSON, as U8")
@@ -63,7 +64,7 @@ def _endings(name: str) -> list[str]:
 
 
 def _read_layer(settings: Settings) -> Scheme:
-    # Its "mxfp8" is left out: those scales are stored in tiles, in a shape that doesn't show it.
+    # ComfyUI's "mxfp8" isn't accepted: its scales are stored in tiles, in a shape that doesn't show that.
     settings.choice("format", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fn_rowwise")
     settings.skip("orig_dtype")
     weight_only = bool(settings.flag("full_precision_matrix_mult"))

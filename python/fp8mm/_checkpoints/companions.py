@@ -23,9 +23,9 @@ class Survey:
 
     folders: list[Path] = dataclasses.field(default_factory=list)
     copied: list[Path] = dataclasses.field(default_factory=list)
-    # With the reason.
+    # The entries that aren't copied, each with the reason.
     left_out: dict[Path, str] = dataclasses.field(default_factory=dict)
-    # Of the files that are converted or copied.
+    # The versions of the files that are converted or copied.
     versions: dict[Path, Version] = dataclasses.field(default_factory=dict)
 
     def copy(self, source: Path, target: Path) -> None:
@@ -37,7 +37,7 @@ class Survey:
 
 
 def survey(root: Path, converted: Collection[Path], destination: Path) -> Survey:
-    """`converted` are paths inside `root`. `destination` is passed over, if it lies there."""
+    """Sorts the entries of `root`. `converted` are paths inside it, and `destination` is passed over."""
     found, skipped = Survey(), os.path.realpath(destination)
 
     def visit(folder: Path, ancestors: tuple[str, ...]) -> None:

@@ -51,7 +51,8 @@ def _read_scheme(group: Settings) -> Scheme | None:
     blocks = _read_blocks(weights)
     if inputs.content and not _is_fp8(inputs):
         inputs.refuse("type" if inputs.get("num_bits", 8) == 8 else "num_bits", "FP8 activations")
-    # Dynamic scales differ in rounding alone: `linear` gives each row of x the weight's blocks along K.
+    # Any strategy for dynamic input scales is accepted, as they differ only in rounding. `linear` gives each
+    # row of x the weight's blocks along K.
     inputs.choice("strategy", "tensor", "token", "group")
     inputs.skip("group_size")
     inputs.expect("dynamic", True, False)

@@ -13,7 +13,7 @@ from fp8mm._checkpoints.settings import Settings
 from fp8mm._checkpoints.shards import CONFIG, Shards
 from fp8mm._errors import InvalidArgument, Unsupported
 
-# The second is the name in early compressed-tensors checkpoints.
+# The keys that hold the settings. Early compressed-tensors checkpoints use the second.
 _SECTIONS = ("quantization_config", "compression_config")
 # Where transformers looks for a composite model's language model.
 _TEXT_PARTS = ("decoder", "generator", "text_config")
@@ -29,16 +29,17 @@ class Configuration:
         self._ignored = _Targets(settings.names("ignore"), where)
         self._floats = [name for key in _FLOAT_LISTS for name in settings.names(key)]
         self._groups = [(group, _Targets(group.targets, where)) for group in methods.read_groups(settings)]
-        # A configuration may have a group for each of tens of thousands of layers.
+        # Groups are indexed by name, since a configuration may have one for each of tens of thousands of
+        # layers.
         self._by_name: dict[str, list[Group]] = {}
         for group, targets in self._groups:
             for name in targets.names:
                 self._by_name.setdefault(name, []).append(group)
 
     def scheme_of(self, layer: str, classes: Iterable[str] = ("Linear",)) -> Scheme | None:
-        """For a module of a model, with the names of its classes. None if it stays in floats.
+        """The scheme of a model's module, given its classes' names, or None if it stays in floats.
 
-        Raises Unsupported if it is quantised in a way that fp8mm doesn't understand.
+        Raises Unsupported if the module is quantised in a way that fp8mm doesn't understand.
         """
         kinds = set(classes)
         if self._ignored.has(layer) or kinds & self._ignored.names or self._is_listed_as_float(layer):
@@ -54,7 +55,11 @@ class Configuration:
         return scheme
 
     def schemes_for_stored(self, layer: str) -> list[Scheme]:
-        """Those that an FP8 tensor may have. Files record no classes, and their names may be older ones."""
+        """The schemes that a stored FP8 layer may have.
+
+        There can be several, as files record no classes, and may name a layer differently from the
+        configuration.
+        """
         groups = (
             self._naming(layer)
             or [group for group, targets in self._groups if targets.has_class and group.scheme]
@@ -67,7 +72,7 @@ class Configuration:
         return self._by_name.get(layer) or [group for group, targets in self._groups if targets.has(layer)]
 
     def _is_listed_as_float(self, layer: str) -> bool:
-        """An entry is a run of a name's parts, a shell pattern, or a regular expression for its start."""
+        """Whether an entry matches: as a run of the name's parts, a shell pattern or a regular expression."""
         for entry in self._floats:
             if f".{entry}." in f".{layer}." or fnmatchcase(layer, entry):
                 return True
@@ -102,7 +107,7 @@ class _Targets:
 
 
 def read_configurations(shards: Shards) -> list[Configuration]:
-    """Those of the first place that has any: config.json, a writer's own file, or a shard's metadata."""
+    """The configurations in the first place that has any: config.json, a writer's own file, or metadata."""
     for name in (CONFIG, *layouts.SETTINGS_FILES):
         path = shards.folder / name
         if os.path.lexists(path):

@@ -63,7 +63,7 @@ class _Conversion:
     errors: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def write_shards(self, folder: Path) -> int:
-        """One for each of the source's. Gives the size of their tensors."""
+        """Writes one shard for each of the source's, and returns the bytes of their tensors."""
         shards: dict[Path, list[Tensor]] = {}
         for tensor in self.source.tensors.values():
             shards.setdefault(tensor.path, []).append(tensor)

@@ -15,7 +15,7 @@ _FP8 = {"num_bits": 8, "type": "float", "symmetric": True}
 _ANY = r"(.*\.)?"
 _IN_A_BLOCK = rf"{_ANY}\d+\."
 _EXPERT = re.compile(r"(.*\bexperts\.\d+\.)(\w+)")
-# Loaders rename each of these to the other.
+# Loaders rename a router from either of these names to the other.
 _ROUTERS = ("layers.0.gate", "layers.0.router")
 # vLLM asks about experts by these names, whatever their files call them.
 _EXPERT_ALIASES = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
@@ -30,12 +30,12 @@ def quantization_config(
     static_inputs: bool = False,
     whole_blocks: bool = False,
 ) -> dict[str, Any]:
-    """For the FP8 `layers`. `float_layers` are the model's other modules with a matrix, embeddings included.
-    One that starts with "re:" is a pattern.
+    """The configuration for the FP8 `layers`.
 
-    Activations are quantised on the fly, unless `weight_only`, or `static_inputs` for layers that have an
-    "input_scale". `whole_blocks` is for models whose layers are renamed as they load: it targets all that is
-    in the numbered blocks, except `float_layers`.
+    `float_layers` are the model's other modules with a matrix, embeddings included; a name that starts with
+    "re:" is a pattern. Activations are quantised on the fly, unless `weight_only` is set, or `static_inputs`
+    for layers that have an "input_scale". `whole_blocks` is for models whose layers are renamed as they load.
+    It targets everything in the numbered blocks except `float_layers`.
     """
     layers, floats = _with_aliases(layers), _with_aliases(float_layers)
     weights: dict[str, Any]
@@ -54,7 +54,7 @@ def quantization_config(
         "weights": {**_FP8, **weights, "dynamic": False},
         "input_activations": None if weight_only else {**_FP8, **inputs},
     }
-    # Some loaders want every linear layer in one list or the other, a head that the files lack too.
+    # Some loaders want every linear layer either targeted or ignored, even a head that the files lack.
     ignore = [name for name in dict.fromkeys(("lm_head", *floats)) if name not in layers]
     if whole_blocks:
         ignore += _patterns([*filter(is_in_a_block, floats), *_ROUTERS], layers)
@@ -116,7 +116,8 @@ def _loosest_first(layer: str) -> Iterator[tuple[str, str]]:
         inside = r"\.".join(r"\d+" if part.isdecimal() else part for part in parts[first + 1 :])
         this_block = _ANY + r"\.".join(parts[shortest : first + 1]) + r"\."
         for block, parents in ((_IN_A_BLOCK, parts[:first]), (this_block, parts[:shortest])):
-            # A tower, such as "language_model". Loaders add and drop "model" freely.
+            # A pattern may be narrowed to one tower, such as "language_model". "model" is no use for that, as
+            # loaders add and drop it freely.
             for tower in ("", *(rf"{_ANY}{part}\." for part in reversed(parents) if part != "model")):
                 yield tower + block + _ANY, r"\.".join(parts[own:])
                 yield tower + block, inside

@@ -11,7 +11,7 @@ from fp8mm._checkpoints.convert_source import Source
 _STACK = re.compile(r"experts|(input|output)_linear|(up|down)_proj$")
 # vLLM joins each of these sets into one layer.
 _JOINED = re.compile(r"\.[qkv]_proj$|\.(gate|up)_proj$")
-# Another layer's rows follow these there.
+# In a layer that vLLM joins, another layer's rows follow the rows of these.
 _LEADING = re.compile(r"\.([qk]|gate)_proj$|\bexperts\.\d+\.w1$")
 
 

@@ -28,14 +28,18 @@ class Source:
 
     @property
     def has_parts_that_run_alone(self) -> bool:
-        """transformers widens the weights in a hook on the whole model's first call, which these get past."""
+        """Whether a part of the model may run without the whole model being called.
+
+        transformers widens the weights in a hook on the whole model's first call, which such a part bypasses.
+        """
         return Path("modules.json") in self.survey.copied or architectures.has_encoder(self.config)
 
     @property
     def widens_on_loading(self) -> bool:
-        """That needs no hook, but transformers then loses some models' scales.
+        """Whether to have transformers widen the weights as it loads them, which needs no hook.
 
-        They are those of the layers that it rearranges, and of those with "weight" in the module's own name.
+        It then loses the scales of layers that it rearranges, and of modules with "weight" in their name, so
+        models with those can't use this.
         """
         loses_scales = self.plan.is_rearranged or any("weight" in each.name for each in self.plan.quantised)
         return self.has_parts_that_run_alone and not loses_scales

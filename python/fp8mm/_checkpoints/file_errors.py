@@ -9,7 +9,7 @@ from fp8mm._errors import Error
 
 @contextlib.contextmanager
 def naming(action: str) -> Iterator[None]:
-    """`action` follows "can't". The new error is an fp8mm.Error, and still of the old one's class."""
+    """Raises an OSError as "can't <action>: ...", in a class that is both its own and an fp8mm.Error."""
     try:
         yield
     except (Error, BrokenPipeError):

@@ -10,7 +10,7 @@ from typing import Any
 from fp8mm._checkpoints.file_errors import naming
 from fp8mm._errors import InvalidArgument
 
-# The safetensors format's limit for a header. An index lists the same names, so it serves there too.
+# The safetensors format's limit for a header. It also serves for an index, which lists the same names.
 MAX_BYTES = 100_000_000
 
 _BRIEF = reprlib.Repr()
@@ -37,7 +37,7 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def parse_object(text: bytes | str, where: str) -> dict[str, Any]:
-    """Given bytes, json finds their encoding itself, with or without a byte-order mark."""
+    """Parses a JSON object. Given bytes, json finds their encoding, with or without a byte-order mark."""
     try:
         content = json.loads(text, object_pairs_hook=_without_conflicts)
     except (ValueError, RecursionError) as error:

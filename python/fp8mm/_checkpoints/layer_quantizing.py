@@ -14,10 +14,11 @@ _ELEMENTS_AT_ONCE = 1 << 20
 
 
 def quantize_layer(weight: NDArray[Any], block: Block) -> Quantized:
-    """The scales have the weight's type, since transformers would round any other as it loads them."""
+    """Quantises with scales of the weight's own type, since transformers would round any other on loading."""
     exact = quantize(weight, block=block).scale
     scale = np.array(exact, weight.dtype)
-    # Rounding down would push the largest value out of range. One more in the bits is the next float up.
+    # Rounding a scale down would push the largest value out of range. Adding 1 to its bits gives the next
+    # float up.
     bits = scale.view(f"u{scale.itemsize}")
     bits += scale.astype(np.float32) < exact
     return Quantized(quantize(weight, block=block, scale=scale).data, scale, block=block)

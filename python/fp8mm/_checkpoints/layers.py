@@ -32,7 +32,7 @@ class Layer:
     """A matrix to quantise: a tensor of the source, or a part of a stack of experts."""
 
     name: str
-    # As [N, K].
+    # The shape as [N, K], even if the source stores the transpose.
     shape: tuple[int, ...]
     is_transposed: bool = False
     expert: int | None = None
@@ -51,9 +51,10 @@ class Plan:
         self.is_renamed = not architectures.RENAMED.isdisjoint(self.model_types)
         self.is_rearranged = not architectures.REARRANGED.isdisjoint(self.model_types)
         self._not_plain = _modules_with_more_than_a_matrix(tensors)
-        # By the name of the source's tensor. The others stay as they are.
+        # The layers to quantise, by the name of the source's tensor. Other tensors stay as they are.
         self.layers: dict[str, list[Layer]] = {}
-        # The modules with a matrix that stays, and those of them that only `keep` holds back.
+        # `floats` lists the modules whose matrix stays in floats, and `kept` those of them that only `keep`
+        # holds back.
         self._bare = [name for each in self.model_types for name in architectures.BARE_MODULES.get(each, ())]
         self.floats = [rf"re:.*\.{re.escape(name)}$" for name in self._bare]
         self.kept: list[str] = []
@@ -94,7 +95,7 @@ class Plan:
         )
 
     def _experts_in(self, stack: Tensor) -> list[Layer]:
-        """transformers and vLLM open FP8 experts as separate layers."""
+        """Splits a stack into a layer for each expert's matrix, the form that transformers and vLLM open."""
         k_first = stacks.is_k_first(stack.name, self._tensors)
         known = [architectures.EXPERTS[each] for each in self.model_types if each in architectures.EXPERTS]
         if k_first is None or (self.model_types and not known) or f"{stack.name}_bias" in self._tensors:
@@ -120,7 +121,7 @@ def is_router(layer: str) -> bool:
 
 
 def _modules_with_more_than_a_matrix(names: Iterable[str]) -> set[str]:
-    """Such a module is no plain linear layer, so `load` would refuse it in FP8."""
+    """The modules that hold more than a weight and a bias, which `load` would refuse in FP8."""
     found: set[str] = set()
     for name in names:
         *path, last = name.split(".")

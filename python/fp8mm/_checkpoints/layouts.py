@@ -6,11 +6,12 @@ import dataclasses
 @dataclasses.dataclass(frozen=True)
 class Layout:
     writers: str
-    # The scale's name after "<layer>.", and after the name of a stack such as "experts.down_proj" and "_".
+    # The scale's name: "<layer>.<scale>" for a layer, and "<stack>_<stack_scale>" for a stack of experts.
     scale: str
     stack_scale: str
     input_scales: tuple[str, ...]
-    # Models have learned factors of the same name, so without settings only a grid of blocks is a scale.
+    # Whether models have learned factors of the same name. Without settings, only a grid of blocks then
+    # counts as a scale.
     is_ambiguous: bool = False
 
 
@@ -29,7 +30,7 @@ STACK_SCALES = tuple(dict.fromkeys(layout.stack_scale for layout in LAYOUTS))
 INPUT_SCALES = tuple(dict.fromkeys(name for layout in LAYOUTS for name in layout.input_scales))
 ZERO_POINTS = ("weight_zero_point", "zero_point", "input_zero_point")
 INPUT_LIMIT = "input_scale_ub"
-# These stay entries of their own. All but the bias serve the KV cache, after the product.
+# These tensors stay entries of their own. All but the bias serve the KV cache, after the product.
 INDEPENDENT = (
     "bias",
     *("k_scale", "v_scale", "q_scale", "kv_scale", "prob_scale", "output_scale", "k_bias", "v_bias"),

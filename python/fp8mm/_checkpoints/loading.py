@@ -16,7 +16,7 @@ from fp8mm._errors import Error, InvalidArgument
 
 
 class Checkpoint(Mapping[str, Any]):
-    """Keeps no value, so what the caller drops is freed."""
+    """The mapping that `load` returns. It caches no value, so whatever the caller drops is freed."""
 
     def __init__(self, path: Path, makers: dict[str, Maker]) -> None:
         self._path, self._makers = path, makers
@@ -50,10 +50,12 @@ after_import("flax", partial(_register, "flax_state"))
 
 
 def load(path: str | os.PathLike[str]) -> Mapping[str, Any]:
-    """Opens a safetensors file, a sharded index or a model folder, reading only headers and config.json.
+    """Opens a checkpoint. `path` is a safetensors file, the index of a sharded one, or a model's folder.
 
-    Gives a mapping from name to Quantized, Sparse24 or array. An FP8 weight comes with its scales, under
-    "<layer>.weight". Arrays are read-only numpy views of the files; `.to(like)` moves a weight elsewhere.
+    Returns a read-only mapping from name to `Quantized`, `Sparse24` or numpy array. An FP8 weight comes with
+    its scales, under "<layer>.weight". Only headers and settings are read here, and arrays are read-only
+    views of the files. `.to(like)` moves a weight to another framework or device.
+
     A damaged file raises here. A weight that can't be read raises when it is looked up.
     """
     location = as_path(path, "path")

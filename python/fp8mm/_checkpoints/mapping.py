@@ -35,7 +35,7 @@ def map_file(descriptor: int, size: int) -> NDArray[np.uint8]:
 
 
 def release(array: NDArray[Any]) -> None:
-    """Takes a view of a mapped file out of the process's memory. Using it again reads it again."""
+    """Drops the pages behind a view of a mapped file from memory. Using the view again reads them anew."""
     base: Any = array
     while isinstance(base, np.ndarray):
         base = base.base

@@ -1,4 +1,4 @@
-"""One reader for each `quant_method`. It asks for every setting that it understands, by name."""
+"""One reader for each `quant_method`. Each asks by name for every setting that it understands."""
 
 import dataclasses
 import re
@@ -51,7 +51,7 @@ def _fp8(settings: Settings) -> list[Group]:
     if settings.get("weight_block_size") is not None:
         blocks = (settings.block("weight_block_size"),)
     if settings.names("modules_to_convert") and blocks:
-        # These are embeddings, which have one scale.
+        # `modules_to_convert` lists embeddings, which have one scale each.
         blocks += ("tensor",)
     activations = settings.choice("activation_scheme", "static", "dynamic")
     exponents = settings.choice("scale_fmt", "ue8m0", "float", "float32") == "ue8m0" or is_mx
@@ -72,9 +72,9 @@ def _fbgemm(settings: Settings) -> list[Group]:
 
 
 def _modelopt(settings: Settings) -> list[Group]:
-    # Some keep the layout of hf_quant_config.json.
+    # Some config.json files nest the settings as hf_quant_config.json does.
     settings.content = settings.content | settings.part("quantization").content
-    # Its `config_groups` only repeat `quant_algo`.
+    # ModelOpt's `config_groups` only repeat `quant_algo`.
     settings.skip(*_KV_CACHE, "producer", "config_groups", "group_size")
     settings.expect("has_zero_point", False)
     settings.expect("pre_quant_scale", False)
@@ -96,14 +96,14 @@ def _modelopt(settings: Settings) -> list[Group]:
 
 
 def _mistral(settings: Settings) -> list[Group]:
-    """The "quantization" of params.json."""
+    """Reads the "quantization" of Mistral's params.json."""
     settings.choice("qformat_weight", "fp8_e4m3")
     blocks: tuple[Block, ...] = ()
     if settings.choice("qscheme_weight", "tensor", "block") == "block" or settings.get("block_size_in"):
         blocks = ((settings.size("block_size_out"), settings.size("block_size_in")),)
     activations = settings.choice("qscheme_act", "tensor", "block", "no_scales")
     dynamic = settings.flag("qdynamic_act") or activations in ("block", "no_scales")
-    # This one says which layers are FP8, as their tensors do.
+    # This setting says which layers are FP8, which their tensors already show.
     settings.skip("quantize_kv_a")
     scheme = Scheme(
         blocks,
@@ -150,5 +150,5 @@ _READERS: dict[str, Callable[[Settings], list[Group]]] = {
     "mistral": _mistral,
     "quark": _quark,
 }
-# Settings without a `quant_method` are known by a key.
+# Settings without a `quant_method` are recognised by one of these keys.
 _MARKS = {"quant_algo": "modelopt", "config_groups": "compressed-tensors", "qformat_weight": "mistral"}

@@ -10,7 +10,7 @@ from fp8mm._checkpoints.tensor_file import FP8_TYPES, Tensor
 _SHARED_PARTS = (*layouts.INPUT_SCALES, *layouts.ZERO_POINTS, layouts.INPUT_LIMIT, comfyui.LAYER_SETTINGS)
 _LAYER_PARTS = {*layouts.SCALES, *_SHARED_PARTS}
 _STACK_PARTS = {*layouts.STACK_SCALES, *_SHARED_PARTS}
-# Scales can be FP8 too, as those of NVFP4 are.
+# Tensors with these endings are never taken for weights. A scale can be FP8 too, as in NVFP4.
 _PART_ENDINGS = tuple(joint + part for part in _LAYER_PARTS | _STACK_PARTS for joint in "._")
 
 
@@ -20,13 +20,13 @@ class Parts:
     # The FP8 values; or, for a 2:4 weight, one of its tensors.
     data: Tensor
     is_masked: bool = False
-    # By what follows `prefix` in their names.
+    # The recognised tensors beside the weight, by what follows `prefix` in their names.
     known: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     unknown: list[Tensor] = dataclasses.field(default_factory=list)
 
     @property
     def is_layer(self) -> bool:
-        """Whether it is a module's ".weight", and not a tensor with its own name, as stacks are."""
+        """Whether this is a module's ".weight", rather than a tensor with a name of its own like a stack."""
         return self.name.rpartition(".")[2] == "weight"
 
     @property

@@ -1,4 +1,4 @@
-"""An FP8 tensor without a scale is a plain cast only if nothing could be its scale."""
+"""Decides whether an FP8 tensor without a scale is a plain cast. It is only if nothing could be its scale."""
 
 import functools
 import re
@@ -96,7 +96,11 @@ def _scale_like(names: Iterable[str]) -> list[str]:
 
 
 def _scale_among(names: list[str], parts: Parts, is_same_model: bool = True) -> str | None:
-    """A name that mentions the weight's layer, stands beside a stack, or scales a weight that isn't there."""
+    """The first of `names` that could be this weight's scale.
+
+    It mentions the weight's layer or, within one model, is in the same module or is named like a weight's
+    scale.
+    """
     mention = re.compile(rf"(?<![^\W_]){re.escape(parts.layer)}(?![^\W_])") if parts.layer else None
     parent = parts.name.rpartition(".")[0]
     for name in names:

@@ -82,7 +82,7 @@ class Published:
         fit = scales.find_fit(parts.name, stored, scale, schemes, False if halves else k_first)
         activations = _activations(parts, fit.scheme, stored)
         values = scales.read_scale(scale, fit.stored_scale_shape(stored), fit.block)
-        # Sparse24 has row scales only, and of the settings for activations only these two.
+        # Sparse24 has only row scales, and only these two of the settings for activations.
         if masked and isinstance(fit.block, str) and activations.keys() <= {"input_scale", "weight_only"}:
             rows = np.broadcast_to(values, (stored[0], 1)).astype(np.float32)
             return Sparse24(*masked.packed(), rows, stored, **activations)
@@ -94,7 +94,7 @@ class Published:
         return Quantized(data, values, block=fit.block, **activations)
 
     def _schemes(self, parts: Parts) -> list[Scheme]:
-        """Empty if the checkpoint has no settings."""
+        """The schemes that the weight may have. The list is empty if the checkpoint has no settings."""
         schemes = [scheme for each in self.configurations for scheme in each.schemes_for_stored(parts.layer)]
         own = self._comfyui.scheme_of(parts.layer, parts.known.get(comfyui.LAYER_SETTINGS))
         for scheme in (own, *schemes):
@@ -131,13 +131,13 @@ def _only(parts: Parts, names: tuple[str, ...], what: str) -> Tensor | None:
 
 
 def _implied(parts: Parts, scale: Tensor) -> Scheme:
-    """Without settings, a scale's type says whether the activations' scales are powers of two as well."""
+    """The scheme to assume without settings. Exponent scales imply powers of two for activations too."""
     is_exponent = scale.dtype in scales.EXPONENT_TYPES
     name = scale.name.removeprefix(parts.prefix)
     is_ambiguous = parts.is_layer and any(each.is_ambiguous for each in layouts.LAYOUTS if each.scale == name)
     if is_ambiguous and not is_exponent and len(scale.shape) != 2:
         raise scale.fault(f"may be a learned factor or the scale of {brief(parts.name)}", Unsupported)
-    # Only fbgemm_fp8 stores stacks as [G, K, N] with a scale for each row, and it names them so.
+    # Only fbgemm_fp8 stores stacks as [G, K, N] with a scale for each row, and it uses these two names.
     return Scheme(
         input_power_of_two=is_exponent, k_first=None if name in ("scale", "weight_scale") else False
     )

@@ -19,13 +19,13 @@ _KEY = "fp8mm"
 # The attributes that version 2 added, with the values that version 1 implies.
 _SINCE_VERSION_2 = {"weight_only": False}
 _KINDS = {"Quantized": Quantized, "Sparse24": Sparse24}
-# The first is stored under the weight's own name, and the others as "<name>:<part>".
+# Each kind's arrays. The first is stored under the weight's own name, and the others as "<name>:<part>".
 _PARTS = {
     "Quantized": ("data", "scale", "input_scale"),
     "Sparse24": ("values", "meta", "scale", "input_scale"),
 }
 _OPTIONAL_PART = "input_scale"
-# With the JSON types that each may have.
+# Each kind's attributes, with the JSON types that they may have.
 _ATTRIBUTES: dict[str, dict[str, tuple[type, ...]]] = {
     "Quantized": {
         "format": (str,),
@@ -49,7 +49,7 @@ def split(name: str, weight: Quantized | Sparse24) -> tuple[dict[str, Any], dict
 
 
 def metadata(descriptions: dict[str, dict[str, Any]]) -> dict[str, str]:
-    """In the oldest version that can hold these weights, so that older releases open all that they can."""
+    """The file's metadata, in the oldest version that can hold these weights, so older releases open it."""
     version = VERSION
     added = _SINCE_VERSION_2.items()
     if all(each.get(key, implied) == implied for each in descriptions.values() for key, implied in added):
@@ -133,6 +133,6 @@ def _assemble(kind: str, parts: dict[str, Tensor], attributes: dict[str, Any]) -
         return _KINDS[kind](**arguments)
     if arguments["data"].ndim < 2:
         raise parts["data"].fault("is marked as transposed, but is no matrix")
-    # Two transposes of a view: nothing is copied.
+    # The data is transposed as a view, and column_major transposes it back, so nothing is copied.
     arguments["data"] = arguments["data"].swapaxes(-1, -2)
     return Quantized(**arguments).column_major()

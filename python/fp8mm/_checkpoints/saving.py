@@ -19,11 +19,14 @@ from fp8mm._sparse import Sparse24, sparse_form
 
 
 def save(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
-    """Writes a mapping from name to Quantized, Sparse24 or array, of any framework and on any device.
+    """Writes `tensors` to one safetensors file at `path`.
 
-    Nested mappings, lists and other pytrees are saved under dotted names, such as "layers.0.weight".
-    `load` gives back the same bytes and attributes, in numpy. The file at `path` is replaced in one step, so
-    a failure leaves what was there, and weights that were loaded from it stay valid.
+    `tensors` maps names to `Quantized`, `Sparse24` or arrays, of any framework and on any device. Nested
+    mappings, lists and other pytrees are saved under dotted names, such as "layers.0.weight". `load` gives
+    back the same bytes and attributes, in numpy.
+
+    The file is replaced in one step, so a failure leaves what was there, and weights that were loaded from
+    the old file stay valid.
     """
     target = as_path(path, "path")
     if os.path.exists(target) and not os.path.isfile(target):
@@ -55,7 +58,7 @@ def _on_host(array: Any, argument: str) -> NDArray[Any]:
     try:
         host = framework.to_numpy(array)
     except (TypeError, NotImplementedError) as error:
-        # Such as a tracer, a random key of JAX, or a tensor on torch's meta device.
+        # This happens for a tracer, a random key of JAX, or a tensor on torch's meta device.
         reason = str(error).partition("\n")[0]
         raise InvalidArgument(f"{argument} has no values to save ({reason}); pass a concrete array") from None
     dtype = host.dtype if host.dtype.isnative else host.dtype.newbyteorder()
@@ -66,10 +69,10 @@ def _on_host(array: Any, argument: str) -> NDArray[Any]:
 
 
 def _write(draft: Path, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]) -> None:
-    # Imported late, so that loading doesn't wait for it.
+    # The package is imported late, so that `load` doesn't have to wait for it.
     import safetensors.numpy
 
-    # The package makes its files private. One made here has the mode that the umask asks for.
+    # safetensors makes its files private. Creating the file first shows the mode that the umask asks for.
     draft.touch()
     mode = draft.stat().st_mode
     try:

@@ -45,7 +45,10 @@ def scale_shape(shape: Shape, block: Block) -> Shape:
 
 
 def find_fit(name: str, shape: Shape, scale: Tensor, schemes: Sequence[Scheme], k_first: bool | None) -> Fit:
-    """`shape` is the weight's in the file, and `k_first` what its name and neighbours say of its layout."""
+    """Finds the one way in which `scale` fits the weight, and raises if there is none or several.
+
+    `shape` is the weight's in the file, and `k_first` is what its name and neighbours say of its layout.
+    """
     if scale.dtype != "U8":
         _check_type(scale)
     options = [
@@ -86,7 +89,10 @@ def find_fit(name: str, shape: Shape, scale: Tensor, schemes: Sequence[Scheme], 
 
 
 def read_scale(scale: Tensor, shape: Shape, block: Block = "tensor") -> NDArray[Any]:
-    """MXFP8's many exponents stay in the file. The few of larger blocks become floats, as kernels prefer."""
+    """Reads a scale as `shape`. MXFP8's exponents stay mapped; those of larger blocks become floats.
+
+    MXFP8 has too many scales to copy, while larger blocks have few, and kernels prefer them as floats.
+    """
     values = scale.mapped()
     is_exponent = scale.dtype in EXPONENT_TYPES
     if is_exponent:
@@ -97,7 +103,10 @@ def read_scale(scale: Tensor, shape: Shape, block: Block = "tensor") -> NDArray[
 
 
 def read_input_scale(scale: Tensor, shape: Shape) -> NDArray[Any]:
-    """A stack may have one for each expert. The largest then serves all, as it does in `stack`."""
+    """Reads a static input scale.
+
+    If a stack has one for each expert, the largest serves all, as in `stack`.
+    """
     _check_type(scale)
     if _squeezed(scale.shape) not in ((), _squeezed(shape[:-2])) or not scale.size:
         raise scale.fault(
@@ -137,14 +146,20 @@ def _fits(stored: Shape, shape: Shape, fit: Fit) -> bool:
 
 
 def _may_follow_columns(shape: Shape, scale: Tensor, fit: Fit) -> bool:
-    """A square weight's row scales, stored as one row. Only settings that speak of rows settle that."""
+    """Whether a square weight's scales are stored as one row, and so might belong to its columns.
+
+    Only settings that ask for row scales rule that out.
+    """
     if fit.block != "row" or fit.k_first or (len(shape) == 2 and "row" in fit.scheme.blocks):
         return False
     return shape[-2] == shape[-1] > 1 and scale.shape[-2:] == (1, shape[-1])
 
 
 def _may_be_fused(shape: Shape, scale: Tensor, fit: Fit) -> bool:
-    """A short vector that happens to be as long as the grid of a block that no setting gives."""
+    """Whether the scale might instead hold one value for each of several fused layers.
+
+    That is so for a short vector that happens to match the grid of a block which no setting gives.
+    """
     if fit.scheme.blocks or isinstance(fit.block, str) or len(shape) != 2 or len(scale.shape) != 1:
         return False
     # Only writers of tensor scales keep one for each fused layer, and they use this name.

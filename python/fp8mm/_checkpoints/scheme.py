@@ -12,7 +12,8 @@ MX_BLOCK = (1, 32)
 class Scheme:
     # What a weight's scale may cover, likeliest first. Empty if the settings don't say.
     blocks: tuple[Block, ...] = ()
-    # True: each layer has a stored input scale. False: none applies. None: a stored one applies.
+    # True if each layer must have a stored input scale, False if none applies, and None if one applies
+    # wherever it is stored.
     static_inputs: bool | None = None
     weight_only: bool = False
     input_amax_limit: float | None = None

@@ -11,7 +11,10 @@ _FLOAT32 = np.finfo(np.float32)
 
 
 class Settings:
-    """A value of the wrong type raises InvalidArgument. One that is merely unknown becomes the `refusal`."""
+    """The settings, and a record of which were asked for.
+
+    A value of the wrong type raises InvalidArgument. One that is merely unknown becomes the `refusal`.
+    """
 
     def __init__(self, content: dict[str, Any], where: str) -> None:
         self.content, self.where = content, where
@@ -23,7 +26,7 @@ class Settings:
         return self.content.get(key, default)
 
     def skip(self, *keys: str) -> None:
-        """For keys that can't change a product."""
+        """Accepts these keys with any value, because they can't change a product."""
         self._asked.update(keys)
 
     def refuse(self, key: str, accepted: str = "") -> None:

@@ -13,13 +13,13 @@ from fp8mm._errors import InvalidArgument
 SINGLE_FILE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 CONFIG = "config.json"
-# Where a folder has several, the first wins, as in transformers.
+# The entry points of a folder. Where it has several, the first wins, as in transformers.
 _PATTERNS = (SINGLE_FILE, INDEX, "*.safetensors.index.json", "*.safetensors")
 
 
 @dataclasses.dataclass(frozen=True)
 class Shards:
-    # The index, or the only file. Absolute, since the current folder may change.
+    # The index, or the only file. The path is absolute, since the current folder may change.
     entry_point: Path
     files: list[TensorFile]
     tensors: dict[str, Tensor]
@@ -110,8 +110,8 @@ def _open_index(index: Path) -> Shards:
 def shard_path(index: Path, name: str, shard: Any) -> Path:
     if not isinstance(shard, str) or not shard:
         raise InvalidArgument(f"{index}: tensor {brief(name)} has {brief(shard)} in place of a shard's name")
-    # Only the name is judged: the files of a Hugging Face cache are links that do leave their folder.
-    # Windows' rules know both separators.
+    # Only the name is checked, as the files of a Hugging Face cache are links that do leave their folder. It
+    # is parsed as a Windows path, which splits at both kinds of separator.
     relative = PureWindowsPath(shard)
     if relative.anchor or ".." in relative.parts:
         raise InvalidArgument(

@@ -16,7 +16,7 @@ def halves(stack: Tensor, scale: Tensor) -> tuple[int, int] | None:
 
 
 def is_k_first(name: str, tensors: Mapping[str, Tensor]) -> bool | None:
-    """None unless `name` is one of such a pair."""
+    """Whether the stack `name` is [G, K, N], or None unless it is one of a gate_up and down pair."""
     parent, dot, last = name.rpartition(".")
     gate_up, down = (tensors.get(parent + dot + each) for each in (GATE_UP, DOWN))
     if last not in (GATE_UP, DOWN) or gate_up is None or down is None or len(down.shape) != 3:

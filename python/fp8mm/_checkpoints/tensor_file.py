@@ -44,7 +44,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 class Version(NamedTuple):
-    """What tells a file from one that replaced it, and from itself after a write."""
+    """Identifies a file's contents: it differs once the file is replaced or written to."""
 
     identity: tuple[int, int]
     size: int
@@ -58,7 +58,7 @@ class Version(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Opened:
-    # Absolute, since the current folder may change.
+    # The path is absolute, since the current folder may change.
     path: Path
     version: Version
     memory: NDArray[np.uint8]
@@ -85,7 +85,7 @@ class Tensor:
         return f"{self.path}: tensor {brief(self.name)}"
 
     def mapped(self) -> NDArray[Any]:
-        """A read-only view, which keeps the mapping alive. A file that was renamed over keeps its values."""
+        """A read-only view, which keeps the mapping alive and its values even if the file is replaced."""
         with contextlib.suppress(OSError):
             version = Version.of(self.file.path)
             if version.identity == self.file.version.identity:
@@ -185,7 +185,10 @@ def _tensor(path: Path, name: str, entry: Any, data_start: int, file: _Opened) -
 
 
 def _check_coverage(path: Path, tensors: list[Tensor], data_start: int, size: int) -> None:
-    """The format allows no gap or overlap. That also catches a wrong length, which would shift all data."""
+    """Checks that the tensors fill the file with no gap or overlap, as the format demands.
+
+    That also catches a wrong header length, which would shift all data.
+    """
     tensors = sorted(tensors, key=lambda tensor: (tensor.start, tensor.end))
     for tensor in tensors:
         if tensor.end > size:

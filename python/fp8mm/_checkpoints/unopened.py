@@ -42,7 +42,7 @@ class Unopened:
 
     @functools.cached_property
     def names(self) -> dict[Path, set[str]]:
-        """The tensors of the siblings, and of the folder's other files, where they can be read."""
+        """The tensor names in each sibling, and in each other file of the folder, that can be read."""
         paths = self.siblings | set(listed(self.shards.folder, "*.safetensors")) - self._opened
         found = {}
         for path in sorted(paths):
