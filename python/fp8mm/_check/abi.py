@@ -65,12 +65,12 @@ def query(struct: str, device: str, **fields: Any) -> Any:
 
 
 def arguments(struct: str, device: str, **fields: Any) -> Any:
-    """For a call that is made, in order with the copies to and from its arrays."""
+    """The struct of a call that will run, on the stream that also copies to and from its arrays."""
     return query(struct, device, stream=ffi.cast("void*", open_runtime(device).stream), **fields)
 
 
 def struct_of(operation: str) -> str:
-    """`operation` is "gemm", "linear", "feed_forward" or "moe", here and below."""
+    """The name of the C struct for an operation: "gemm", "linear", "feed_forward" or "moe"."""
     return f"fp8mm_{'feed_forward' if operation == 'moe' else operation}_args"
 
 

@@ -1,7 +1,6 @@
-"""How far a sum may be from the truth, as a share of the sum of its products' magnitudes, and
-how far the other steps of a layer may be.
+"""Error bounds for sums, and for the other steps of a layer.
 
-docs/numerics.md derives these.
+A sum's bound is a share of the sum of its products' magnitudes. docs/numerics.md derives them.
 """
 
 import math
@@ -13,12 +12,12 @@ TENSOR_CORE_STEP = 2.0**-13
 TENSOR_CORE_GROUP = 32
 PROMOTION_INTERVAL = 128
 ZERO_MEAN_STEPS = 16
-CURVE_ERROR = 2.0**-20  # Of an activation with an exponential, as a share of its input's magnitude.
+CURVE_ERROR = 2.0**-20  # The error of an activation with an exponential, as a share of its input's magnitude.
 FUSED_QUOTIENT_ERROR = 2.0**-22  # A product's epilogue may quantise with a reciprocal.
 
 
 def norm_error(cols: int) -> float:
-    """As a share of each value."""
+    """The bound on a norm's error, as a share of each value."""
     return (8 + cols / 4) * FLOAT32_STEP
 
 
@@ -27,7 +26,7 @@ def has_narrow_sums(device: str) -> bool:
 
 
 def sum_error(k: int, narrow: bool, fast_accum: bool, zero_mean: bool) -> float:
-    """`k` counts products, so beside a 2:4 operand it is half the columns."""
+    """The bound for a sum of `k` products. With a 2:4 operand, `k` is half the number of columns."""
     error = k * FLOAT32_STEP
     if narrow and k:
         run = k if fast_accum else min(k, PROMOTION_INTERVAL)

@@ -45,7 +45,7 @@ def assert_within(actual: Array, expected: Array, tolerance: Array | float, what
 
 
 def assert_between(actual: Array, allowed: Any, what: str) -> None:
-    """`allowed` is an Interval."""
+    """Checks that each element lies in `allowed`, an Interval."""
     require(actual.shape == allowed.low.shape, what)
     wrong = ~allowed.holds(actual)
     assert_none(wrong, actual, np.stack(allowed, axis=-1) if wrong.any() else actual, what)

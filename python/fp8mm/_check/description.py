@@ -37,10 +37,11 @@ class Norm(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Description(Generic[_Array]):
-    """`a` is the input and `b` the first product's weights. A batch adds a first dimension to all.
+    """A call's arrays and options. `a` is the input and `b` the first product's weights.
 
-    Without a block, a scale has shape () for the tensor or [rows]. A 2:4 operand has its dense shape here.
-    With `down`, of which only the weights count, `output_activation` is the activation between the products.
+    A batch adds a first dimension to every array. Without a block, a scale has shape () for the tensor or
+    [rows]. A 2:4 operand has its dense shape here. `down` describes a second product, of which only the
+    weights are used; `output_activation` is then the activation between the two.
     """
 
     a: _Array
@@ -109,7 +110,7 @@ class Description(Generic[_Array]):
         return block or ("row" if len(scale.shape) == len(values.shape) - 1 else "tensor")
 
     def fields(self, placed: Placed) -> abi.Fields:
-        """Those of the operation's struct. The names of the arrays of `down` start with "down_"."""
+        """The fields of the operation's struct. In `placed`, the arrays of `down` start with "down_"."""
         fields: abi.Fields = dict(zip("mnk", self.shape, strict=True))
         if self.operation == "gemm":
             return (

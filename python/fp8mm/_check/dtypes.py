@@ -10,7 +10,7 @@ from fp8mm.reference import _types
 
 Array = NDArray[Any]
 
-# Every device has these.
+# The types that every device supports.
 FORMATS, FLOATS = tuple(_types.FORMATS), ("bfloat16", "float16", "float32")
 
 DTYPES: dict[str, np.dtype[Any]] = {

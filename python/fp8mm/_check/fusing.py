@@ -31,7 +31,10 @@ def check_cases(forcing: Forcing, cases: list[Case]) -> None:
 
 
 def epilogues(forcing: Forcing) -> Iterator[Case]:
-    """The first has a gate and a residual, and is long enough for every schedule."""
+    """Layers with activations and residuals.
+
+    The first has both a gate and a residual, and a k that is long enough for every schedule.
+    """
     m, n, long = forcing.kernel.tile_m, forcing.kernel.tile_n, long_k(forcing.kernel)
     short, adds = forcing.intake.short_k + _BLOCK, not forcing.kind.startswith("grouped")
 
@@ -41,7 +44,8 @@ def epilogues(forcing: Forcing) -> Iterator[Case]:
         residual = residual if adds else None
         return make_layer(problem, residual_dtype=residual, output_activation=activation, in_place=in_place)
 
-    # The ups start inside a tile and a block of scales, then on a whole block, and then on an odd row.
+    # In the gated cases, the up rows start inside a tile and a block of scales, then on a block's edge, and
+    # then on an odd row.
     yield Case(layer(m + 1, 2 * (n + 8), long, "swiglu", "bfloat16", out_dtype="bfloat16"))
     yield Case(layer(m + 1, n + 8, long, "relu", "float32", out_dtype="float16"))
     whole = 2 * round_up(n + 1, _BLOCK)
@@ -69,7 +73,7 @@ def masks(forcing: Forcing) -> Iterator[Case]:
 
 
 def prologues(forcing: Forcing) -> Iterator[Case]:
-    """x is read by many tiles, and then overwritten."""
+    """Layers with a float x, including some where many tiles read x and the result then overwrites it."""
     if single_kind(forcing.kind) in _FROM_FP8 or not (formats := _formats_from_floats(forcing)):
         return
     # With only one block along k, block scales would be row scales.
@@ -103,6 +107,6 @@ SOURCES = (epilogues, masks, prologues, blocks)
 
 
 def _formats_from_floats(forcing: Forcing) -> tuple[str, str] | None:
-    """A pair that the kernel takes, and that a bfloat16 x becomes."""
+    """A pair of formats that the kernel takes and that a bfloat16 x can end up in, or None."""
     usual = [("bfloat16", "e4m3"), ("bfloat16", "e4m3fnuz"), ("e4m3", "e4m3"), ("e4m3fnuz", "e4m3fnuz")]
     return next((pair for pair in usual if pair in forcing.formats), None)

@@ -85,7 +85,11 @@ class Gemm(Query):
         return d
 
     def run(self, scratch: str | int | None = "enough", **options: Any) -> Array:
-        """Returns d. The misaligned, dirty `scratch` is "enough", "short" by half, bytes or None."""
+        """Runs the call and returns d.
+
+        `scratch` is "enough", "short" for half of that, a number of bytes, or None. The memory is misaligned
+        and not zeroed.
+        """
         size = scratch or 0
         if isinstance(size, str):
             size = self.scratch_bytes(**options) // {"enough": 1, "short": 2}[size]

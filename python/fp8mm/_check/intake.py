@@ -29,13 +29,13 @@ class Intake:
 
     formats: list[Formats]
     variants: list[str]
-    n_step: int  # It takes only multiples of this.
+    n_step: int  # The kernel takes only an n that is a multiple of this.
     k_step: int
-    short_k: int  # A k that it takes, and a small one unless it has a minimum.
+    short_k: int  # A k that the kernel takes, which is small unless it has a minimum.
 
 
 def long_k(kernel: KernelInfo) -> int:
-    """Also many blocks of scales or of metadata, whatever the tile."""
+    """A k of many tiles, and of many blocks of scales or metadata however short the tile is."""
     return LONG * max(kernel.tile_k, 128) + 37
 
 
@@ -52,7 +52,7 @@ def _sample(device: str, kind: str, m: int, n: int, k: int) -> Query:
 
 @functools.cache
 def intake(device: str, kernel: KernelInfo, kind: str) -> Intake | None:
-    """None if it refuses one long, aligned tile of this kind in every pair of formats."""
+    """What the kernel takes of this kind, or None if it refuses a long, aligned tile in every format."""
     n, k = round_up(kernel.tile_n, _STEPS[-1]), round_up(long_k(kernel), _STEPS[-1])
     query = _sample(device, kind, kernel.tile_m, n + _STEPS[-1], k + _STEPS[-1])
 
@@ -83,7 +83,7 @@ def kinds_taken(device: str, kernel: KernelInfo) -> dict[str, Intake]:
 
 
 def few_variants(device: str, kernel: KernelInfo, kind: str) -> list[str]:
-    """One of the schedules that differ only in their numbers: the last, which has the largest."""
+    """One variant from each family of schedules that differ only in numbers: the last and largest."""
     variants = kinds_taken(device, kernel)[kind].variants
     return list({re.sub(r"\d+", "", name): name for name in variants}.values())
 

@@ -21,13 +21,13 @@ _DIP, _DIP_DEPTH = (-1.3, -0.7), 0.3
 
 
 class Interval(NamedTuple):
-    """Of float64 arrays. An exact value has one array for both ends, which saves half of the work."""
+    """Both ends, as float64 arrays. An exact value has one array for both, which saves half of the work."""
 
     low: Array
     high: Array
 
     def each(self, function: Callable[[Array], Array]) -> "Interval":
-        """`function` never decreases, or only moves elements."""
+        """Applies `function` to both ends. It must never decrease, or must only move elements."""
         low = function(self.low)
         return Interval(low, low if self.low is self.high else function(self.high))
 
@@ -56,7 +56,7 @@ class Interval(NamedTuple):
 
 
 def exactly(values: Array) -> Interval:
-    """As the library reads them."""
+    """The interval that holds just these values, rounded to float32 as the library reads them."""
     values = values.astype(np.float32).astype(np.float64)
     return Interval(values, values)
 
@@ -107,12 +107,12 @@ def pruned(y: Interval) -> Interval:
 
 
 def scales(y: Interval, **options: Any) -> Interval:
-    """In the quantiser's own shape. `options` are those of `quantize`."""
+    """The scales that `quantize` may choose with these options, in the shape that it gives them."""
     return y.magnitudes().each(lambda end: reference.quantize(end, **options).scale.astype(np.float64))
 
 
 def codes(y: Interval, scale: Interval, format: str, block: Any) -> Interval:
-    """The values of the codes."""
+    """The FP8 values that quantising `y` with `scale` may give."""
     divisors = [spread(end, block, y.low.shape, "scale") for end in scale]
     ratios = hull(*(end.astype(np.float32) / divisor for end in y for divisor in divisors))
     largest = np.where(np.isfinite(y.low), np.float32(LARGEST[format]), np.float32(np.nan))

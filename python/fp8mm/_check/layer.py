@@ -27,7 +27,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Layer(Problem):
-    """`accuracy` is that of the first product's sums."""
+    """A problem with the steps of a layer around it. `accuracy` applies to the first product's sums."""
 
     @property
     def is_layer(self) -> bool:
@@ -55,7 +55,7 @@ class Layer(Problem):
 
     @np.errstate(all="ignore")
     def verify(self, d: Array, narrow: bool, fast_accum: bool, invariant: bool, what: str) -> None:
-        """One form of the hidden values has to explain the whole result."""
+        """Compares every element. A single form of the hidden values has to explain the whole result."""
         misses = {}
         for form in self._forms(invariant):
             misses[form] = int((~self._allowed(narrow, fast_accum, form).holds(d)).sum())

@@ -77,9 +77,11 @@ def make_feed_forward(
     choices: dict[str, Any] | None = None,
     **options: Any,
 ) -> Layer:
-    """With `expert_ids`, a mixture, in which experts that nobody chose and dropped choices' weights are NaN.
+    """A feed-forward block, or with `expert_ids` a mixture of experts.
 
-    `kinds` are single kinds, for the two products. `choices` go to `make_problem`, the rest to `make_layer`.
+    In a mixture, the experts that no token chose and the weights of invalid ids are NaN, so that using them
+    shows. `kinds` are the single kinds of the two products. `choices` go to `make_problem`, and the other
+    options to `make_layer`.
     """
     choices = {"out_dtype": "float32" if x_dtype == "float64" else x_dtype} | (choices or {})
     shapes = (m, hidden * (1 + (activation in GATED)), k), (0, n, hidden)
@@ -101,7 +103,7 @@ def make_feed_forward(
 
 
 def random_ids(tokens: int, top: int, experts: int, dtype: str = "int32") -> Array:
-    """They repeat within a token, and a few are -1 or `experts`."""
+    """Expert ids that may repeat within a token. A few are -1 or `experts`, and so invalid."""
     return np.random.default_rng([tokens, top]).integers(-1, experts + 1, (tokens, top)).astype(dtype)
 
 

@@ -5,7 +5,8 @@ import numpy as np
 from fp8mm._check.dtypes import Array, bits
 from fp8mm._runtime import round_up
 
-# For each set of places that aren't zero, the lowest pair that holds them. Three don't fit, and give 0xF.
+# NIBBLES gives, for each set of non-zero places among four, the lowest pair that holds them. More than two
+# places don't fit, and give 0xF.
 PAIRS = [(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)]
 NIBBLES = np.array(
     [next((i | j << 2 for i, j in PAIRS if not used & ~(1 << i | 1 << j)), 0xF) for used in range(16)],

@@ -9,7 +9,8 @@ from fp8mm._check.compare import require
 from fp8mm._check.dtypes import DTYPES, NAMES, NAN_CODES, Array, bits
 from fp8mm._runtime import ALIGNMENT, open_runtime, round_up
 
-# Huge but finite in every float type: a quantiser would leave a NaN out of amax, and so hide the stray read.
+# This byte makes a huge but finite value in every float type. A NaN wouldn't do: a quantiser leaves NaNs out
+# of amax, which would hide the stray read.
 CANARY = 0x7B
 
 
@@ -115,7 +116,7 @@ class Output(Placed):
         self.clear()
 
     def hold(self, values: Array) -> None:
-        """From now on it starts with these values, for a call that also reads it."""
+        """Fills the output with these values instead of canaries, for a call that also reads it."""
         self._elements(self._image)[...] = bits(values)
         self.clear()
 

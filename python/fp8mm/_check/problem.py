@@ -44,7 +44,7 @@ class Problem(Description[Array]):
     __repr__ = __str__
 
     def rows(self, rows: Any) -> Self:
-        """The problem with only these rows of a, whose scales must not be shared by some of them."""
+        """The problem with only these rows of a. A block of a's scales must not span several rows."""
         a_scale = self.a_scale
         if a_scale is not None and self.a_block:
             a_scale = a_scale[..., rows, :]
@@ -53,7 +53,7 @@ class Problem(Description[Array]):
         return replace(self, a=self.a[..., rows, :], a_scale=a_scale)
 
     def _scales(self, name: str) -> Array:
-        """Those of "a" or "b", as matrices."""
+        """The scales of "a" or "b", as matrices."""
         values: Array = getattr(self, f"{name}_scale")
         return values.reshape(*values.shape, *(1,) * (getattr(self, name).ndim - values.ndim))
 
@@ -95,7 +95,8 @@ class Problem(Description[Array]):
         if self.accuracy != "epilogue":
             return self._product(self.out_dtype if self.accuracy == "exact" else "float64")
         scaled = replace(self, b_scale=np.ones_like(self.b_scale), bias=None)._product("float32")
-        # A one in every row of a picks b's scales, and a zero the bias, out of any batch or group.
+        # With one column in each operand, an a of ones gives b's scales and an a of zeros gives the bias,
+        # laid out like the result for any batch or groups.
         b_scale, bias = self._with_one_column(1, None), self._with_one_column(0, self.bias)
         return cast(scaled.astype(np.float64) * b_scale + bias, self.out_dtype)
 
@@ -141,7 +142,10 @@ class Problem(Description[Array]):
 
 
 def _magnitude(codes: Array) -> Array:
-    """Tensor cores align a subnormal by the smallest normal exponent, so it counts as that large."""
+    """The magnitudes for a bound.
+
+    Tensor cores align a subnormal as the smallest normal, so it counts as that.
+    """
     if NAMES[codes.dtype] not in FORMATS:
         return np.abs(codes)
     values = np.abs(every_value(NAMES[codes.dtype]).astype(np.float32))

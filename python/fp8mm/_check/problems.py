@@ -55,7 +55,7 @@ def _palette(values: str, format: str) -> Array:
 
 
 def _draw(palette: Array, count: int, rng: np.random.Generator) -> Array:
-    """Raw words and `translate` are several times faster than `rng.bytes` and `take`."""
+    """Draws from the palette. Raw words and `translate` are much faster than `rng.bytes` and `take`."""
     draws = np.asarray(rng.bit_generator.random_raw(-(-count // 8))).view(np.uint8)[:count]
     if palette.itemsize > 1:
         return palette[draws]
@@ -140,7 +140,10 @@ def _accuracy(values: str, kind: str, blocks: Sequence[Block]) -> str:
 
 
 def _mostly_zero(problem: Problem, needed: float, rng: np.random.Generator) -> Problem:
-    """Each row has zeros of its own. The columns that none needs hold -0.0 in a, and NaN in b."""
+    """Makes a selective problem.
+
+    Each row of a has its own zeros; unused columns hold -0.0 in a and NaN in b.
+    """
     a, b = problem.a, problem.b
     m, k = a.shape
     unused = rng.random(k) >= needed
@@ -169,7 +172,10 @@ def unscaled(a: Array, b: Array, kind: str = "rows") -> Problem:
 
 
 def all_code_pairs(formats: Sequence[str], kind: str = "rows", k: int = 144) -> Problem:
-    """Each of a's 256 codes times each of b's, one product to a sum. A float a holds e4m3's values."""
+    """Multiplies each of a's 256 codes by each of b's, one product in each sum.
+
+    A float a has e4m3's values.
+    """
     a, b = (np.zeros((256, k), DTYPES[format]) for format in formats)
     a[:, k - 3], b[:, k - 3] = (
         every_value(format) if format in FORMATS else cast(every_value("e4m3"), format) for format in formats

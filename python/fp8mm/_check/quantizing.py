@@ -25,7 +25,8 @@ FURTHER_ACTIVATIONS = tuple(name for name in CURVES if name not in ACTIVATIONS)
 
 # The library's silu is within a few units in float32's last place, and moves a scale by as much.
 SWIGLU_ERROR = 2.0**-20
-# So it changes a code only where the quotient lies that near to a midpoint.
+# That error changes a code only where the quotient is as near to a midpoint, so at most this share of the
+# codes may differ.
 SWIGLU_SHARE = 1e-3
 
 
@@ -100,7 +101,7 @@ def check_quantize_bounds(device: str, x: Array, *layout_sets: Layouts, **option
 
 @np.errstate(all="ignore")
 def check_sparsify_bounds(device: str, x: Array, *layout_sets: Layouts, **options: Any) -> None:
-    """The same, and of two values that are within the bounds of each other, either may be kept."""
+    """As `check_quantize_bounds`, for 2:4. Of two values within each other's bounds, either may be kept."""
     y, format = (
         intervals.prepared(x, options.get("norm"), options.get("activation")),
         options.get("format", "e4m3"),

@@ -22,7 +22,7 @@ _CPU_SHAPES = (Shape(1, 2048, 2048), Shape(64, 512, 1024))
 
 
 class Report:
-    """It is saved after each device, so that a device that ends the process leaves the earlier ones."""
+    """The report. It is saved after each device, so a device that ends the process loses no earlier one."""
 
     def __init__(self, path: Path) -> None:
         output.check_outputs({"--json": path})

@@ -1,4 +1,4 @@
-"""The short part of the conformance suite that `fp8mm info --check` runs. Each says what it covered."""
+"""The short part of the conformance suite that `fp8mm info --check` runs. Each trial says what it covered."""
 
 import itertools
 from typing import Any
@@ -55,7 +55,7 @@ def gemm_kernel(device: str, kernel: KernelInfo) -> str:
 
 
 def _schedules(device: str, kernel: KernelInfo, kind: str) -> int:
-    """Each at the tile's edges, and on random values, whose sums show a loss of precision."""
+    """Runs each schedule at the tile's edges, and on random values, whose sums show lost precision."""
     forcing = Forcing(device, kernel, kind)
     m, n, k = kernel.tile_m, kernel.tile_n, long_k(kernel)
     forcing.check(forcing.problem(m + 1, 2 * n + 1, k))
@@ -69,7 +69,7 @@ def _schedules(device: str, kernel: KernelInfo, kind: str) -> int:
 
 
 def _formats(device: str, kernel: KernelInfo, kind: str) -> int:
-    """Each pair on the schedule that the library picks; the kernel's first kind meets every pair of codes."""
+    """Runs pairs of formats on the default schedule. The kernel's first kind meets every pair of codes."""
     forcing = Forcing(device, kernel, kind, [kernel.name])
     k = forcing.intake.short_k
     pairs = forcing.formats if forcing.main or kind in KINDS else forcing.formats[-1:]
@@ -83,7 +83,7 @@ def _formats(device: str, kernel: KernelInfo, kind: str) -> int:
 
 
 def _in_layers(device: str, kernel: KernelInfo, kind: str) -> int:
-    """What it may fuse: a gate and a residual on every kind, and on its first kind all the rest."""
+    """Runs what the kernel may fuse: every case on its first kind, and one from each source on the others."""
     forcing = Forcing(device, kernel, kind, [kernel.name, *few_variants(device, kernel, kind)])
     count = None if forcing.main else 1
     fusing.check_cases(

@@ -20,7 +20,10 @@ _AMPLE_SCRATCH = 1 << 22
 
 
 class Forcing:
-    """These variants, or all that take this kind of problem. `main` says whether it is the kernel's first."""
+    """Forces `variants` of a kernel, by default all that take this kind of problem.
+
+    `main` says whether this is the first kind that the kernel takes, which gets the fullest checks.
+    """
 
     def __init__(self, device: str, kernel: KernelInfo, kind: str, variants: Sequence[str] = ()) -> None:
         kinds = kinds_taken(device, kernel)
@@ -31,7 +34,7 @@ class Forcing:
         self._made = itertools.count()
 
     def problem(self, m: int, n: int, k: int, values: str = "integers", **choices: Any) -> Problem:
-        """The nearest shape that the kernel takes. What it reads at run time differs from one to the next."""
+        """A problem in the nearest shape that the kernel takes. Each has other formats, types and blocks."""
         index = next(self._made)
         assorted: dict[str, Any] = {
             "formats": self.formats[index * 11 % len(self.formats)],
@@ -47,7 +50,10 @@ class Forcing:
         return make_problem(m, n, k, values, self.kind, **assorted | choices)
 
     def check(self, problem: Problem, /, *option_sets: dict[str, Any], **layouts: Layout) -> None:
-        """Every variant gives the right result or refuses, with each set of options. Rows are padded."""
+        """Checks that each variant, with each set of options, refuses or is right.
+
+        Rows are padded by default.
+        """
         gemm = CheckedGemm(self.device, problem, **padded_operands(problem) | layouts)
         for variant, extra in itertools.product(self.runs, option_sets or ({},)):
             options: dict[str, Any] = {"kernel": variant, "fast_accum": self.kernel.needs_fast_accum} | extra
