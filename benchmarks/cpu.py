@@ -43,7 +43,7 @@ def race(calls: Calls) -> dict[str, float]:
 
 
 def report(label: str, times: dict[str, float]) -> None:
-    """The others' times are followed by their ratio to the first."""
+    """Prints the times. Each but the first is followed by its ratio to the first."""
     (first, base), *others = times.items()
     cells = [f"{name} {each:.3g} ms ({each / base:.2f})" for name, each in others]
     print(f"{label}: {first} {base:.3g} ms", *cells, sep="; ", flush=True)

@@ -38,7 +38,10 @@ def bfloat16_linear(x: Array, weight: Array, activation: str | None = None) -> A
 
 
 def xla_linear(x: Array, w: fp8mm.Quantized, activation: str | None = None) -> Array:
-    """Quantises x as w is. XLA hands tensor scales to cuBLAS; row scales have to follow the product."""
+    """XLA's own FP8, with x scaled like w.
+
+    It hands tensor scales to cuBLAS; row scales follow the product.
+    """
     x = (jax.nn.relu(x) if activation else x).astype(jnp.float32)
     amax = abs(x).max(-1, keepdims=True) if w.block == "row" else abs(x).max()
     scale = jnp.maximum(amax / E4M3_LARGEST, np.finfo(np.float32).tiny)

@@ -79,7 +79,7 @@ def grouped_bfloat16(
 def mixtures(
     tokens: int, width: int, hidden: int, experts: int, top: int, fast_accum: bool
 ) -> dict[str, Contender]:
-    """The baseline is always compiled."""
+    """The contenders for a layer of experts. The bfloat16 baseline is compiled even without --compile."""
     shapes = (2 * hidden, width), (width, hidden)
     up, down = (nn.Parameter(torch.randn(experts, n, k, dtype=torch.bfloat16) / k**0.5) for n, k in shapes)
     scores, ids = torch.randn(tokens, experts).topk(top)
@@ -136,7 +136,8 @@ def compare(title: str, contenders: dict[str, Contender], x: Tensor) -> None:
     expected = step(contenders["bfloat16"], x, dy)
     for name, contender in contenders.items():
         results = step(contender, x, dy)
-        # Every contender has the result first, then the gradient of x, and last the same parameter's.
+        # Every contender gives the result first, then the gradient of x, and ends with the same parameter's
+        # gradient.
         for index in 0, 1, -1:
             error = (results[index] - expected[index]).float().norm() / expected[index].float().norm()
             if not error < TOLERANCE:

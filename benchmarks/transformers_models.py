@@ -66,7 +66,10 @@ def float_model(arguments: argparse.Namespace) -> Any:
 
 
 def routed(model: Any, route: str, fast_accum: bool) -> Any:
-    """`fp8mm` and `torchao` load with a quantization_config, and leave the head in floats."""
+    """The model on one route.
+
+    "fp8mm" and "torchao" load with a quantization_config, and keep a float head.
+    """
     if route == "bfloat16":
         return model
     if route == "convert":

@@ -120,7 +120,10 @@ class Fp8Llama(Llama):
 
 
 def join(weights: list[fp8mm.Quantized]) -> fp8mm.Quantized:
-    """`concatenate` needs whole blocks. Selecting by a list gives each row its own copy of its scales."""
+    """Concatenates weights even where their rows end inside a block, which `concatenate` refuses.
+
+    Selecting the rows by a list first gives each row its own copy of its scales.
+    """
     if isinstance(block := weights[0].block, tuple) and any(w.shape[0] % block[0] for w in weights):
         weights = [w[list(range(w.shape[0]))] for w in weights]
     return fp8mm.concatenate(weights)

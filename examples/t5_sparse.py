@@ -88,7 +88,8 @@ def main() -> None:
     ]
     batch = tokenizer(prompts, padding=True, return_tensors="pt")
     translations = model.generate(**batch, max_new_tokens=48, do_sample=False, num_beams=1)
-    # Without padding, which would count as activations. A translation's first token is the pad token too.
+    # Padding is dropped, as it would count as activations. That also drops each translation's start token,
+    # which is the pad token.
     pairs = [
         (source[source != tokenizer.pad_token_id][None], target[target != tokenizer.pad_token_id][None])
         for source, target in zip(batch.input_ids, translations, strict=True)

@@ -34,7 +34,10 @@ SOFTNESS = 0.02  # Variants whose estimates are this close share the pick, so th
 
 
 class Model:
-    """cost.cpp on every timed variant. A contest is the variants for one problem and mode of accumulation."""
+    """A family's cost.cpp, compiled so that it estimates every timed variant with any constants.
+
+    A contest is the set of variants for one problem and mode of accumulation.
+    """
 
     def __init__(self, family: str, build: Path, timings: list[Path]) -> None:
         self.folder = Path("backends/cuda", family)
@@ -99,14 +102,14 @@ class Model:
         return np.asarray(np.bincount(self.contest, values * weights) / np.bincount(self.contest, weights))
 
     def estimates(self, constants: Floats) -> Floats:
-        """Both are logarithms, which keeps the constants positive."""
+        """The estimated times. They and the constants are logarithms, which keeps the constants positive."""
         (ctypes.c_double * len(constants)).in_dll(self.library, "constants")[:] = list(np.exp(constants))
         times = np.empty(len(self.variants))
         self.library.estimate(times.ctypes)
         return np.asarray(np.log(times)[self.members])
 
     def residuals(self, constants: Floats) -> Floats:
-        """A variant counts for less the further it is behind the best."""
+        """What the fit minimises. A variant counts for less the further it is behind the best."""
         estimates = self.estimates(constants)
         errors, weights = estimates - self.measured, 1 / (1 + 10 * self.behind) ** 2
         level = self._mean(errors, weights)
@@ -130,7 +133,7 @@ class Model:
 
 
 def fit(model: Model) -> Floats:
-    """By the method of Levenberg and Marquardt."""
+    """Fits the constants by the method of Levenberg and Marquardt."""
     constants, nudges = model.start, 1e-4 * np.eye(len(model.start))
     for _ in range(STEPS):
         residuals = model.residuals(constants)

@@ -27,7 +27,7 @@ namespace {
 constexpr size_t kPoolBytes = size_t{2} << 30, kAlignment = 1024;
 constexpr double kRunUs = 120;
 constexpr double kHopeless = 1.5;  // A variant that is estimated at this many times the best isn't timed.
-constexpr int kMostSchedules = 4;  // Of one kernel.
+constexpr int kMostSchedules = 4;  // The most schedules that are timed for one kernel.
 constexpr int kRounds = 3, kFewestCalls = 2, kMostCalls = 20;
 
 void require(bool condition, const std::string& otherwise) {
@@ -68,7 +68,7 @@ class Timer {
     require(cudaStreamCreate(&stream_));
   }
 
-  // The microseconds of one call of each.
+  // The microseconds of one call of each launcher.
   std::vector<double> time(Gemm gemm, const std::vector<std::unique_ptr<Launcher>>& launchers,
                            double typical_us) {
     place(gemm);
@@ -159,7 +159,7 @@ struct Candidate {
   double estimate;
 };
 
-// Those of sm90 or, if none takes the problem as it lies, those of sm90_registers.
+// The variants worth timing: sm90's or, if none of those takes the problem's layout, sm90_registers'.
 std::vector<Candidate> candidates_for(const Gemm& gemm, const Backend& backend, const Device& device,
                                       bool registers = false) {
   std::vector<Candidate> found;

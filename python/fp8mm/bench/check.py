@@ -68,7 +68,10 @@ def _compare(d: Matrix, rows: Array, cols: Array, exact: Array, tolerance: Array
 
 
 def check_quantized(x: Matrix, q: Matrix, scale: Matrix, same_bytes: bool) -> float:
-    """Returns the relative error against x. A peer may round differently, so its bytes may differ."""
+    """Checks a sample of rows, and returns the relative error.
+
+    Without `same_bytes` the codes need only be near x, since a peer may round differently.
+    """
     rows = sample(x.rows, SAMPLED_ROWS)
     values, codes, scales = x.read_rows(rows), q.read_rows(rows), scale.read_rows(rows)
     exact, got = values.astype(np.float64), codes.astype(np.float64) * scales

@@ -33,7 +33,7 @@ def bench(
     cases: Sequence[str] = (),
     chosen_peers: Collection[str] = PEERS,
 ) -> list[str]:
-    """Returns fp8mm's failures."""
+    """Runs the suites, and returns a line for each of fp8mm's failures."""
     if weights_path and (shapes or suite_names or cases):
         raise UsageError("--weights brings its own shapes, so leave out --shape, --suite and --case")
     output.check_outputs({"--json": json_path, "--plot": plot_path}, [weights_path])
@@ -85,7 +85,7 @@ def _check_pattern(pattern: str, device: str, suite_names: Sequence[str]) -> Non
 
 
 def _plan(suite: str, shapes: Sequence[Shape], pattern: str | None) -> list[Step]:
-    """Section by section."""
+    """The suite's steps for these shapes, sorted by section."""
     steps = [step for shape in shapes for step in _steps(suite, shape, pattern)]
     sections = [step.section for step in steps]
     return sorted(steps, key=lambda step: sections.index(step.section))
@@ -119,7 +119,7 @@ def _measure(
             output.say(tables[title].heading)
         for line in tables[title].rows(case):
             output.say(line)
-        # A peer can end the process without an exception.
+        # The report is saved as it grows, because a peer can end the process without an exception.
         if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
             _save(report, path)
             saved = time.monotonic()

@@ -1,4 +1,4 @@
-"""The suite of every pair of formats, kind of scale and layout. Its sections go by what is unusual."""
+"""The suite of every pair of formats, kind of scale and layout, in a section for each unusual feature."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Variant(NamedTuple):
 
 
 def plan(shape: Shape) -> list[Step]:
-    """Unaligned rows have only e4m3 weights with row scales."""
+    """A step for each variant. Unaligned rows are measured only with e4m3 weights and row scales."""
     variants = [
         Variant(*each) for each in itertools.product(_FORMATS + _FLOATS, _FORMATS, _SCALES, ("", "b.T"))
     ]

@@ -22,7 +22,7 @@ from fp8mm.bench.workload import Workload, make_workload
 from fp8mm.reference._activations import activate, prepare
 
 _SAMPLED_TOKENS = 4
-_FEWEST_LAYERS = 3  # In one graph.
+_FEWEST_LAYERS = 3  # One graph runs through this many copies of the weights, if there are as many.
 _HIDDEN_ZEROS = 0.95  # As in a model that was trained with ReLU.
 
 
@@ -66,7 +66,10 @@ class Layers:
         return Work(call, self.rotation, [each.d for each in workloads], check, kernel=",".join(kernels))
 
     def check(self, quantized: bool = True) -> float:
-        """The reference quantises at most the first input: later ones differ between contenders anyway."""
+        """Checks the last result.
+
+        The reference quantises at most the first input, as contenders differ later.
+        """
         first, last = self.calls[0], self.calls[-1]
         rows = sample(first.a.rows, _SAMPLED_TOKENS)
         if quantized not in self._expected:
@@ -97,8 +100,10 @@ def _evaluate(call: Workload, x: Array, rows: Array, quantized: bool) -> Array:
 
 
 def _multiplied(x: Array, weights: Workload, sizes: Array | None = None) -> Array:
-    """The host would need seconds for whole rows. So the device multiplies them, weight-only in float32,
-    and a sample of that product is compared with the reference."""
+    """`x @ weights.T` for whole rows, which would take the host seconds.
+
+    The device computes it, weight-only in float32, and a sample of that is compared with the reference.
+    """
     rig = weights.rig
     product = Workload(
         Matrix.of(rig, x.astype(np.float32)),
@@ -118,7 +123,10 @@ def _multiplied(x: Array, weights: Workload, sizes: Array | None = None) -> Arra
 
 
 def decoder_layer(rig: Rig, shape: Shape, blocks: tuple[Block, Block]) -> Layers:
-    """The queries stand in for attention's result. Keys and values are a quarter as wide, as in Llama 3."""
+    """A Llama 3 layer without attention, for whose result the queries stand in.
+
+    Keys and values are each a quarter as wide as the queries.
+    """
     m, hidden, width = shape
     sides = [(width + width // 2, width), (width, width), (2 * hidden, width), (width, hidden)]
     rotation = Rotation.beyond_cache(rig, sum(n * k for n, k in sides))
@@ -131,7 +139,10 @@ def decoder_layer(rig: Rig, shape: Shape, blocks: tuple[Block, Block]) -> Layers
 
 
 def mixture(rig: Rig, shape: Shape, blocks: tuple[Block, Block], skewed: bool) -> Layers:
-    """There is one copy of the weights. Each turn moves the tokens on to experts that the last didn't use."""
+    """A mixture of experts with one copy of the weights.
+
+    Each turn routes to experts that the last didn't use.
+    """
     (m, hidden, width), (top, experts) = shape, chosen_experts(shape)
     generator = np.random.default_rng(experts)
     # Sorting with Gumbel noise draws without replacement. Skewed shares follow Zipf's law.
@@ -163,7 +174,10 @@ def mixture(rig: Rig, shape: Shape, blocks: tuple[Block, Block], skewed: bool) -
 
 
 def squared_relu_block(rig: Rig, shape: Shape) -> Layers:
-    """Inputs of a positive mean meet weights of a negative one, so that most hidden values are zero."""
+    """A block with squared ReLU. Its inputs have a positive mean and its weights a negative one.
+
+    That makes most hidden values zero.
+    """
     m, hidden, width = shape
     up = make_workload(rig, shape)
     down = make_workload(rig, Shape(m, width, hidden), rotation=up.rotation)
@@ -178,7 +192,7 @@ def squared_relu_block(rig: Rig, shape: Shape) -> Layers:
 def _projection(
     rig: Rig, shape: Shape, blocks: tuple[Block, Block], rotation: Rotation, experts: int = 0
 ) -> Workload:
-    """Its results are about as large as its inputs."""
+    """A product whose results are about as large as its inputs."""
     return make_workload(rig, shape, experts=experts, rotation=rotation).scaled(*blocks, gain=shape.k**-0.5)
 
 

@@ -32,7 +32,7 @@ _POISON = 0xFF  # NaN in every type used here but the fnuz formats, where it is 
 
 @functools.cache
 def normal_block(dtype: np.dtype[Any], seed: int, mean: float = 0, thinned: bool = False) -> Array:
-    """With `thinned`, only the two largest of every four are not zero."""
+    """The values that an input repeats. With `thinned`, only the two largest of every four aren't zero."""
     values = np.random.default_rng(seed).standard_normal(_PERIOD, np.float32) + np.float32(mean)
     if thinned:
         fours = values.reshape(-1, 4)
@@ -44,7 +44,7 @@ def normal_block(dtype: np.dtype[Any], seed: int, mean: float = 0, thinned: bool
 
 @dataclass(eq=False)
 class Rotation:
-    """Whose turn it is, among the copies of some inputs."""
+    """Cycles through the copies of some inputs, so that a call doesn't find them in the cache."""
 
     copies: int = 1
     fewest_copies: int = 1  # How many a run has to go through.
@@ -63,7 +63,7 @@ class Rotation:
         self.turn = 0
 
     def next_copy(self) -> int:
-        """Contenders share the turn, so that none starts on a copy that another has just brought in."""
+        """The copy to use now. Contenders share the count, so none starts on one that another has cached."""
         self.turn += 1
         return (self.turn - 1) % self.copies
 
@@ -90,7 +90,7 @@ class Matrix:
 
     @classmethod
     def in_turns(cls, rig: Rig, arrays: Array) -> Self:
-        """Each of these is one copy."""
+        """A matrix whose copies differ: copy i is `arrays[i]`."""
         matrix = cls(rig, arrays.shape[1:], NAMES[arrays.dtype], len(arrays))
         block = np.zeros((len(arrays), matrix.pitch // arrays.itemsize), arrays.dtype)
         block[:, : arrays[0].size] = arrays.reshape(len(arrays), -1)
@@ -124,7 +124,7 @@ class Matrix:
         return view
 
     def known_rows(self, rows: Array, member: int = 0) -> Array:
-        """What `repeat` put in these rows of the first copy. `member` counts in the batch."""
+        """What `repeat` put in these rows of the first copy. `member` is the matrix's index in a batch."""
         starts = member * self.rows * self.cols + rows[:, None] * self.strides[-2]
         return np.asarray(self.block[(starts + np.arange(self.cols) * self.strides[-1]) % len(self.block)])
 

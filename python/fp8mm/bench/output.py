@@ -18,7 +18,7 @@ _Item = TypeVar("_Item")
 
 
 def check_outputs(outputs: dict[str, Path | None], inputs: Iterable[Path | None] = ()) -> None:
-    """Refuses now what would fail, or do harm, after the measuring. The keys name the arguments."""
+    """Refuses output paths that would fail, or do harm, after the measuring. The keys name the arguments."""
     taken = [os.path.realpath(path) for path in inputs if path]
     for argument, path in outputs.items():
         if path is None:
@@ -36,7 +36,7 @@ def check_outputs(outputs: dict[str, Path | None], inputs: Iterable[Path | None]
 
 
 def write_json(path: Path, content: Any) -> None:
-    """A reader sees the old file or the new one, never a part of either."""
+    """Writes the file in one step, so a reader sees the old file or the new one, never a part."""
     with replacing(path) as draft:
         draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 

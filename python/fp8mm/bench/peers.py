@@ -25,7 +25,7 @@ _NVIDIA_ONLY = ("MSLK", "DeepGEMM", "Humming", "torchao")
 
 
 def load_rocm_torch_first() -> None:
-    """It brings a HIP runtime of its own, which the plug-in shares only if that is loaded before it."""
+    """torch for ROCm brings its own HIP runtime, which the plug-in shares only if torch is loaded first."""
     with suppress(Exception):  # The peers report a broken installation.
         if "rocm" in importlib.metadata.version("torch"):
             importlib.import_module("torch")
@@ -54,7 +54,7 @@ class Peers:
         return self.on(subject, *names, role=role) if self._rig.is_gpu else []
 
     def on(self, subject: Subject, *names: str, role: str = "peer") -> list[Contender]:
-        """These libraries, which take torch's tensors, in each mode of accumulation that they have."""
+        """Contenders for the named libraries that take torch's tensors, one for each mode of accumulation."""
         found = []
         for name in filter(self._has, names):
             prepare = partial(importlib.import_module("fp8mm.bench.torch_peers").work, name, subject)
@@ -84,7 +84,7 @@ class Peers:
         return usable and name in self._chosen and all(map(self._load, ("torch", PEERS[name])))
 
     def _load(self, package: str) -> Any:
-        """None if it can't be used."""
+        """The imported package, or None if it can't be used."""
         if package in self.software:
             return self._modules.get(package)
         try:
@@ -92,7 +92,7 @@ class Peers:
             if package == "torch":
                 importlib.import_module("fp8mm.bench.torch_peers.tensors").attach(self._rig)
             elif package == "jax":
-                module.config.update("jax_platforms", "cpu")  # Else it claims most of a GPU's memory.
+                module.config.update("jax_platforms", "cpu")  # Otherwise JAX claims most of a GPU's memory.
         except Exception as error:  # A broken installation can raise anything.
             absent = isinstance(error, ModuleNotFoundError) and error.name == package
             self.software[package] = "not installed" if absent else f"failed to load ({one_line(error)})"

@@ -37,7 +37,10 @@ Job = tuple[Step, str]
 
 
 def precompile(device: str, steps: Sequence[Step], chosen: Collection[str]) -> None:
-    """What the processes miss is compiled on first use. They use the GPU, so none outlives this call."""
+    """Compiles the peers' kernels ahead of time. Any that are missed get compiled on first use.
+
+    The processes use the GPU, so none outlives this call.
+    """
     jobs = jobs_for(steps, [name for name in chosen if importlib.util.find_spec(PEERS[name])])
     count = min(_MOST_PROCESSES, len(os.sched_getaffinity(0)) - 1, len(jobs))
     if len(jobs) < _FEWEST_JOBS or count < 2:
@@ -55,7 +58,8 @@ def precompile(device: str, steps: Sequence[Step], chosen: Collection[str]) -> N
             stack.callback(process.wait)
             stack.callback(process.kill)
             processes.append(process)
-        # This process will need it too, and the import takes seconds. The peers report a broken installation.
+        # This process will need torch too, and imports it while it waits. A broken installation is reported
+        # later, by `Peers`.
         with suppress(Exception):
             uses_glue = any(step.suite in _WITH_GLUE for step in steps)
             importlib.import_module("torch._inductor.compile_fx" if uses_glue else "torch")
@@ -65,7 +69,10 @@ def precompile(device: str, steps: Sequence[Step], chosen: Collection[str]) -> N
 
 
 def jobs_for(steps: Sequence[Step], names: Collection[str]) -> list[Job]:
-    """Glue serves every M, so one step of its kind compiles it. Routing never changes a kernel."""
+    """The steps to run so that every kernel gets compiled once.
+
+    Compiled glue serves every M, so one step of each kind is enough, and routing never changes a kernel.
+    """
     jobs: dict[object, Job] = {}
     for name, step in itertools.product(names, steps):
         kind = step.section.partition(",")[0]
@@ -78,7 +85,8 @@ def jobs_for(steps: Sequence[Step], names: Collection[str]) -> list[Job]:
 
 def _compile(device: str, jobs: Sequence[Job]) -> None:
     rig = open_rig(device)
-    rig.info = dataclasses.replace(rig.info, cache_bytes=0)  # So there is one copy of the weights.
+    # With no cache to exceed, there is only one copy of the weights.
+    rig.info = dataclasses.replace(rig.info, cache_bytes=0)
     for step, name in jobs:
         for contender in step.set_up(step.shape, rig, Peers(rig, [name])).contenders:
             if contender.name == name:

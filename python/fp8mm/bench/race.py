@@ -27,9 +27,10 @@ def matching(device: str, pattern: str) -> list[str]:
 
 
 def rank(problem: Workload, mode: str, places: int, pattern: str = "*") -> dict[str, float]:
-    """Microseconds of each variant that takes the problem, fastest first, good enough to fill `places`.
+    """The microseconds of each variant that takes the problem, fastest first.
 
-    The time of one that is far behind includes the cost of a launch.
+    The times are only good enough to find the best `places`. That of a variant far behind includes the cost
+    of a launch.
     """
     rig, calls = problem.rig, {}
     for variant in matching(rig.device, pattern):
@@ -53,5 +54,5 @@ def rank(problem: Workload, mode: str, places: int, pattern: str = "*") -> dict[
 
 
 def winner(problem: Workload, mode: str, pattern: str) -> str:
-    """If none takes the problem, the first that matches, so that forcing it says why."""
+    """The fastest variant that matches. If none takes the problem, the first, so that forcing it says why."""
     return [*rank(problem, mode, 1, pattern), *matching(problem.rig.device, pattern)][0]

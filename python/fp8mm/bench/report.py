@@ -75,7 +75,7 @@ def _our_row(ours: Timing, others: Sequence[Timing], flops: int, moved: int) -> 
 
 
 def _rivals(mode: str, others: Sequence[Timing]) -> list[Timing]:
-    """Each other contender once, in the mode that comes closest. Constant weights run with fast sums."""
+    """Each other contender once, in the mode closest to `mode`. "constant" falls back to "fast"."""
     closest_last = ("any", "fast", "constant") if mode == "constant" else ("any", mode)
     chosen = {other.name: other for each in closest_last for other in others if other.mode == each}
     return [other for other in others if chosen.get(other.name) is other]

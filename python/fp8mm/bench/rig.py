@@ -12,7 +12,7 @@ from fp8mm._runtime.cuda import CudaRuntime
 from fp8mm.bench.cuda_kernels import CudaKernels
 
 _SPIN_SECONDS = 0.03
-# These have a cache behind the L2 that their runtime doesn't report.
+# These GPUs have a cache behind the L2 that their runtime doesn't report.
 _HIDDEN_CACHE_BYTES = dict.fromkeys(("gfx942", "gfx950"), 256 << 20)
 
 
@@ -45,7 +45,7 @@ class Rig:
 
 
 class CpuRig(Rig):
-    """Also for a SYCL device that is a CPU."""
+    """The CPU, or a SYCL device that is a CPU."""
 
     modes, rounds, run_microseconds = ("accurate",), 5, 30e3
 
@@ -59,7 +59,7 @@ class CpuRig(Rig):
 
 
 class HostTimedRig(Rig):
-    """A GPU without graphs. The host waits for each run, so a run is long beside that wait."""
+    """A GPU without graphs. The host times each run, so runs are long enough to dwarf its waiting."""
 
     run_microseconds = 10e3
 

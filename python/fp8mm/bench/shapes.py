@@ -1,4 +1,4 @@
-"""The suites, their shapes and the peers. A CPU gets smaller ones, or a run would take hours."""
+"""The suites, their shapes and the peers. A CPU gets smaller shapes, or a run would take hours."""
 
 from __future__ import annotations
 
@@ -94,7 +94,10 @@ def default_shapes(suite: str, gpu: bool) -> list[Shape]:
 
 
 def expert_counts(shape: Shape) -> list[int]:
-    """No model has very many large experts, and not every peer can index 2^31 weights."""
+    """The numbers of experts to measure.
+
+    No model has many large ones, and some peers can't index 2^31 weights.
+    """
     return [count for count in _EXPERTS if count == _EXPERTS[0] or count * shape.n * shape.k < 2**31]
 
 

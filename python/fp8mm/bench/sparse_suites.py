@@ -40,7 +40,8 @@ def plan(suite: str, shape: Shape) -> list[Step]:
 
 def _activations(column_major: str, shape: Shape, rig: Rig, peers: Peers) -> Contest:
     dense = make_workload(rig, shape)
-    dense.a.randomize(seed=1, thinned=True)  # It gets as many zeros, since they save power.
+    # The dense input gets as many zeros as the 2:4 one, since zeros save power.
+    dense.a.randomize(seed=1, thinned=True)
     problem = dense.sparsified("a")
     others = baseline("dense", dense.work, rig.modes)
     if column_major:
@@ -75,10 +76,10 @@ def _weights(shape: Shape, rig: Rig, peers: Peers) -> Contest:
 
 
 def selective_workload(rig: Rig, shape: Shape, needed: int) -> Workload:
-    """Column-major weights, and float rows that together need this many columns, each row its own.
+    """Column-major weights, and float rows that together need `needed` columns, each row different ones.
 
-    Few columns of every copy of the weights would fit in the cache. So each pass over the copies takes
-    another set of rows, which needs other columns.
+    The few columns that one input needs would fit in the cache, even across all copies of the weights. So
+    each pass over the copies takes another input, which needs other columns.
     """
     (m, _, k), product = shape, make_workload(rig, shape, "b")
     generator, sets = np.random.default_rng(7), np.zeros((k // needed, m, k), np.float32)

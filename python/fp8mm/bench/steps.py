@@ -54,7 +54,7 @@ def product_contest(problem: Workload, contenders: list[Contender]) -> Contest:
 
 
 def with_constant(modes: Sequence[str], rig: Rig, shape: Shape) -> Sequence[str]:
-    """Only NVIDIA's GPUs start loading constant weights early, and that matters only in decode."""
+    """Adds the mode "constant" in decode on NVIDIA's GPUs, where loading weights early matters."""
     return (*modes, "constant") if rig.vendor == "cuda" and shape.regime == "decode" else modes
 
 

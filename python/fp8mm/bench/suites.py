@@ -26,7 +26,10 @@ _EVENNESS = 2.0
 
 
 def plan(suite: str, shape: Shape, pattern: str | None) -> list[Step]:
-    """`pattern` names the only kernels that fp8mm may use in FORCEABLE_SUITES."""
+    """The suite's steps for one shape.
+
+    In FORCEABLE_SUITES, `pattern` limits the kernels that fp8mm may use.
+    """
     if suite == "layouts":
         layouts = ("a", "b", "ab") if shape == shape.aligned() else ("", "ab")
         return [Step(suite, shape, partial(_layout, x), f"{shape}{_LAYOUT_NAMES[x]}") for x in layouts]

@@ -89,7 +89,7 @@ class Table:
 
 
 def title(case: dict[str, Any]) -> str:
-    """Reports of earlier versions have no sections."""
+    """The suite and its section, if any. Reports of earlier versions have no sections."""
     return ", ".join(filter(None, (case["suite"], case.get("section"))))
 
 
@@ -134,5 +134,5 @@ def _means(groups: Sequence[dict[str, Any]]) -> Iterator[str]:
 
 
 def _mean(ratio: dict[str, Any], shapes: int) -> str:
-    """Says over how many shapes, if that contender missed some."""
+    """The mean, followed by its number of shapes if the contender missed some."""
     return f"{ratio['mean']:.2f}" + (f" ({ratio['shapes']})" if ratio["shapes"] < shapes else "")

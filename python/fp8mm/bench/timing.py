@@ -46,7 +46,7 @@ class Timing:
     chain_microseconds: float | None = None
     error: float | None = None
     kernel: str | None = None
-    problem: str | None = None  # Why it has no time.
+    problem: str | None = None  # Why the contender has no time.
 
 
 def measure(rig: Rig, contenders: Sequence[Contender], chain: bool = False) -> list[Timing]:
@@ -97,8 +97,8 @@ def verify(rig: Rig, work: Work) -> float:
 def interleave(rig: Rig, runs: Sequence[Call], rounds: int) -> list[float]:
     """The median microseconds of each run.
 
-    A device that throttles on power slows whatever follows a hungry contender, by up to a tenth. So each
-    round has a seeded random order, and no run keeps its neighbours.
+    A device that throttles on power slows whatever follows a power-hungry contender, by up to a tenth. So
+    each round has a seeded random order, and no run keeps its neighbours.
     """
     indices = list(range(len(runs)))
     warm_up = indices if rig.is_gpu else []  # A graph's first replay uploads it.
@@ -118,8 +118,9 @@ def _sized_run(rig: Rig, work: Work) -> tuple[Call, int, float]:
     while True:
         run = rig.record(work.call, count)
         each = max(rig.time([run, run] if rig.is_gpu else [run])[-1], 1) / count
-        # A graph's addresses are fixed, so it holds whole turns through the copies. Slow calls get only
-        # enough to exceed the cache, or their runs would be too long to share the same clock.
+        # A graph's addresses are fixed, so it has to go through all the copies a whole number of times. Slow
+        # calls go through only enough copies to exceed the cache, or their runs would be too long for the GPU
+        # to keep one clock speed across contenders.
         step = copies if each * copies < 2 * rig.run_microseconds else 1
         if each * count >= rig.run_microseconds * 0.6 and count % step == 0:
             return run, count, each

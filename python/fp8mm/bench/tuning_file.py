@@ -19,7 +19,10 @@ _FIELDS: dict[str, Any] = {**_KEY, "kernel": str, "microseconds": (int, float)}
 
 
 class TuningFile:
-    """Keeps what the file already says of this device. `replaces` says why that is nothing, if it is."""
+    """A tuning file, which keeps its existing entries if they are for this device.
+
+    If they are dropped instead, `replaces` says why.
+    """
 
     def __init__(self, path: Path, rig: Rig) -> None:
         self._path, self._formats = path, dict.fromkeys(("a_format", "b_format"), rig.format)
@@ -49,7 +52,7 @@ class TuningFile:
         try:
             content = json.loads(text)
         except (ValueError, RecursionError):
-            # A tuning file that was cut short or mangled still opens as one, as far as it goes.
+            # A damaged tuning file is recognised by how it begins, however little of that is left.
             if _OPENING.startswith(b"".join(text[:256].split())[: len(_OPENING)]):
                 return "it is damaged" if text else None
             content = None

@@ -90,7 +90,7 @@ def _layer(file: Any, name: str, timed: dict[Shape, list[Timing]], rig: Rig, pee
 
 
 def _against_unquantized(problem: Workload, weight: Array) -> Work:
-    """Still fails unless it matches the reference, but gives the error that quantising has caused."""
+    """fp8mm's work, checked against the reference, but reporting its error against the float weight."""
     work, rows = problem.work(_MODE), np.arange(_TOKENS)
 
     def check() -> float:

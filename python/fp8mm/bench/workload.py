@@ -29,12 +29,16 @@ _MODES = {
     "fast": lib.FP8MM_FAST_ACCUM,
     "constant": lib.FP8MM_FAST_ACCUM | lib.FP8MM_CONSTANT_WEIGHTS,
 }
-_CHECKED_GROUPS = 4  # Spread over those that have rows, beside the largest and the smallest.
+_CHECKED_GROUPS = 4  # The groups checked besides the largest and the smallest, spread over those with rows.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Workload(Description[Matrix]):
-    """Scales are matrices here, so each comes with its block. A 2:4 operand is the floats behind `packed`."""
+    """A call whose arrays are on a device.
+
+    Scales are always matrices here, so each comes with its block. For a 2:4 operand, `a` or `b` holds the
+    floats that `packed` was made from.
+    """
 
     d: Matrix
     rotation: Rotation
@@ -68,7 +72,7 @@ class Workload(Description[Matrix]):
         return replace(self, sparse=name, packed=packed, rotation=rotation, **changes)
 
     def work(self, mode: str, kernel: str | None = None) -> Work:
-        """Raises Unsupported if `kernel` can't take the call."""
+        """fp8mm's call in this mode. Raises Unsupported if `kernel` can't take it."""
         call, chosen = self.caller(mode, kernel)
         is_fast = mode != "accurate" and not (self.selective or isinstance(self.b_block, tuple))
         return Work(
@@ -124,7 +128,7 @@ class Workload(Description[Matrix]):
         return functools.cache(self.rig.runtime.allocate)
 
     def check(self, fast: bool) -> float:
-        """For a single product. Returns the relative error, or raises WrongResult."""
+        """Checks a single product's result. Returns the relative error, or raises WrongResult."""
         return max(product.check(fast) for product in self._products)
 
     @property
@@ -185,7 +189,7 @@ def make_workload(
 
 
 def _scales(matrix: Matrix, block: Block, dtype: str, gain: float, seed: int) -> Matrix:
-    """Unlike each other, so that using another row's or block's scale shows."""
+    """Random scales that all differ, so that using another row's or block's scale shows."""
     shape = (*matrix.shape[:-2], *abi.scale_shape(matrix.rows, matrix.cols, block))
     values = np.random.default_rng(seed).uniform(0.5, 2, shape) * gain / CODE_DEVIATIONS[NAMES[matrix.dtype]]
     return Matrix.of(matrix.rig, cast(values, dtype))

@@ -12,9 +12,9 @@ from fp8mm.bench.torch_peers.tensors import Tensor, copies, padded, tensor, torc
 
 
 def dense(library: str, layers: Layers, fast: bool) -> Work:
-    """Each residual is added by the kernel of the next norm.
+    """A library's products on a dense layer. Each residual is added by the kernel of the next norm.
 
-    So a layer starts from two terms, the two halves of x, and the sum that ends it is left to the next layer.
+    So a layer starts from two terms, each x / 2, and the sum that ends it is left to the next layer.
     """
     first, form = layers.calls[0], _form(library, layers)
     prologues = []
@@ -93,7 +93,7 @@ def _form(library: str, layers: Layers) -> dict[str, Any]:
 
 
 def _work(library: str, layers: Layers, call: Callable[[int], list[Tensor]]) -> Work:
-    """The call returns the terms of the result."""
+    """Wraps `call`, which returns terms whose sum is the result."""
     d, rotation = tensor(layers.calls[-1].d), layers.rotation
     return Work(
         lambda: call(rotation.next_copy()),

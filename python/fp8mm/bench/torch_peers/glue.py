@@ -1,6 +1,6 @@
-"""The steps between a peer's products, each fused by torch.compile as serving engines have it fused.
+"""The steps between a peer's products, each fused by torch.compile as in a serving engine.
 
-A `scaling` is "row", "block" for 1x128 scales, "columns" for the same with neighbouring rows, or None for
+A `scaling` is "row", "block" for 1x128 scales, "columns" for those scales stored column-major, or None for
 bfloat16.
 """
 
@@ -23,10 +23,11 @@ _INDUCTOR_OPTIONS = {"split_reductions": False, "autotune_local_cache": False}
 
 
 class _Fused:
-    """The first dimension of each positional argument is dynamic, so one kernel serves every M.
+    """A function under torch.compile, with the first dimension of each positional argument dynamic.
 
-    The compiler fits a kernel to the first input that it sees, so that is a large one, as in an engine.
-    The CPU runs the function as it is: compiling for it takes a C++ compiler and minutes.
+    One kernel thus serves every M. The compiler tunes it for the first input that it sees, so that is made a
+    large one, as in an engine. The CPU runs the function uncompiled, as compiling for it takes a C++ compiler
+    and minutes.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -63,7 +64,7 @@ class Routing(NamedTuple):
     """The choices of experts, sorted by expert into rows. A group may be padded with unused rows."""
 
     places: Tensor  # [tokens, top]: the row of each choice.
-    choices: Tensor  # The choice in each row, or their number in an unused row.
+    choices: Tensor  # The choice in each row. An unused row holds the number of choices.
     owners: Tensor  # The expert of every `step` rows, or -1.
     sizes: Tensor
     ends: Tensor
@@ -114,7 +115,7 @@ def route(ids: Tensor, rows: Tensor, *, experts: int, tile: Tensor, step: Tensor
     sizes = so_far[:, -1].long()
     heights = (sizes + tile - 1) // tile * tile
     ends = heights.cumsum(0)
-    # Only the large input for the compiler needs this bound.
+    # Only the oversized input that `_Fused` compiles with needs this clamp.
     places = ((ends - heights)[flat] + so_far[flat, numbers] - 1).clamp(max=rows.shape[0] - 1)
     choices = torch.full_like(rows, flat.shape[0]).scatter(0, places, numbers.int())
     owners = torch.full_like(rows, -1).scatter(0, places // step, flat)

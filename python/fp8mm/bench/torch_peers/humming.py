@@ -11,7 +11,7 @@ from fp8mm.bench.workload import Workload
 
 
 class Humming:
-    """A stack of experts takes its indexed form, which gathers the rows itself."""
+    """Humming on one workload's weights. A stack of experts uses its indexed form, which gathers the rows."""
 
     def __init__(self, problem: Workload, rows: int, top: int = 1) -> None:
         schema, transform, tune, forward, operators = (
@@ -22,7 +22,7 @@ class Humming:
         weight, scale = tensor(problem.b).view(torch.int32), tensor(problem.b_scale)
         height, width = problem.b_block if isinstance(problem.b_block, tuple) else (0, 0)
         if height and problem.weight_only:
-            # It loads a block-scaled checkpoint so: with a scale for each row of a block.
+            # Humming loads a block-scaled checkpoint this way, with a scale for each row of a block.
             scale, height = scale.repeat_interleave(height, -2)[..., :n, :].contiguous(), 0
         self._config, stored = transform.prepare_and_transform_humming_tensors(
             {"weight": weight, "weight_scale": scale if height else scale.bfloat16()},

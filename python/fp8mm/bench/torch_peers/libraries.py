@@ -1,4 +1,4 @@
-"""Each library's product with one workload's weights, which it gets as it wants them, untimed."""
+"""Each library's product with one workload's weights, which are first laid out as it wants them, untimed."""
 
 from __future__ import annotations
 
@@ -19,9 +19,8 @@ Multiply = Callable[[Tensor, Tensor, int], Tensor]
 class Grouped(NamedTuple):
     multiply: Callable[[Tensor, Tensor, int, Routing], Tensor]
     tile: int = 1  # Each group is padded to a multiple of this many rows.
-    gathers: bool = (
-        False  # It reads and writes rows in the order of the choices, and has an owner for a tile.
-    )
+    # Whether it reads and writes rows in the order of the choices, and needs the expert of each tile.
+    gathers: bool = False
 
 
 def scaling(library: str, problem: Workload) -> str | None:
@@ -77,7 +76,7 @@ def _deepgemm(problem: Workload, _: bool) -> Multiply:
 
 
 def _torchao(problem: Workload, _: bool) -> Multiply:
-    """It compresses the problem's b, which is 2:4 already, and does so on another stream."""
+    """torchao's 2:4 product. It compresses b, which is 2:4 already, on another stream, hence the waits."""
     operators, b_scale = importlib.import_module("torchao.ops"), tensor(problem.b_scale).view(-1)
     torch.cuda.synchronize()
     parts = operators.to_sparse_semi_structured_cutlass_sm9x_f8(tensor(problem.b))
@@ -89,7 +88,10 @@ def _torchao(problem: Workload, _: bool) -> Multiply:
 
 
 def grouped(library: str, problem: Workload, fast: bool, rows: int, top: int = 1) -> Grouped:
-    """For this many rows of the result. A library that gathers finds `top` of them in each row of a."""
+    """The library's grouped product for `rows` rows.
+
+    One that gathers makes `top` of them from each row of a.
+    """
     if library == "Humming":
         humming = Humming(problem, rows, top)
         return Grouped(humming.multiply, humming.tile, gathers=True)
@@ -117,7 +119,7 @@ def grouped(library: str, problem: Workload, fast: bool, rows: int, top: int = 1
 
 
 def most_rows(choices: int, experts: int, tile: int) -> int:
-    """Enough for any routing, once each group is padded."""
+    """The rows that are enough for any routing, once each group is padded to a multiple of `tile`."""
     return round_up(choices + min(choices, experts) * (tile - 1), tile)
 
 

@@ -39,7 +39,7 @@ def single(library: str, problem: Workload, fast: bool) -> Work:
         a, a_scale = padded(a), by_column(padded(a_scale))
     elif problem.a_block == "tensor" and a_scale is not None:
         a_scale = a_scale.view(())
-    # These two may add the parts of a split K in bfloat16, so they get the wider bound.
+    # bfloat16 and Humming may add the parts of a split K in bfloat16, so they get the wider bound.
     is_rough = fast or library in ("bfloat16", "Humming")
     return _work(problem, lambda turn: multiply(a, a_scale, turn), is_rough, slice(problem.a.rows))
 
@@ -86,7 +86,7 @@ def grouped(library: str, problem: Workload, fast: bool) -> Work:
 
 
 def _work(problem: Workload, call: Callable[[int], Tensor], fast: bool, rows: object) -> Work:
-    """`rows` picks those of d from the call's result."""
+    """Wraps `call`, from whose result `rows` picks the rows of d."""
     d, rotation = tensor(problem.d), problem.rotation
     return Work(
         lambda: call(rotation.next_copy()),

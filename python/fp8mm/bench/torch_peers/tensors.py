@@ -51,18 +51,18 @@ def copies(matrix: Matrix) -> list[Tensor]:
 
 
 def clones(first: Tensor, like: Matrix) -> list[Tensor]:
-    """As many copies as that matrix has, for weights that a peer stores in its own way."""
+    """As many copies of `first` as `like` has, for weights that a peer stores in its own way."""
     return [first.clone() for _ in range(like.copies)]
 
 
 def padded(rows: Tensor) -> Tensor:
-    """With rows repeated up to a whole four, as the users of block-scaled kernels pad them."""
+    """Pads to a multiple of four rows by repeating some, as the users of block-scaled kernels have to."""
     index = torch.arange(round_up(len(rows), _SCALE_ROWS), device=rows.device) % len(rows)
     return rows.view(torch.uint8)[index].view(rows.dtype)
 
 
 def by_column(scales: Tensor) -> Tensor:
-    """[..., rows, blocks] with neighbouring rows."""
+    """The scales [..., rows, blocks], stored column-major."""
     *leading, rows, blocks = scales.shape
     return scales.new_empty(*leading, blocks, rows).mT.copy_(scales)
 
