@@ -5,9 +5,10 @@
  *
  * Memory   Every pointer stays the caller's, and must be usable on the call's device.
  * Streams  On a GPU a call only enqueues work on its stream. It allocates nothing, leaves the current device
- *          as it was, and may be captured into a graph. On the CPU, and on SYCL with no queue, it waits.
+ *          as it was, and may be captured into a graph. On the CPU, and on SYCL with no queue, a call
+ *          returns when its work is done.
  * Errors   A call that returns FP8MM_INVALID_ARGUMENT or FP8MM_UNSUPPORTED has written nothing.
- *          fp8mm_last_error() then names the argument, its value and the way out.
+ *          fp8mm_last_error() then names the argument, its value and how to fix the call.
  * Threads  Every function may be called from many threads at once and, on the CPU, after fork().
  * Growth   A struct that starts with struct_size only ever grows at its end; set that field to its sizeof.
  *          An option left zero has its default. The structs without that field never change.
@@ -56,7 +57,7 @@ FP8MM_API const char* fp8mm_version(void);
 typedef int32_t fp8mm_backend;
 enum { FP8MM_CPU = 0, FP8MM_CUDA = 1, FP8MM_HIP = 2, FP8MM_SYCL = 3 };
 
-/* All zeros is the CPU. */
+/* A device whose fields are all zero is the CPU. */
 typedef struct fp8mm_device {
   fp8mm_backend backend;
   int32_t index;
@@ -76,12 +77,13 @@ typedef struct fp8mm_device_info {
   int32_t kernel_count;     /* The GEMM kernels that this device can run. */
 } fp8mm_device_info;
 
+/* Describes a device. Set info->struct_size first. */
 FP8MM_API fp8mm_status fp8mm_get_device_info(fp8mm_device device, fp8mm_device_info* info);
 
 typedef struct fp8mm_kernel_info {
   size_t struct_size;
   const char* name;      /* Names may change between releases. */
-  const char* schedules; /* Its ways to spread tiles over the device, separated by spaces; "" if only one. */
+  const char* schedules; /* Its ways to spread tiles over the device, space-separated; "" if it has one. */
   int32_t tile_m, tile_n, tile_k;
   int32_t needs_fast_accum; /* 1 if it runs only with FP8MM_FAST_ACCUM. */
 } fp8mm_kernel_info;
@@ -90,7 +92,7 @@ typedef struct fp8mm_kernel_info {
 FP8MM_API fp8mm_status fp8mm_get_kernel_info(fp8mm_device device, int32_t index, fp8mm_kernel_info* info);
 
 /* Loads every kernel of the device. A kernel's first use may otherwise load code, which can synchronise the
- * device; after this no call does. */
+ * device. After fp8mm_preload, no call loads code. */
 FP8MM_API fp8mm_status fp8mm_preload(fp8mm_device device);
 
 /* An engine's own threads, for work on the CPU. */
@@ -104,8 +106,8 @@ typedef struct fp8mm_thread_pool {
   int32_t reserved; /* Zero. */
 } fp8mm_thread_pool;
 
-/* From now on, this thread's calls on the CPU run on `pool`, which is copied, and start no thread of the
- * library's. NULL returns to the library's threads. Results are the same either way. */
+/* From now on, this thread's calls on the CPU run on `pool` and start none of the library's threads. The
+ * struct is copied. NULL returns to the library's threads. Results are the same either way. */
 FP8MM_API fp8mm_status fp8mm_use_thread_pool(const fp8mm_thread_pool* pool);
 
 /* ---- Matrices and scales ---- */
@@ -123,14 +125,14 @@ enum {
   FP8MM_INT32 = 9, /* Group sizes and expert ids. */
   FP8MM_INT64 = 10,
   FP8MM_FLOAT64 = 11, /* On the CPU, a fourth float type. It is rounded to float32 as it is read. */
-  FP8MM_E8M0 = 12     /* For any scale that is read: 2^(byte - 127), and NaN for 255. */
+  FP8MM_E8M0 = 12     /* For scales that are inputs. A byte means 2^(byte - 127), and 255 is NaN. */
 };
 
 /* Element (row, col) is at data + row * row_stride + col * col_stride, counted in elements. The call gives
- * the shape. Strides are literal: those of an input may be zero or negative. An output may overlap neither
- * itself nor an input. On a GPU, `data` is aligned to its element's size. It may be NULL if the matrix is
- * empty. An optional array is absent when it is left zero. One that has a type is present, and needs its
- * pointer. */
+ * the shape. Strides are used as given, and those of an input may be zero or negative. An output may overlap
+ * neither itself nor an input. On a GPU, `data` must be aligned to its element's size. It may be NULL if the
+ * matrix is empty. An optional array is absent when all its fields are zero. If it has a type, it is present
+ * and needs its pointer. */
 typedef struct fp8mm_matrix {
   void* data;
   fp8mm_type type;
@@ -144,14 +146,15 @@ typedef struct fp8mm_matrix {
 enum { FP8MM_WHOLE = 0x7FFFFFFF };
 
 /* Element (row, col) of a scaled matrix is multiplied by values(row / block_rows, col / block_cols), of a
- * float type or e8m0. A row is the block (1, FP8MM_WHOLE), and the tensor (FP8MM_WHOLE, FP8MM_WHOLE). The
- * last blocks may be partial. */
+ * float type or e8m0. Row scales have the block (1, FP8MM_WHOLE), and a tensor scale has the block
+ * (FP8MM_WHOLE, FP8MM_WHOLE). The last blocks may be partial. */
 typedef struct fp8mm_scale {
   fp8mm_matrix values;
   int32_t block_rows;
   int32_t block_cols;
 } fp8mm_scale;
 
+/* A matrix with any strides, counted in elements. */
 static inline fp8mm_matrix fp8mm_strided(const void* data, fp8mm_type type, int64_t row_stride,
                                          int64_t col_stride) {
   fp8mm_matrix matrix = {(void*)(uintptr_t)data, type, 0, row_stride, col_stride, 0};
@@ -196,9 +199,10 @@ static inline fp8mm_scale fp8mm_block_scale(const void* data, fp8mm_type type, i
  *     values  FP8 [rows, C / 2]: the kept elements, in order.
  *     meta    FP8MM_UINT8 [C / 128, R, 16]: a batch of matrices.
  *
- * Group g, the four columns from 4g on, has the nibble i0 | i1 << 2, where i0 < i1 say which are kept. It is
- * in byte (g / 32, row, g % 32 / 2), the low half for an even g. Padding counts as zeros, so its nibbles are
- * 0x4. A nibble without i0 < i1 gives an unspecified result, but no access out of bounds. */
+ * Group g, the four columns from 4g on, has the nibble i0 | i1 << 2, where i0 < i1 say which are kept. The
+ * nibble is in byte (g / 32, row, g % 32 / 2) of meta, in the low half if g is even. Padding counts as zeros,
+ * so its nibbles are 0x4. A nibble without i0 < i1 gives an unspecified result, but never an access out of
+ * bounds. */
 enum { FP8MM_SPARSE_FORMAT_VERSION = 1, FP8MM_SPARSE_PADDING = 128 };
 
 /* The contiguous metadata of a matrix of `rows` rows. */
@@ -210,27 +214,27 @@ static inline fp8mm_matrix fp8mm_sparse_meta(const void* data, int64_t rows) {
 
 /* ---- GEMM ---- */
 
+/* The flags of a product. */
 enum {
   /* Allows sums to stay in the tensor cores, which on Hopper and Ada keep fewer bits than float32. Without
    * it, partial sums move to float32 at least every 128 products. */
   FP8MM_FAST_ACCUM = 1,
   /* A row of d gets the same bits whatever m and the other rows of a are. */
   FP8MM_BATCH_INVARIANT = 2,
-  /* Promises that no work in flight writes b, so that loading it may start before the previous kernel ends.
-   */
+  /* Promises that no work in flight writes b, so that b may be loaded before the previous kernel ends. */
   FP8MM_CONSTANT_WEIGHTS = 4,
   /* For decoding with activations that are mostly zero: reads only the columns of b where some row of a is
    * not zero, so a NaN of b counts only there. b must be column-major (row_stride 1). a may be of a float
-   * type, and then needs no a_scale. Scales cover rows or the tensor. It excludes batches and 2:4 operands.
-   */
+   * type, and then needs no a_scale. Scales cover rows or the tensor. The call can have no batch and no
+   * 2:4 operand. */
   FP8MM_SELECTIVE = 8,
   /* With group_sizes: the operands are a batch, and size g counts the rows of matrix g that are in use. The
    * other rows of the output stay as they were. */
   FP8MM_MASKED_GROUPS = 16,
-  /* With FP8MM_MASKED_GROUPS: those other rows become zero instead. */
+  /* With FP8MM_MASKED_GROUPS: the output's rows that are not in use become zero. */
   FP8MM_ZERO_MASKED_ROWS = 32,
-  /* For fp8mm_feed_forward: allows it to keep only two of every four hidden values, or to skip the weights of
-   * those that are zero where `down` is column-major. */
+  /* For fp8mm_feed_forward: allows it to keep only two of every four hidden values or, if `down` is
+   * column-major, to skip the weights of the hidden values that are zero. */
   FP8MM_SPARSE_HIDDEN = 64
 };
 
@@ -245,9 +249,10 @@ typedef struct fp8mm_gemm_args {
   fp8mm_scale b_scale;
   fp8mm_matrix bias; /* [1, n], float, optional; fp8mm_gemm also takes NULL data as none. */
   fp8mm_matrix d;    /* [m, n], float: the output. */
-  uint32_t flags;    /* Any of those above. */
-  int32_t max_sms;   /* Keeps to this many of a GPU's multiprocessors; 0 is all. The CPU ignores it. */
-  /* Forces a kernel, as "name" or "name/schedule". One that can't take the call gives FP8MM_UNSUPPORTED. */
+  uint32_t flags;    /* Any of the flags above but FP8MM_SPARSE_HIDDEN. */
+  int32_t max_sms;   /* Uses at most this many GPU multiprocessors; 0 is all. The CPU ignores it. */
+  /* Forces a kernel, as "name" or "name/schedule"; NULL lets the library choose. A kernel that can't take the
+   * call gives FP8MM_UNSUPPORTED. */
   const char* kernel;
   void* scratch; /* Optional device memory, of any alignment: see fp8mm_gemm_scratch_bytes. */
   size_t scratch_bytes;
@@ -259,30 +264,30 @@ typedef struct fp8mm_gemm_args {
    * of b, b_scale and bias. Rows past the last group become zero. A negative size counts as 0, and groups end
    * at row m. */
   fp8mm_matrix group_sizes;
-  /* At most one of the two is set. That operand is 2:4, its matrix holds the values, and k is the dense
-   * width. Scales then cover rows or the tensor, and there is no batch. A NaN or an infinity of the other
-   * operand may or may not count where it meets an element that was dropped. */
+  /* Optional 2:4 metadata, for a or for b but not both. That operand's matrix then holds the kept values, and
+   * k is the dense width. Scales must cover rows or the tensor, and there is no batch. A NaN or an infinity
+   * of the other operand may or may not count where it meets an element that was dropped. */
   fp8mm_matrix a_meta;
   fp8mm_matrix b_meta;
 } fp8mm_gemm_args;
 
 /* d = fma(sum * a_scale, b_scale, bias) in float32, rounded once to d's type. Scales that change along k are
- * applied to float32 partial sums instead, and with k = 0 no scale counts. Deterministic. */
+ * applied to float32 partial sums instead, and with k = 0 no scale counts. The result is deterministic. */
 FP8MM_API fp8mm_status fp8mm_gemm(const fp8mm_gemm_args* args);
 
 /* The scratch memory that the fastest kernel for this call needs; usually 0. With less, the call still works,
- * by a slower kernel. This function and the next read no array and ignore the scratch fields; their pointers
- * count only for alignment, and may be NULL, which stands for a well-aligned array. So an optional array,
- * the bias too, is present if it has a type. */
+ * by a slower kernel. This function and fp8mm_gemm_explain are queries: they read no array and ignore the
+ * scratch fields. In a query, an array's pointer counts only for its alignment, and NULL stands for a
+ * well-aligned array. So an optional array, even the bias, is present if it has a type. */
 FP8MM_API fp8mm_status fp8mm_gemm_scratch_bytes(const fp8mm_gemm_args* args, size_t* bytes);
 
-/* Says which kernel the call takes, given that scratch, and why. The first line is a value for `kernel`; the
- * rest is for people. *text is valid until the thread's next call. */
+/* Says which kernel the call takes if it gets all the scratch it needs, and why. The first line is a value
+ * for `kernel`; the rest is for people. *text is valid until the thread's next call. */
 FP8MM_API fp8mm_status fp8mm_gemm_explain(const fp8mm_gemm_args* args, const char** text);
 
 /* ---- Quantising ---- */
 
-/* A gated activation halves a row, which holds the gates and then as many ups. */
+/* A gated activation halves a row's width: the row's first half holds the gates, and its second the ups. */
 typedef int32_t fp8mm_activation;
 enum {
   FP8MM_NO_ACTIVATION = 0,
@@ -297,18 +302,20 @@ enum {
 
 enum { FP8MM_NO_NORM = 0, FP8MM_RMS_NORM = 1 };
 
-/* x * rsqrt(mean(x^2) + eps) * weight along each row, in float32. It excludes an activation of the same x. */
+/* x * rsqrt(mean(x^2) + eps) * weight along each row, in float32. An x can have a norm or an activation, but
+ * not both. */
 typedef struct fp8mm_norm {
-  int32_t kind; /* One of the two above. */
+  int32_t kind; /* FP8MM_NO_NORM or FP8MM_RMS_NORM. */
   float eps;
   fp8mm_matrix weight; /* [1, the columns of x], float; optional. */
 } fp8mm_norm;
 
+/* The flags of quantising. */
 enum {
   FP8MM_FIXED_SCALE = 1,  /* `scale` is an input. It excludes FP8MM_POWER_OF_TWO and amax_limit. */
   FP8MM_POWER_OF_TWO = 2, /* Rounds each scale up to a power of two. */
-  FP8MM_WEIGHT_ONLY =
-      4 /* For an fp8mm_weight: a float input is not quantised, only rounded to its own type. */
+  /* For an fp8mm_weight: a float input is not quantised, only rounded to its own type. */
+  FP8MM_WEIGHT_ONLY = 4
 };
 
 typedef struct fp8mm_quantize_args {
@@ -318,26 +325,27 @@ typedef struct fp8mm_quantize_args {
   int64_t rows, cols;
   fp8mm_matrix x;    /* [rows, cols], or [rows, 2 * cols] under a gated activation; float. */
   fp8mm_matrix q;    /* [rows, cols], FP8: an output. */
-  fp8mm_scale scale; /* A float32 output; with FP8MM_FIXED_SCALE, an input of any type. */
-  uint32_t flags;    /* One of the first two above, or 0. */
+  fp8mm_scale scale; /* A float32 output; with FP8MM_FIXED_SCALE, an input of any scale type. */
+  uint32_t flags;    /* FP8MM_FIXED_SCALE, FP8MM_POWER_OF_TWO or 0. */
   fp8mm_activation activation;
   double amax_limit; /* Bounds each block's largest magnitude, after rounding to float32; 0 is no bound. */
   fp8mm_norm norm;
   /* The rest is optional, and for training. `transposed` is a second output, [cols, rows] in the format of q,
-   * that holds y^T under scales of its own. Both scales then have the same blocks, which are rows, 1x128 or
-   * 128x128, and are not fixed. There is no norm, and no activation but FP8MM_SWIGLU. */
+   * that holds the transpose of y (see fp8mm_quantize) under scales of its own. Both scales then have the
+   * same blocks, which are rows, 1x128 or 128x128, and are not fixed. There is no norm, and no activation but
+   * FP8MM_SWIGLU. */
   fp8mm_matrix transposed;
   fp8mm_scale transposed_scale;
   /* With `transposed` and FP8MM_SWIGLU: the gradient of swiglu(x), [rows, cols / 2], float. x is then
-   * [rows, cols], and y is its gradient. */
+   * [rows, cols], and y is the gradient of x. */
   fp8mm_matrix gradient;
 } fp8mm_quantize_args;
 
 /* In float32, with y = activation(x) or norm(x), and amax the largest finite magnitude of y in a block:
  *     scale = max(min(amax, amax_limit) / the format's largest value, 2^-126)
  *     q     = y / scale, rounded to nearest even and saturated; NaN where y is not finite
- * Every back end writes the same bytes, unless there is a norm, a gradient or an activation after
- * FP8MM_SWIGLU. */
+ * Every back end writes the same bytes, unless there is a norm, a gradient, or one of FP8MM_SILU,
+ * FP8MM_GELU, FP8MM_GELU_TANH and FP8MM_GEGLU. */
 FP8MM_API fp8mm_status fp8mm_quantize(const fp8mm_quantize_args* args);
 
 typedef struct fp8mm_sparsify_args {
@@ -346,7 +354,7 @@ typedef struct fp8mm_sparsify_args {
   void* stream;
   int64_t rows, cols;
   fp8mm_matrix x;      /* As for fp8mm_quantize. */
-  fp8mm_matrix values; /* These three are outputs, padding included. */
+  fp8mm_matrix values; /* `values`, `meta` and `scale` are outputs. The 2:4 padding is written too. */
   fp8mm_matrix meta;
   fp8mm_scale scale; /* float32, one for each row. */
   fp8mm_activation activation;
@@ -354,9 +362,9 @@ typedef struct fp8mm_sparsify_args {
   fp8mm_norm norm;
 } fp8mm_sparsify_args;
 
-/* Keeps the two largest magnitudes of every four of y, compared in float32. Ties go to the
- * lower index, and values that are not finite tie above all others. What is kept is then quantised as a row
- * of fp8mm_quantize, which also defines y. */
+/* With y as in fp8mm_quantize, keeps the two largest magnitudes of every four neighbours in a row of y,
+ * compared in float32. Ties go to the lower index, and values that are not finite tie above all others. The
+ * kept values are then quantised as by fp8mm_quantize, with a scale for each row. */
 FP8MM_API fp8mm_status fp8mm_sparsify(const fp8mm_sparsify_args* args);
 
 typedef struct fp8mm_dequantize_args {
@@ -375,9 +383,10 @@ FP8MM_API fp8mm_status fp8mm_dequantize(const fp8mm_dequantize_args* args);
 
 /* ---- Layers ---- */
 
-/* A layer's weights, and how it quantises a float input: to e4m3, or e4m3fnuz beside fnuz weights, with a
- * scale for each row, or for each row and block of columns of `scale`. In a batch or a stack of experts,
- * `values`, `scale` and `bias` step by their batch_stride. */
+/* A layer's weights, and how the layer quantises a float input. The input becomes e4m3, or e4m3fnuz if the
+ * weights have a fnuz format. It gets a scale for each row or, if `scale` has blocks of columns, for each row
+ * and such block. In a batch or a stack of experts, `values`, `scale` and `bias` step by their
+ * batch_stride. */
 typedef struct fp8mm_weight {
   fp8mm_matrix values; /* [outputs, inputs], FP8. */
   fp8mm_scale scale;
@@ -385,18 +394,18 @@ typedef struct fp8mm_weight {
   fp8mm_matrix meta;        /* Optional: with it, the weights are 2:4. */
   fp8mm_matrix input_scale; /* [1, 1]; optional: one fixed scale for the input. */
   double input_amax_limit;  /* As amax_limit of fp8mm_quantize. */
-  uint32_t input_flags;     /* FP8MM_POWER_OF_TWO, or FP8MM_WEIGHT_ONLY, which overrides the rest; or 0. */
+  uint32_t input_flags;     /* 0, FP8MM_POWER_OF_TWO, or FP8MM_WEIGHT_ONLY, which overrides all input_*. */
   int32_t reserved;         /* Zero. */
 } fp8mm_weight;
 
-/* Fields that fp8mm_gemm_args has too mean the same here. */
+/* A field that is also in fp8mm_gemm_args means the same here. */
 typedef struct fp8mm_linear_args {
   size_t struct_size;
   fp8mm_device device;
   void* stream;
   int64_t m, n, k; /* w is [n, k]. */
-  /* [m, k], or [m, 2 * k] under a gated `activation`. Floats, or FP8 with x_scale, and then with no norm or
-   * activation. */
+  /* [m, k], or [m, 2 * k] under a gated `activation`. It is float, or FP8 with x_scale. An FP8 x takes no
+   * norm or activation. */
   fp8mm_matrix x;
   fp8mm_scale x_scale;
   fp8mm_matrix x_meta; /* Optional: with it, an FP8 x is 2:4. */
@@ -416,18 +425,18 @@ typedef struct fp8mm_linear_args {
   fp8mm_matrix group_sizes;
 } fp8mm_linear_args;
 
-/* out = output_activation(prepared(x) * w^T + bias) + residual in float32, rounded once. Preparing x is its
- * norm or activation, and then quantising. */
+/* out = output_activation(prepared(x) * w^T + bias) + residual in float32, rounded once. prepared(x) applies
+ * the norm or the activation, and then quantises. */
 FP8MM_API fp8mm_status fp8mm_linear(const fp8mm_linear_args* args);
 
-/* The scratch that the call's fastest way needs, in the device's memory. It holds the quantised x, among
- * other things. With less, the call takes a slower way or, if there is none, is FP8MM_UNSUPPORTED, and states
- * the bytes. These two are queries like those of fp8mm_gemm. Where both x and `out` are NULL, they may be one
- * array. */
+/* The scratch that the call needs to run fastest, in the device's memory. It holds the quantised x, among
+ * other things. With less, the call runs slower or, if it can't run at all, returns FP8MM_UNSUPPORTED with a
+ * message that gives the bytes. This function and fp8mm_linear_explain are queries like those of fp8mm_gemm.
+ * If x and `out` are both NULL, the answer allows for their being one array. */
 FP8MM_API fp8mm_status fp8mm_linear_scratch_bytes(const fp8mm_linear_args* args, size_t* bytes);
 FP8MM_API fp8mm_status fp8mm_linear_explain(const fp8mm_linear_args* args, const char** text);
 
-/* Fields that fp8mm_linear_args has too mean the same here. */
+/* A field that is also in fp8mm_linear_args means the same here. */
 typedef struct fp8mm_feed_forward_args {
   size_t struct_size;
   fp8mm_device device;
@@ -443,7 +452,7 @@ typedef struct fp8mm_feed_forward_args {
   uint32_t flags;
   int32_t max_sms;
   int32_t reserved;   /* Zero. */
-  const char* kernel; /* One for both products, or two with a comma between them. */
+  const char* kernel; /* One name for both products, or two with a comma between them. */
   void* scratch;
   size_t scratch_bytes;
   /* The rest is for fp8mm_moe, and zero otherwise. `up` and `down` are stacks of `experts` dense matrices. */
@@ -452,15 +461,16 @@ typedef struct fp8mm_feed_forward_args {
   fp8mm_matrix expert_weights; /* [m, top], float. */
 } fp8mm_feed_forward_args;
 
-/* out = down(activation(up(norm(x)))) + residual. The library chooses the form of the hidden values, which is
- * never coarser than e4m3 by rows unless `down` or FP8MM_SPARSE_HIDDEN asks for that. */
+/* out = down(activation(up(norm(x)))) + residual. The library chooses how to store the hidden values. They
+ * are never less precise than e4m3 with row scales, unless the input fields of `down` or FP8MM_SPARSE_HIDDEN
+ * ask for that. The two queries work like those of fp8mm_linear. */
 FP8MM_API fp8mm_status fp8mm_feed_forward(const fp8mm_feed_forward_args* args);
 FP8MM_API fp8mm_status fp8mm_feed_forward_scratch_bytes(const fp8mm_feed_forward_args* args, size_t* bytes);
 FP8MM_API fp8mm_status fp8mm_feed_forward_explain(const fp8mm_feed_forward_args* args, const char** text);
 
 /* A mixture of experts. Each row of `out` is the sum of its experts' feed-forward blocks, each times its
- * weight and added in the order given, plus the residual. An id outside [0, experts) adds nothing. m * top is
- * below 2^31. */
+ * weight and added in the order given, plus the residual. An id outside [0, experts) adds nothing. m * top
+ * must be below 2^31. */
 FP8MM_API fp8mm_status fp8mm_moe(const fp8mm_feed_forward_args* args);
 FP8MM_API fp8mm_status fp8mm_moe_scratch_bytes(const fp8mm_feed_forward_args* args, size_t* bytes);
 FP8MM_API fp8mm_status fp8mm_moe_explain(const fp8mm_feed_forward_args* args, const char** text);
