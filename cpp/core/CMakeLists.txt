@@ -15,7 +15,7 @@ add_library(fp8mm SHARED plugin.cpp)
 add_library(fp8mm::fp8mm ALIAS fp8mm)
 target_include_directories(fp8mm PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>)
 target_link_libraries(fp8mm PRIVATE fp8mm_options fp8mm_core fp8mm_cpu Threads::Threads ${CMAKE_DL_LIBS})
-# nodelete, because worker threads and per-thread state outlive a dlclose.
+# The library is never unloaded (nodelete), because worker threads and per-thread state outlive a dlclose.
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(fp8mm PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 set_target_properties(fp8mm PROPERTIES LINK_DEPENDS ${exports})
@@ -25,6 +25,6 @@ if(NOT FP8MM_PYTHON)
   add_library(fp8mm::static ALIAS fp8mm_static)
   set_target_properties(fp8mm_static PROPERTIES OUTPUT_NAME fp8mm EXPORT_NAME static)
   target_include_directories(fp8mm_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>)
-  # By name, as a project in C alone doesn't know the libraries of C++.
+  # The C++ runtime is listed by name, because a project in C alone doesn't link it.
   target_link_libraries(fp8mm_static PRIVATE $<BUILD_INTERFACE:fp8mm_options> INTERFACE stdc++ m -pthread)
 endif()

@@ -8,7 +8,7 @@
 
 namespace fp8mm {
 
-// The same bits on every device.
+// Arithmetic that gives the same bits on every device.
 struct ExactMath {
   // e^x to a few units in the last place, for |x| <= 87. Each vendor's expf rounds differently, so this is
   // ours.
@@ -72,7 +72,7 @@ struct Curves {
     return x * (x < -kFarthest ? 0.0f : x < 0.0f ? tail : 1.0f - tail);
   }
 
-  // The sigmoid of anything below -87 is 0.
+  // x * sigmoid(of), where the sigmoid of anything below -87 counts as 0.
   FP8MM_HOST_DEVICE static float times_sigmoid(float x, float of) {
     const float exponent = of > kLargestExponent    ? -kLargestExponent
                            : of > -kLargestExponent ? -of
@@ -115,7 +115,7 @@ FP8MM_HOST_DEVICE inline float activate(fp8mm_activation activation, float x, fl
   return x;
 }
 
-// The gradient of a gate or, with `of_up`, of its up, from that of silu(gate) * up.
+// Given the gradient of silu(gate) * up, returns that of `gate` or, with `of_up`, that of `up`.
 template <class Math = ExactMath>
 FP8MM_HOST_DEVICE inline float swiglu_gradient(float gate, float up, float gradient, bool of_up) {
   const float sigmoid = Curves<Math>::times_sigmoid(1.0f, gate);

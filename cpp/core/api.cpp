@@ -13,7 +13,7 @@ using namespace fp8mm;
 
 namespace {
 
-// Reporting a lack of memory must not need any.
+// The error's kind is kept apart from its text, because reporting a lack of memory must not allocate.
 thread_local enum { kNoError, kMessage, kNoMemory } latest_error = kNoError;
 
 struct Texts {
@@ -64,7 +64,8 @@ void launch(const Args& args, Function function = Function::kOnlyOne) {
   void* scratch = nullptr;
   size_t scratch_bytes = 0;
   if constexpr (requires { args.scratch; }) scratch = args.scratch, scratch_bytes = args.scratch_bytes;
-  // Held, because an engine's thread pool may make other calls on this thread while it waits.
+  // This copy keeps the plan alive: while an engine's thread pool waits, it may make other calls on this
+  // thread, and those can evict the plan from the cache.
   std::shared_ptr<const Plan> plan = cached_plan(args, function, kAnyScratch);
   const Addresses addresses = plan->operands.bind(&args, scratch, scratch_bytes);
   if (plan->scratch_bytes() > scratch_bytes) plan = cached_plan(args, function, scratch_bytes);

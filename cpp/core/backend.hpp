@@ -13,7 +13,7 @@
 
 namespace fp8mm {
 
-// Returned, not thrown, because it crosses from a plug-in into the core.
+// A back end returns its status and never throws it, because it crosses from a plug-in into the core.
 struct [[nodiscard]] Status {
   fp8mm_status code = FP8MM_OK;
   std::string message;
@@ -31,14 +31,16 @@ struct Device {
   int units = 0;  // Multiprocessors, or CPU threads.
   int64_t cache_bytes = 0;
   // The rest is for GPUs.
-  int shared_bytes = 0;                         // The most that one thread block can have.
-  double bytes_per_us = 0;                      // Peak memory bandwidth.
-  std::array<int, kMaxCluster + 1> clusters{};  // By size: how many run at once, at one block per unit.
+  int shared_bytes = 0;     // The most that one thread block can have.
+  double bytes_per_us = 0;  // Peak memory bandwidth.
+  // clusters[s] is how many clusters of s blocks run at once, at one block per multiprocessor.
+  std::array<int, kMaxCluster + 1> clusters{};
 };
 
 // A kernel's answer to a problem.
 struct Estimate {
-  // Why it can't take the problem, as a literal that completes "it can't, because ..."; null if it can.
+  // Why the kernel can't take the problem, as a literal that completes "it can't, because ..."; null if it
+  // can.
   const char* refusal = nullptr;
   double microseconds = 0;
   size_t scratch_bytes = 0;
@@ -61,14 +63,16 @@ class Kernel {
   struct Description {
     std::string name;
     int tile_m, tile_n, tile_k;
-    // The core offers it only calls with fast_accum and without batch_invariant.
+    // If set, the core offers the kernel only calls with fast_accum and without batch_invariant.
     bool needs_fast_accum = false;
-    bool general = false;  // It takes what no other kernel does; `explain` then says why they didn't.
+    // A general kernel takes the problems that no other does. `explain` then says why the others refused.
+    bool general = false;
     std::vector<std::string> schedules = {};
-    // The core offers it only problems that have all the features it needs, and otherwise only those it
-    // takes. If it refuses one with features that passes can do, the core asks again without those.
+    // A problem is offered only if it has every feature in `needs`, and none outside `needs` and `takes`. If
+    // the kernel refuses a problem with features that passes can do, the core asks again without those.
     Features takes = 0, needs = 0;
-    // It shares problems with a family that rounds differently, and leaves those with batch_invariant to it.
+    // Set if another family takes the same problems but rounds differently. Calls with batch_invariant prefer
+    // that family.
     bool second_choice = false;
   };
 
@@ -81,21 +85,21 @@ class Kernel {
   // Whether the device has newer kernels for the same work. This one then runs only if it is named.
   virtual bool is_superseded_on(const Device&) const { return false; }
 
-  // Whether it can read an operand where it lies. If not, the core gives it a copy with contiguous, aligned
-  // rows.
+  // Whether the kernel can read an operand where it lies. If not, the core gives it a copy with contiguous,
+  // aligned rows.
   virtual bool can_read(const Matrix& /*operand*/, int64_t /*rows*/, int64_t /*cols*/) const { return true; }
   virtual bool can_read_weights(const Matrix& b, int64_t rows, int64_t cols) const {
     return can_read(b, rows, cols);
   }
 
-  // Pure, so the core caches it. Of the pointers it uses only the low four bits.
-  // With batch_invariant, all that accept a problem give the same bits, or else the cheapest doesn't depend
-  // on m.
+  // This must be a pure function, because the core caches its answer. It may use only the low four bits of
+  // the pointers. With batch_invariant, either all kernels that accept a problem give the same bits, or the
+  // cheapest of them doesn't depend on m.
   virtual Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const = 0;
 
   virtual Status launch(const Gemm& gemm, const Device& device, int schedule, void* stream) const = 0;
-  // For a kernel with launch parameters that are worth keeping. It may be called with a launch's pointers or
-  // a query's, and must not use the device. Null means that the core calls launch().
+  // A kernel overrides this if its launch parameters are worth keeping. It may be called for a query as well
+  // as a launch, and must not use the device. If it returns null, the core calls launch().
   virtual std::unique_ptr<Launcher> prepare(const Gemm&, const Device&, int /*schedule*/) const {
     return nullptr;
   }
@@ -115,7 +119,7 @@ class Backend {
   virtual Status describe(int index, Device& device) const = 0;
   virtual Status preload(const Device& device) const = 0;
 
-  // The table. Reading it needs no device.
+  // The table of GEMM kernels. Reading it needs no device.
   virtual std::span<const Kernel* const> kernels() const = 0;
 
   virtual Status run(const Pass& pass, const Device& device, void* stream) const = 0;

@@ -28,8 +28,8 @@ constexpr Reasons kReasons[] = {
     {kMaskedGroups, "it doesn't take masked groups", "it is for masked groups"},
     {kGatheredRows, "it doesn't gather rows", "it is for gathered rows"}};
 
-// The lower, the better. Kernels of two families, or with and without a pass, may round differently. So with
-// batch_invariant that comes before the time, which depends on m.
+// The choice with the lowest rank wins. Kernels of two families, or with and without a pass, may round
+// differently. So with batch_invariant those traits count before the time, which depends on m.
 auto rank(const Choice& choice, const Gemm& gemm) {
   return std::tuple(gemm.batch_invariant && choice.kernel->description().general,
                     gemm.batch_invariant && choice.kernel->description().second_choice,
@@ -112,11 +112,13 @@ Choice weigh(Variant variant, const Gemm& gemm, const Device& device, size_t scr
             std::max(variant.schedule, 0),
             {gemm.fast_accum ? "batch_invariant rules out fast accumulation" : "it needs fast_accum"}};
   }
-  // A kernel's own norm may add in another order than the quantiser's.
+  // With batch_invariant the prologue is always a pass, as a kernel's own norm may add in another order than
+  // the quantiser's.
   const Features fusable = features_of(gemm) & kLowerable & (description.takes | description.needs) &
                            ~(gemm.batch_invariant ? Features{kPrologue} : 0);
   Choice best = weigh_lowered(variant, gemm, fusable, device, scratch_bytes);
-  // Preparing or gathering the input in the kernel isn't always faster than a pass. The other features are.
+  // Preparing or gathering the input in the kernel isn't always faster than a pass. Fusing any other feature
+  // is, so those are dropped only if the kernel refuses.
   Features fused = fusable;
   for (const Features dropped : {Features{kPrologue}, Features{kGatheredRows}, kLowerable}) {
     if (!(fused & dropped) || (dropped == kLowerable && best.accepted())) continue;

@@ -23,10 +23,10 @@ struct Variant {
 struct Choice {
   const Kernel* kernel;
   int schedule;
-  Estimate estimate;           // Its time and its scratch include those of the passes.
-  Features fused = 0;          // The argument of lower().
-  Features unfused = 0;        // What passes then do.
-  bool lacks_scratch = false;  // That is its refusal, and estimate.scratch_bytes would lift it.
+  Estimate estimate;           // The time and the scratch include those of the passes.
+  Features fused = 0;          // The features that lower() may leave to the kernel.
+  Features unfused = 0;        // The features that passes do instead.
+  bool lacks_scratch = false;  // Refused only because it needs estimate.scratch_bytes.
   bool tuned = false;
 
   bool accepted() const { return !estimate.refusal; }
@@ -39,10 +39,10 @@ std::optional<Variant> find_variant(Kernels kernels, std::string_view name);
 // Why the kernel is for another kind of problem, or null.
 const char* refuse_features(const Kernel& kernel, Features features);
 
-// The variant's cheapest schedule that takes the problem, or else one that says why not.
+// The variant's cheapest schedule that takes the problem. If none does, the result holds a refusal.
 Choice weigh(Variant variant, const Gemm& gemm, const Device& device, size_t scratch_bytes);
 
-// The cheapest of all, the first among equals; none if every kernel refuses.
+// The cheapest choice among `kernels`, or the first of equally cheap ones. It is absent if all refuse.
 std::optional<Choice> choose(Kernels kernels, const Gemm& gemm, const Device& device, size_t scratch_bytes);
 
 }  // namespace fp8mm

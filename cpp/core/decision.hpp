@@ -14,13 +14,13 @@ struct Decision {
   bool accepted() const { return choice && choice->accepted(); }
 };
 
-// Reads a call's `kernel`. Without one, the result's kernel is null.
+// Looks up the name in a call's `kernel` field. Without a name, the result's kernel is null.
 Variant forced_variant(const Target& target, std::optional<std::string_view> name);
 
-// For a product that isn't empty.
+// Chooses the kernel for a product, which must not be empty.
 Decision decide(const Target& target, const Gemm& gemm, Variant forced, size_t scratch_bytes);
 
-// Says why a decision with unlimited scratch wasn't accepted.
+// Throws the reason why a decision with unlimited scratch wasn't accepted.
 [[noreturn]] void refuse(const Target& target, const Decision& decision);
 
 }  // namespace fp8mm

@@ -11,7 +11,7 @@ namespace fp8mm {
 namespace {
 
 struct Opened {
-  Status status;  // Kept if it failed too, so that a driver is asked only once.
+  Status status;  // A failure is kept too, so that a driver is asked only once.
   const Backend* backend = nullptr;
   int count = 0;
   std::unique_ptr<Lazy<Target>[]> targets;

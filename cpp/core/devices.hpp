@@ -11,11 +11,11 @@ struct Target {
   const Backend* backend;
   std::string label;  // "cpu", "cuda:0"
   Device device;
-  std::vector<const Kernel*> kernels;       // Those of the table that run on it.
-  std::vector<std::string> schedule_lists;  // For each of them, as fp8mm_kernel_info gives it.
+  std::vector<const Kernel*> kernels;       // The back end's kernels that run on this device.
+  std::vector<std::string> schedule_lists;  // Each kernel's schedules, as fp8mm_kernel_info gives them.
 };
 
-// At least 1, or else it fails with the reason.
+// Returns at least 1, or throws the reason why there is no device.
 int count_devices(fp8mm_backend backend);
 
 const Target& find_target(fp8mm_device device);

@@ -11,7 +11,7 @@ FP8MM_HOST_DEVICE FP8MM_INLINE float scale_sum(float sum, float a_scale, float b
   return fmaf(sum * a_scale, b_scale, bias);
 }
 
-// Adding it changes no value, not even a zero's sign.
+// Stands for an absent residual, because adding it changes no value, not even a zero's sign.
 inline constexpr float kNoResidual = -0.0f;
 
 // `value` and, under a gate, `up` come from scale_sum(). The fmaf keeps a compiler from fusing the

@@ -14,7 +14,7 @@ namespace fp8mm {
 inline void append(std::string& text, std::string_view part) { text += part; }
 inline void append(std::string& text, std::integral auto part) { text += std::to_string(part); }
 
-// Not printf, whose decimal mark follows the program's locale.
+// This avoids printf, whose decimal mark follows the program's locale.
 inline void append(std::string& text, double part) {
   constexpr int kDigits = 4;
   char digits[32];
@@ -34,7 +34,7 @@ inline void append_item(std::string& list, std::string_view item) {
   list += item;
 }
 
-// Out of line and by value, so that a check that passes costs one branch.
+// These are out of line and take their parts by value, so that a check that passes costs one branch.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail_invalid(Parts... parts) {
   throw Status{FP8MM_INVALID_ARGUMENT, concat(parts...)};

@@ -8,7 +8,7 @@
 namespace fp8mm {
 namespace {
 
-// One line for each reason, however many kernels give it.
+// Says why kernels refuse the product, with one line for each reason, however many kernels give it.
 std::string refusals(const Target& target, const Gemm& gemm) {
   struct Group {
     std::string_view reason, first_kernel;
@@ -18,9 +18,9 @@ std::string refusals(const Target& target, const Gemm& gemm) {
   for (const Kernel* kernel : target.kernels) {
     if (kernel->is_superseded_on(target.device)) continue;
     const Kernel::Description& description = kernel->description();
-    // The caller's own flags are no news.
+    // A refusal that follows from the caller's own flags isn't worth reporting.
     if (description.needs_fast_accum && (!gemm.fast_accum || gemm.batch_invariant)) continue;
-    // Nor is the refusal of a kernel for another kind of problem.
+    // A kernel that is made for another kind of problem isn't worth reporting either.
     const Features features = features_of(gemm) & (~kLowerable | description.takes | description.needs);
     if (refuse_features(*kernel, features)) continue;
     const Choice choice = weigh({kernel}, gemm, target.device, kAnyScratch);
@@ -41,7 +41,8 @@ std::string refusals(const Target& target, const Gemm& gemm) {
   return text;
 }
 
-// A selective call has no faster form, and some devices have nothing but general kernels.
+// Whether the device has specialised kernels and none of them takes the product. A selective call never
+// counts as slow, because it has no faster form.
 bool is_slow_path(const Target& target, const Gemm& gemm) {
   std::vector<const Kernel*> specialised;
   std::ranges::copy_if(target.kernels, std::back_inserter(specialised),
@@ -89,7 +90,8 @@ std::string explain_product(const Target& target, const Decision& decision) {
   std::string text = concat(call, ": ", chooser, ", an estimated ", choice.estimate.microseconds, " us.");
   if (choice.estimate.advice) text += concat("\nNote: ", choice.estimate.advice, ".");
   if (decision.forced.kernel) return text;
-  // Beside a specialised kernel, the others' refusals only say that they were made for other shapes.
+  // Refusals are listed only if a general kernel won. If a specialised one did, they would only say that the
+  // others were made for other shapes.
   if (choice.kernel->description().general) {
     text += refusals(target, gemm);
     if (is_slow_path(target, gemm)) text += kSlowPathLine;

@@ -19,7 +19,7 @@ enum Feature : Features {
   kFp8Result = 1 << 7,
   // Passes do the work of the rest, for a kernel that doesn't take them.
   kPrologue = 1 << 8,
-  kActivation = 1 << 9,  // Of the output, without a gate.
+  kActivation = 1 << 9,  // An activation of the output that isn't gated.
   kGate = 1 << 10,
   kResidual = 1 << 11,
   kMaskedGroups = 1 << 12,

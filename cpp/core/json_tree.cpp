@@ -18,7 +18,7 @@ class Builder {
   bool number_unsigned(uint64_t value) { return add(value); }
   bool number_float(double value, const std::string&) { return add(value); }
   bool string(const std::string& value) { return add(value); }
-  bool binary(const Json::binary_t&) { return false; }  // Text has none.
+  bool binary(const Json::binary_t&) { return false; }  // JSON text has no binary values.
   bool start_object(size_t) { return open(Json::value_t::object); }
   bool start_array(size_t) { return open(Json::value_t::array); }
   bool end_object() { return close(); }

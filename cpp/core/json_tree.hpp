@@ -11,19 +11,20 @@
 namespace fp8mm {
 
 struct JsonNode {
-  nlohmann::json value;  // An array or an object is empty here, and has its contents below.
+  // For an array or an object this is empty, and `items` or `members` has the contents.
+  nlohmann::json value;
   std::vector<const JsonNode*> items = {};
   std::map<std::string, const JsonNode*> members = {};
 };
 
-// All its nodes, with the root first.
+// All the nodes of a document, with the root first.
 using JsonTree = std::deque<JsonNode>;
 
 struct JsonError {
   std::string reason;
 };
 
-// Allows comments. Throws JsonError.
+// The text may have comments. Throws JsonError if it is otherwise not valid JSON.
 JsonTree parse_json(const std::string& text);
 
 }  // namespace fp8mm

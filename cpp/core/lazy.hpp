@@ -43,8 +43,8 @@ class Lazy {
   std::atomic<pid_t> maker_{0};
 };
 
-// What a thread frees when it ends. A thread_local with a destructor won't do for that: the C library
-// allocates to register one, and ends the process if it can't.
+// What a thread frees when it ends. A thread_local with a destructor can't serve: the C library allocates to
+// register one, and ends the process if it can't.
 class ThreadValue {
  public:
   virtual ~ThreadValue() = default;

@@ -5,7 +5,8 @@
 namespace fp8mm {
 namespace {
 
-// Makes the matrices of a batch the rows of one, if one stride spans those of each array.
+// Turns a batch into one tall matrix, if a single row stride reaches every row of each array. Returns whether
+// it did.
 template <class Job>
 bool fold(Job& job, std::initializer_list<Matrix*> arrays, int64_t batch) {
   const auto is_spanned = [&](const Matrix* array) {
@@ -36,8 +37,8 @@ RowMap rows_in_use(const Gemm& gemm) {
   return {.counts = counts, .capacity = gemm.m};
 }
 
-// The rows of `a` that a pass prepares: all that the kernel may gather from, or else those of the product,
-// gathered already.
+// The rows of `a` that a pass prepares. If the kernel gathers, these are all the rows that it may gather
+// from. Otherwise the pass gathers, and writes the product's rows in order.
 struct InputRows {
   InputRows(Gemm& gemm, bool kernel_gathers) : count(kernel_gathers ? gemm.routing.a_height : gemm.m) {
     if (kernel_gathers) return;
@@ -51,7 +52,7 @@ struct InputRows {
 
 PassStage quantize_input(Gemm& gemm, const InputRows& rows, Scratch& scratch) {
   const Prologue prologue = std::exchange(gemm.prologue, {});
-  // It stays set, to tell the kernel that the scales are exponents in all but type.
+  // power_of_two stays set, to tell the kernel that the float32 scales are exact powers of two.
   gemm.prologue.power_of_two = prologue.power_of_two;
   const bool fixed = gemm.a_scale.values.type;
   const int64_t batch = gemm.a_batch();
@@ -120,7 +121,8 @@ void repack(Lowered& lowered, Matrix& operand, int64_t rows, int64_t cols, const
       {Repack{batch, rows, cols, std::exchange(operand, target), target, lowered.gemm.max_sms}, purpose});
 }
 
-// The kernel leaves float32 sums with their bias in scratch, so that the result is still rounded only once.
+// Moves the activation, the residual and the mask to a pass after the kernel. The kernel leaves float32 sums
+// with their bias in scratch, so that the result is still rounded only once.
 void finish_apart(Lowered& lowered, Features fused, Scratch& scratch) {
   Gemm& gemm = lowered.gemm;
   const Transform job{.rows = gemm.m,
@@ -138,7 +140,7 @@ void finish_apart(Lowered& lowered, Features fused, Scratch& scratch) {
   if (gemm.routing.masked && !(fused & kMaskedGroups)) gemm.routing = {};
 }
 
-// An empty sum is zero whatever the scales hold, and there is nothing to prepare.
+// With k = 0 the sum is zero whatever the scales hold, and there is no input to prepare.
 void drop_input(Gemm& gemm) {
   if (gemm.prologue.format) gemm.a.type = gemm.prologue.format;
   gemm.prologue = {};
@@ -146,7 +148,7 @@ void drop_input(Gemm& gemm) {
   gemm.routing.a_rows = {};
 }
 
-// What a pass reads and writes.
+// The bytes that a pass reads and writes.
 double bytes_moved(const Quantize& job) {
   return 1.0 * job.rows * job.cols * ((1 + is_gated(job.activation)) * bytes_of(job.x.type) + 1);
 }

@@ -1,5 +1,5 @@
-// Splits a problem into what one kernel does of it, and passes before and after that for the rest. This is
-// how every kernel serves every layer.
+// Splits a problem into the part that one kernel does, and passes before and after the kernel for the rest.
+// This is how every kernel serves every layer.
 #pragma once
 
 #include "core/backend.hpp"
@@ -14,7 +14,7 @@ inline constexpr Features kLowerable = kPrologue | kFinishing | kMaskedGroups | 
 struct PassStage {
   Pass pass;
   const char* purpose;  // For `explain`.
-  // It runs this many times, each with its arrays moved on by their batch_stride.
+  // The pass runs this many times, each with its arrays moved on by their batch_stride.
   int64_t repeats = 1;
 
   double microseconds(const Device& device) const;
@@ -26,14 +26,14 @@ struct Lowered {
   std::vector<PassStage> after;
 };
 
-// The kernel keeps the lowerable features in `fused`, as far as they don't depend on others that it loses.
+// Passes take over the lowerable features that are not in `fused`, and any in `fused` that depend on those.
 Lowered lower(const Gemm& gemm, const Kernel& kernel, Features fused, Scratch& scratch);
 
-// A Quantize or a Transform of `rows` rows in each matrix of a batch, as a single pass if one stride spans
-// them all.
+// Applies a Quantize or a Transform to each matrix of a batch. That is one launch if a single row stride
+// reaches all their rows, and otherwise one for each matrix.
 PassStage over_batch(Pass pass, int64_t batch, const char* purpose);
 
-// The float type that holds values between two stages that start from `type`.
+// The float type of intermediate values, for an input of `type`.
 constexpr fp8mm_type working_type(fp8mm_type type) { return type == FP8MM_FLOAT64 ? FP8MM_FLOAT32 : type; }
 
 }  // namespace fp8mm

@@ -35,7 +35,7 @@ struct Scale {
 };
 
 inline constexpr int kMetaCols = FP8MM_SPARSE_PADDING;  // The columns that one matrix of 2:4 metadata covers.
-inline constexpr int kMetaBytes = kMetaCols / 8;        // In each of its rows.
+inline constexpr int kMetaBytes = kMetaCols / 8;        // The bytes in each row of such a matrix.
 
 // An element of an int32 or int64 matrix.
 FP8MM_HOST_DEVICE inline int64_t load_integer(const Matrix& matrix, int64_t row, int64_t col) {

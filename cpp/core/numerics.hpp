@@ -87,7 +87,7 @@ FP8MM_HOST_DEVICE inline uint8_t encode(float value, const Format& format) {
   const int dropped = kFloatMantissaBits - format.mantissa_bits;
   uint32_t code;
   if (magnitude < power_of_two(1 - format.bias)) {
-    // Beside this number, float32's last place is the format's smallest step, so the addition does the
+    // In a sum with `anchor`, float32's last place is the format's smallest step, so the addition does the
     // rounding.
     const float anchor = power_of_two(1 - format.bias + dropped);
     code = to_bits(magnitude + anchor) - to_bits(anchor);
@@ -100,7 +100,7 @@ FP8MM_HOST_DEVICE inline uint8_t encode(float value, const Format& format) {
   return static_cast<uint8_t>(sign | code);
 }
 
-// Never smaller for a larger amax, so the largest scale of a block's parts is the block's scale.
+// The scale never falls as amax grows, so the largest scale of a block's parts is the block's scale.
 FP8MM_HOST_DEVICE inline float scale_for(float amax, float amax_limit, bool round_up, const Format& format) {
   const float scale = fmaxf(fminf(amax, amax_limit) / format.largest, power_of_two(1 - kFloatBias));
   constexpr uint32_t kMantissa = (1u << kFloatMantissaBits) - 1;
@@ -111,13 +111,14 @@ FP8MM_HOST_DEVICE inline uint8_t quantize_value(float value, float scale, const 
   return is_finite(value) ? encode(value / scale, format) : format.nan();
 }
 
-// What 2:4 compares: as integers, magnitudes sort as their values do. NaN ties with infinity.
+// The key by which sparsifying compares values: as integers, magnitudes sort as their values do. NaN ties
+// with infinity.
 FP8MM_HOST_DEVICE inline uint32_t keeping_rank(float value) {
   const uint32_t magnitude = to_bits(value) & 0x7FFFFFFF;
   return magnitude < kFloatInfinity ? magnitude : kFloatInfinity;
 }
 
-inline constexpr int kPaddingNibble = 0x4;  // That of four zeros.
+inline constexpr int kPaddingNibble = 0x4;  // The metadata of four zeros.
 
 // The nibble i0 | i1 << 2 of the two largest magnitudes, with i0 < i1. Ties go to the lower index.
 FP8MM_HOST_DEVICE inline int keep_two(float x0, float x1, float x2, float x3) {

@@ -9,7 +9,8 @@ namespace fp8mm {
 namespace {
 
 constexpr int64_t kMaxDimension = INT32_MAX;
-// Beyond any address space, and low enough that sums over the dimensions of two arrays can't overflow.
+// This many bytes are beyond any address space, and low enough that sums over the dimensions of two arrays
+// can't overflow.
 constexpr int64_t kMaxSpan = int64_t{1} << 60;
 
 [[noreturn, gnu::cold]] void refuse_type(const char* name, fp8mm_type type, TypeSet allowed,

@@ -22,7 +22,7 @@ enum class Access {
   kReadOrOutput,  // An input that may be the very same array as an output.
 };
 
-// An array that passed, with the strides that matrix.hpp describes.
+// An array that passed its checks, with the strides that matrix.hpp describes.
 struct Operand {
   const char* name = "";
   Matrix matrix = {};
@@ -37,18 +37,18 @@ struct Compressed {
   Matrix values, meta = {};
 };
 
-// For an optional array.
+// Whether the caller set an optional array.
 inline bool is_given(const fp8mm_matrix& given) { return given.type != 0 || given.data; }
 
-// "[2, 3] with the strides (3, 1)"
+// Returns a text such as "[2, 3] with the strides (3, 1)".
 std::string describe_layout(const Matrix& matrix, Shape shape);
 
 void check_dimension(const char* name, int64_t size);
 void check_flags(const char* name, uint32_t flags, uint32_t known);
 void check_reserved(const char* name, int32_t reserved);
 
-// Each array that it checks comes back with a symbol for its pointer. `given` is a field of the struct
-// `args`.
+// Checks a call's arrays one by one, and returns each with a symbol (symbols.hpp) in place of its pointer.
+// Every `given` must be a field of the struct `args`.
 class Operands {
  public:
   Operands(const void* args, fp8mm_device device) : args_(args), on_cpu_(device.backend == FP8MM_CPU) {}
@@ -60,22 +60,23 @@ class Operands {
     return is_given(given) ? matrix(name, given, types, shape, access) : Matrix{};
   }
 
-  // `shape` is that of the scaled matrix. Only an output has a tensor scale even where there are no rows.
+  // `shape` is that of the scaled matrix. If that has no rows, an input's scale is empty, but an output may
+  // still have a tensor scale to write.
   Scale scale(const char* name, const fp8mm_scale& given, Shape shape, Access access = Access::kRead);
 
   // `shape` is that of the dense matrix.
   Compressed sparse(const char* values_name, const fp8mm_matrix& values, const char* meta_name,
                     const fp8mm_matrix& meta, Shape shape, Access access = Access::kRead);
 
-  // FP8 that is 2:4 if `meta` is given.
+  // Checks an FP8 operand, which is 2:4 if `meta` is given.
   Compressed codes(const char* name, const fp8mm_matrix& given, const char* meta_name,
                    const fp8mm_matrix& meta, Shape shape);
 
-  // Checks the pointers of a launch. `args` describes its arrays as the first struct did.
+  // Checks the pointers of a launch. Apart from its pointers, `args` equals the constructor's.
   Addresses bind(const void* args, void* scratch, size_t scratch_bytes) const;
 
  private:
-  const void* args_;  // Only while arrays are being added.
+  const void* args_;  // Valid only while arrays are being added.
   bool on_cpu_;
   std::vector<Operand> list_;
 };

@@ -1,6 +1,7 @@
-// Count a byte of one array up from its lowest address and a byte of the other down from its highest. They
-// are the same byte when the two offsets add up to the distance between those ends. Each offset is a sum of
-// strides times indices, so the question is whether a few bounded multiples can make a given total.
+// To tell whether two arrays share a byte, count a byte of one array up from its lowest address and a byte of
+// the other down from its highest. They are the same byte when the two offsets add up to the distance between
+// those ends. Each offset is a sum of strides times indices, so the question is whether a few bounded
+// multiples can make a given total.
 #include "core/overlap.hpp"
 
 #include <algorithm>
@@ -41,7 +42,7 @@ class Sums {
     }
   }
 
-  // Also true once the search has run out of tries.
+  // Whether the terms can add up to `total`. Also true once the search has run out of tries.
   bool include(int64_t total) { return include(total, count_); }
   bool gave_up() const { return tries_left_ < 0; }
 
@@ -56,7 +57,7 @@ class Sums {
     }
   }
 
-  // With only the `count` smallest terms.
+  // Whether the `count` terms with the smallest steps can add up to `total`.
   bool include(int64_t total, int count) {
     if (count == 0) return total == 0;
     const auto [step, most] = terms_[count - 1];
@@ -82,7 +83,7 @@ bool matrix_overlaps_itself(const Operand& array) {
   const int64_t down = std::abs(array.matrix.row_stride), across = std::abs(array.matrix.col_stride);
   if (across == 0 || (down == 0 && rows > 1)) return true;
   if (rows == 1 || down > (cols - 1) * across) return false;
-  // The shortest move that returns to the same element.
+  // The shortest move that returns to the same element is across / divisor rows and down / divisor columns.
   const int64_t divisor = std::gcd(down, across);
   return across / divisor < rows && down / divisor < cols;
 }

@@ -12,7 +12,7 @@ struct Placed {
   uintptr_t begin, end;
 };
 
-// These fail if they find an overlap. No array is empty.
+// These throw if they find an overlap. The arrays must not be empty.
 void check_no_self_overlap(const Operand& output);
 void check_elements_apart(const Placed& output, const Placed& other);
 

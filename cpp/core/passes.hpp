@@ -12,10 +12,10 @@ namespace fp8mm {
 // The rows that a pass makes, and where they come from. With both arrays absent, every row comes from the
 // same row of x.
 struct RowMap {
-  Matrix sources =
-      {};  // int32 [1, rows]: row r comes from row sources[r] of x, which is always one that x has.
-  Matrix counts =
-      {};  // int32 or int64: of each run of `capacity` rows, only the first counts[run] are in use.
+  // int32 [1, rows]: row r comes from row sources[r] of x, which is always one that x has.
+  Matrix sources = {};
+  // int32 or int64: of each run of `capacity` rows, only the first counts[run] are in use.
+  Matrix counts = {};
   int64_t capacity = 0;
 
   FP8MM_HOST_DEVICE int64_t source(int64_t row) const {
@@ -26,16 +26,16 @@ struct RowMap {
   }
 };
 
-// The same elements, with rows and columns swapped.
+// The transposed view of a matrix.
 constexpr Matrix flipped(const Matrix& matrix) {
   return {matrix.data, matrix.type, matrix.col_stride, matrix.row_stride, matrix.batch_stride};
 }
 
-// The side of the blocks that a Quantize with two outputs takes, besides rows.
+// A Quantize with two outputs has scales for rows, or for blocks that are this many columns wide.
 inline constexpr int kTrainingBlock = 128;
 
-// A norm adds a row's squares in an order that depends only on the row's length and type, which
-// batch_invariant needs.
+// Every back end adds a norm's squares in an order that depends only on the row's length and type, because
+// batch_invariant needs that.
 
 // q = encode(norm(x) or activation(x)). rows or cols may be 0 when there are still scales to write.
 struct Quantize {
@@ -47,11 +47,11 @@ struct Quantize {
   bool power_of_two = false;
   fp8mm_activation activation = FP8MM_NO_ACTIVATION;
   float amax_limit = INFINITY;
-  Matrix meta =
-      {};  // If present this is sparsifying: q holds the values, and scales are by row and not fixed.
+  // If present, the job sparsifies: q holds the values, and scales are by row and not fixed.
+  Matrix meta = {};
   Norm norm = {};
-  // Only where each scale is fixed or covers part of one row, and never with `meta`. Rows that aren't in use
-  // may be skipped.
+  // Set only where each scale is fixed or covers part of one row, and never with `meta`. Rows that aren't in
+  // use may be skipped.
   RowMap row_map = {};
   // These three may be absent, and are as fp8mm.h says. With `transposed`, rows > 0 and cols > 0.
   Matrix transposed = {};
@@ -103,7 +103,7 @@ struct Dequantize {
 // y = (norm(x) or activation(x)) + residual, between float types, in float32 and rounded once. It prepares
 // the input of a weight-only product, and finishes a product whose kernel doesn't.
 struct Transform {
-  int64_t rows = 0, cols = 0;  // Of y.
+  int64_t rows = 0, cols = 0;  // The shape of y.
   Matrix x = {};               // If it is absent, y becomes zero.
   Matrix y = {};
   Norm norm = {};
@@ -118,11 +118,12 @@ struct Transform {
   }
 };
 
-// Whole cache lines, which GPUs read fastest.
+// The row stride of a copy in scratch: whole cache lines, which GPUs read fastest.
 constexpr int64_t packed_stride(int64_t bytes) { return round_up(bytes, 128); }
 
-// Copies FP8 matrices of any layout for a kernel that can't read it. `target` is aligned scratch, with rows
-// of packed_stride(cols) bytes one after the other. What lies past `cols` in them is unspecified.
+// Copies FP8 matrices of any layout for a kernel that can't read them where they lie. `target` is aligned
+// scratch, with rows of packed_stride(cols) bytes one after the other. What lies past `cols` in them is
+// unspecified.
 struct Repack {
   int64_t batch = 1, rows = 0, cols = 0;
   Matrix source = {}, target = {};

@@ -28,12 +28,12 @@ struct Plan {
   size_t scratch_bytes() const { return with_alignment(scratch_end); }
   void run(const Addresses& addresses, void* stream) const;
 
-  // Adds the stages of an accepted or empty product. Its temporary arrays go after those in `scratch`.
-  // `last_before` is a pass to run just before its kernel.
+  // Adds the stages of an accepted or empty product. The product's temporary arrays go after those in
+  // `scratch`. `last_before` is a pass to run just before its kernel.
   void add_product(const Decision& decision, Scratch scratch, std::optional<PassStage> last_before = {});
 };
 
-// These two return false if every way needs more than `scratch_bytes`. `kernel` may be null.
+// These two return false if every possible plan needs more than `scratch_bytes`. `kernel` may be null.
 bool add_stages(Plan& plan, const Linear& linear, const char* kernel, size_t scratch_bytes);
 bool add_stages(Plan& plan, const FeedForward& block, const char* kernel, size_t scratch_bytes);
 

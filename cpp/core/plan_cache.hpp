@@ -42,7 +42,7 @@ inline auto arrays_of(fp8mm_feed_forward_args& args) {
 template <class Args>
 concept HasProduct = requires(Args args) { args.kernel; };
 
-// In a query, two null pointers may stand for one array.
+// Whether `out` may be the same array as x. That includes a query in which both pointers are null.
 template <class Args>
 bool is_in_place(const Args& args, Function function) {
   if constexpr (std::is_same_v<Args, fp8mm_linear_args>) {
@@ -95,16 +95,17 @@ class PlanCache {
   }
 
  private:
-  // A few megabytes at most. A thread that meets more calls than this starts afresh.
+  // This many plans take a few megabytes at most. A thread that needs more empties its cache and starts
+  // afresh.
   static constexpr size_t kMaxPlans = 1024;
 
-  // No struct has padding.
+  // The key is the struct's raw bytes, which is safe because none of the structs has padding.
   using Key = std::array<uint64_t, sizeof(Args) / sizeof(uint64_t)>;
 
   struct Hash {
     size_t operator()(const Key& key) const {
-      // Rotations alone, as they don't wait for each other. The table has a prime number of buckets, so they
-      // mix enough.
+      // The hash only rotates and adds, because the rotations can run in parallel. That mixes enough, as the
+      // table has a prime number of buckets.
       constexpr int kStep = 7;
       size_t hash = 0;
 #pragma GCC unroll 128
@@ -115,14 +116,15 @@ class PlanCache {
 
   struct Entry {
     std::shared_ptr<const Plan> plan;
-    std::string kernel;  // The key has only its hash.
+    std::string kernel;  // The forced kernel's name, of which the key has only a hash.
   };
 
   static Key key_of(const Args& given, Function function, size_t scratch_bytes) {
     Args args = given;
     args.struct_size = 2 * static_cast<size_t>(function) + is_in_place(args, function);
     args.stream = nullptr;
-    // An array without a type is absent only if it has no pointer, so that one keeps all of its bits.
+    // An array without a type is absent only if its pointer is null, so such a pointer stays whole in the
+    // key.
     for (fp8mm_matrix* array : arrays_of(args)) {
       if (array->type)
         array->data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(array->data) & kAlignmentBits);
@@ -139,7 +141,7 @@ class PlanCache {
   std::unordered_map<Key, Entry, Hash> entries_;
 };
 
-// The fastest plan within that much scratch. The reference lasts until the thread's next call.
+// The fastest plan that fits in `scratch_bytes`. The reference lasts until the thread's next call.
 template <class Args>
 const std::shared_ptr<const Plan>& cached_plan(const Args& args, Function function, size_t scratch_bytes) {
   return per_thread<PlanCache<Args>>().find(args, function, scratch_bytes);

@@ -1,5 +1,6 @@
-// Two products with the hidden values between them, and for experts a sort before and a weighted sum after.
-// The hidden values can take several forms. Each is a pair of ordinary problems, and the cheapest pair wins.
+// Plans a feed-forward block: two products with the hidden values between them. A mixture of experts adds a
+// sort before them and a weighted sum after. The hidden values can take several forms. Each is a pair of
+// ordinary problems, and the cheapest pair wins.
 #include "core/errors.hpp"
 #include "core/plan.hpp"
 
@@ -8,7 +9,7 @@ namespace {
 
 enum class Form {
   kBeforeActivation,  // Floats. The second product's prologue applies the activation.
-  kActivated,         // Floats.
+  kActivated,         // Floats. The first product's epilogue applies the activation.
   kQuantized,         // e4m3 in blocks of kHiddenBlock columns, straight from the first product.
   kSparse,            // Activated floats, which the second product's prologue makes 2:4.
   kSelective,         // Activated floats, whose zeros the second product skips.
@@ -21,7 +22,8 @@ constexpr int64_t kMostSelectiveRows = 16;
 bool allows(const FeedForward& block, Form form) {
   const Gemm& down = block.down;
   if (form == Form::kBeforeActivation) return true;
-  // The cheapest form depends on m.
+  // The cheapest form depends on m, so batch_invariant keeps to the first. With k = 0 there is nothing to
+  // choose.
   if (down.batch_invariant || down.k == 0) return false;
   if (form == Form::kActivated) return true;
 
@@ -44,7 +46,7 @@ struct Products {
 Products with_hidden_values(const FeedForward& block, Form form, Scratch scratch) {
   Gemm up = block.up, down = block.down;
   (form == Form::kBeforeActivation ? down.prologue.activation : up.epilogue.activation) = block.activation;
-  // Never float16, which the hidden values of some models overflow.
+  // The hidden values are never float16, because those of some models overflow it.
   const fp8mm_type floats = bytes_of(up.a.type) == 2 ? FP8MM_BFLOAT16 : FP8MM_FLOAT32;
   down.a = up.d = scratch.matrix(form == Form::kQuantized ? FP8MM_E4M3 : floats, up.m, up.d_cols());
   if (form == Form::kQuantized) {
@@ -73,7 +75,7 @@ void route_through(FeedForward& block, Scratch& scratch) {
 
 struct Way {
   Decision up, down;
-  Scratch scratch;  // What both products need to keep.
+  Scratch scratch;  // The scratch that stays in use across both products.
   bool accepted;
   double microseconds;
 };

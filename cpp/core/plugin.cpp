@@ -15,7 +15,8 @@ namespace {
 
 char library_path[PATH_MAX];
 
-// At load time, because the loader may hold a relative path and the program may later change directory.
+// This runs at load time, because the loader may hold a relative path and the program may later change
+// directory.
 [[gnu::constructor]] void find_library() {
   Dl_info info;
   if (!dladdr(library_path, &info) || !realpath(info.dli_fname, library_path)) library_path[0] = '\0';
@@ -28,11 +29,12 @@ std::string how_to_build(std::string_view name) {
                 "=ON");
 }
 
-// The other plug-ins link none, and look for their vendor's once they are loaded.
+// Only the SYCL plug-in links its runtime. The others look for their vendor's once they are loaded.
 constexpr std::string_view kSyclRuntime =
     "Intel's SYCL runtime (libsycl, from oneAPI or `pip install intel-sycl-rt`)";
 
-// The loader's reason starts with the file at fault: a bare name if it found none, and else a path.
+// The loader's reason starts with the file at fault: a bare name if the file is missing, and otherwise its
+// path.
 [[noreturn]] void refuse_load(fp8mm_backend backend, std::string_view path, std::string_view reason) {
   const std::string_view name = kBackendNames[backend], file = reason.substr(0, reason.find(": "));
   if (reason.starts_with(path)) {
@@ -58,7 +60,7 @@ const Backend& open_plugin(fp8mm_backend backend) {
                      " plug-in can't be found, because libfp8mm.so wasn't loaded from a folder; ",
                      "load it from where it was installed");
   }
-  // A whole path, so that no search path can supply another file.
+  // The path is absolute, so that no search path can supply another file.
   const std::string path = concat(library.substr(0, library.rfind('/')), "/libfp8mm_", name, ".so");
   if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) {
     fail_unsupported("the ", name, " plug-in isn't installed (there is no ", path, "); to build it, ",

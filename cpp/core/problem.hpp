@@ -36,7 +36,7 @@ struct Epilogue {
   Matrix bias = {};  // [1, n].
   // If it is gated, column j of d comes from rows j and n / 2 + j of b.
   fp8mm_activation activation = FP8MM_NO_ACTIVATION;
-  Matrix residual = {};  // Of d's shape, and perhaps the very same array. Never with groups.
+  Matrix residual = {};  // Of d's shape, and may be the same array as d. It is absent with groups.
   // An output, present if d is e4m3: float32 scales in blocks of 1x128, found as the quantiser finds them.
   Scale d_scale = {};
 };
@@ -47,8 +47,8 @@ struct Routing {
   // Unless masked, a, a_scale and d are single matrices, whose rows form consecutive groups of those sizes.
   // If masked, they are batches, and only the first sizes[g] rows of matrix g of d are written.
   bool masked = false;
-  // The rows of d past the last consecutive group become zero. With this, nothing reads them, so they may
-  // also be skipped; and `sizes` is int32, contiguous, and followed by its total.
+  // The rows of d past the last consecutive group become zero. If this is set, nothing reads those rows, so a
+  // kernel may skip them. `sizes` is then int32, contiguous, and followed by its total.
   bool rest_is_unused = false;
   // int32 [1, m]; may be absent. Row r of the product takes row a_rows[r] of a and a_scale, which have
   // a_height rows.
@@ -60,9 +60,9 @@ struct Routing {
 // chosen, no pointer is real, but each has its true low four bits.
 struct Gemm {
   int64_t m = 0, n = 0, k = 0;
-  int64_t batch = 1;  // With routing.sizes, the groups.
+  int64_t batch = 1;  // The number of matrices or, with routing.sizes, of groups.
   Matrix a = {}, b = {}, d = {};
-  Scale a_scale = {};  // Absent beside a float a, except perhaps in a selective product.
+  Scale a_scale = {};  // Absent if a is float, unless the scale is fixed or the product is selective.
   Scale b_scale = {};
   Matrix a_meta = {}, b_meta = {};
   Prologue prologue = {};
@@ -79,7 +79,7 @@ struct Gemm {
   constexpr bool sparse() const { return a_meta.type != 0 || b_meta.type != 0; }
   constexpr bool row_scaled() const { return a_scale.by_row() && b_scale.by_row(); }
   constexpr int64_t d_cols() const { return is_gated(epilogue.activation) ? n / 2 : n; }
-  // The matrices of a and of d.
+  // The number of matrices in a and in d.
   constexpr int64_t a_batch() const { return grouped() ? 1 : batch; }
   // The elements that count in a row of an operand, which is 2:4 if `meta` is present.
   constexpr int64_t stored_cols(const Matrix& meta) const { return meta.type ? (k + 3) / 4 * 2 : k; }

@@ -24,7 +24,8 @@ class Scratch {
     return symbol(kScratchSymbol, start);
   }
 
-  // Contiguous rows that start on whole cache lines, unless that would multiply their size.
+  // A matrix with contiguous rows. They start on cache lines, or every 16 bytes if they are shorter than a
+  // line.
   Matrix matrix(fp8mm_type type, int64_t rows, int64_t cols, int64_t batch = 1) {
     const int64_t bytes = cols * bytes_of(type);
     const int64_t stride = bytes < packed_stride(1) ? round_up(bytes, kAlignment) : packed_stride(bytes);
@@ -33,8 +34,8 @@ class Scratch {
     return {data, type, rows == 1 ? 0 : row_stride, 1, batch == 1 ? 0 : rows * row_stride};
   }
 
-  // float32 scales in blocks of one row. If a row has several, they start aligned, so that four arrive in one
-  // load.
+  // float32 scales in blocks of one row. A row with several scales is aligned to 16 bytes, so that one load
+  // brings four.
   Scale scale(int64_t rows, int64_t cols, int32_t block_cols, int64_t batch = 1) {
     const int64_t across = block_cols == FP8MM_WHOLE ? 1 : divide_up(cols, block_cols);
     const int64_t stride = across == 1 ? 1 : round_up(across, kAlignment / sizeof(float));
@@ -50,8 +51,8 @@ class Scratch {
   size_t bytes_ = 0;
 };
 
-// What a caller must give for that many bytes. It leaves room to align any pointer, so that the address never
-// sways a choice.
+// The scratch that a caller must give for a plan to have `bytes`. It leaves room to align any pointer, so
+// that the scratch's address never changes the choice of kernel.
 constexpr size_t with_alignment(size_t bytes) { return bytes ? bytes + kScratchAlignment - 1 : 0; }
 
 }  // namespace fp8mm

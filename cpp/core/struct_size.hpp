@@ -30,7 +30,7 @@ FP8MM_FIRST_RELEASE(fp8mm_feed_forward_args, expert_weights)
 FP8MM_FIRST_RELEASE(fp8mm_thread_pool, reserved)
 #undef FP8MM_FIRST_RELEASE
 
-// No release will be this large, so a greater size is a field that was never set, and not one to read up to.
+// No struct will grow this large. A greater struct_size was never set, so reading that far would be unsafe.
 inline constexpr size_t kMaxStructSize = 4096;
 
 template <class Struct>
@@ -64,7 +64,7 @@ Struct read_args(const Struct* given, const char* name = "args") {
   return args;
 }
 
-// Fields that only a newer caller has become zero.
+// Fills the caller's struct. If it is from a newer header, the fields that this library lacks become zero.
 template <class Struct>
 void write_info(Struct* given, Struct info) {
   const size_t size = info.struct_size = checked_size("info", given);

@@ -8,7 +8,7 @@
 namespace fp8mm {
 
 inline constexpr int kMaxOperands = 20;
-inline constexpr int kScratchSymbol = kMaxOperands + 1;  // 0 stays the null pointer.
+inline constexpr int kScratchSymbol = kMaxOperands + 1;  // Number 0 stands for the null pointer.
 inline constexpr int kSymbolShift = 56;
 // What a kernel's choice may know of an address. The symbol of an array has these bits as its offset.
 inline constexpr uintptr_t kAlignmentBits = 15;

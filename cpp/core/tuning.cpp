@@ -9,7 +9,7 @@
 namespace fp8mm {
 namespace {
 
-// Read once, so that equal calls give equal bits for as long as the process lives.
+// The file is read once, so that equal calls give equal bits for as long as the process lives.
 constinit Lazy<std::optional<TuningFile>> tuning;
 
 std::optional<TuningFile> read_named_file() {
@@ -31,7 +31,7 @@ void check_device(const TuningFile& file, const Target& target) {
 std::optional<Choice> tuned_choice(const Target& target, const Gemm& gemm, size_t scratch_bytes) {
   // An entry was measured on a single pair of dense, row-scaled matrices.
   if (features_of(gemm) & ~kPrologue) return std::nullopt;
-  // It is for one m, and was measured on the whole device.
+  // An entry holds for one m only, and was measured on the whole device.
   if (gemm.batch_invariant || gemm.max_sms != 0) return std::nullopt;
   const std::optional<TuningFile>& file = tuning.get(read_named_file);
   if (!file || file->backend != target.backend_id) return std::nullopt;

@@ -15,7 +15,7 @@ namespace fp8mm {
 namespace {
 
 constexpr int64_t kVersion = 1;
-constexpr size_t kMaxBytes = 64 << 20;  // So that naming a model's weights by mistake fails quickly.
+constexpr size_t kMaxBytes = 64 << 20;  // Naming a model's weights by mistake then fails quickly.
 
 // Completes "FP8MM_TUNING names <path>, which ...".
 struct Fault {
@@ -91,7 +91,7 @@ struct Field {
     return text;
   }
 
-  // The index of the value among `names`, in which an empty one is a gap.
+  // The index of the value among `names`. Empty names are skipped.
   int32_t one_of(std::span<const std::string_view> names) const {
     std::string list;
     for (int32_t index = 0; index < std::ssize(names); ++index) {

@@ -1,4 +1,4 @@
-// The file that `fp8mm tune` writes. docs/install.md gives its format.
+// The file that `fp8mm tune` writes. The manual gives its format.
 #pragma once
 
 #include <compare>

@@ -15,7 +15,7 @@
 #define FP8MM_HOST_DEVICE
 #endif
 
-// For what the CPU's micro-kernels call: see backends/cpu/micro_kernels.hpp.
+// Marks the functions that the CPU's micro-kernels call. backends/cpu/micro_kernels.hpp says why.
 #define FP8MM_INLINE inline __attribute__((always_inline))
 
 namespace fp8mm {
@@ -59,7 +59,7 @@ inline constexpr TypeSet kFloatTypes = types_of(TypeClass::kFloat);
 inline constexpr TypeSet kScaleTypes = kFloatTypes | types_of(TypeClass::kExponent);
 inline constexpr TypeSet kIntegerTypes = types_of(TypeClass::kInteger);
 
-// `type` may be any number.
+// `type` may be any number, also one that is not a valid type.
 FP8MM_HOST_DEVICE constexpr bool is_among(fp8mm_type type, TypeSet set) {
   return static_cast<uint32_t>(type) < kTypeCount && (set >> type & 1);
 }

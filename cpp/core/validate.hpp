@@ -1,4 +1,4 @@
-// From a caller's arguments to problems whose pointers are symbols. All checks happen here, for every
+// Turns a caller's arguments into problems whose pointers are symbols. All checks happen here, for every
 // language.
 #pragma once
 
@@ -20,18 +20,19 @@ struct Linear {
   bool zero_masked_rows;
 };
 
-// Two products, which lack the hidden values: up.d, down.a and `activation` are for the planner to place.
+// The two products of a feed-forward block. The planner chooses the form of the hidden values, so it sets
+// up.d and down.a, and decides which product applies `activation`.
 struct FeedForward {
   Gemm up, down;
   fp8mm_activation activation;
   bool sparse_hidden;
-  // A mixture of experts has these, without the arrays that lie in scratch. Its products lack their routing,
-  // and down.d.
+  // Only a mixture of experts has these. The planner adds their arrays that lie in scratch, the routing of
+  // both products, and down.d.
   std::optional<Route> route = {};
   Combine combine = {};
 };
 
-// With `in_place`, out may be x. Its symbol is then that of x.
+// With `in_place`, out may be the same array as x, and gets x's symbol.
 Linear validate(const fp8mm_linear_args& args, Function function, bool in_place, Operands& operands);
 FeedForward validate(const fp8mm_feed_forward_args& args, Function function, Operands& operands);
 
@@ -44,7 +45,7 @@ std::optional<Pass> validate(const fp8mm_dequantize_args& args, Operands& operan
 
 // Returns 2 for a gated activation, and otherwise 1.
 int check_activation(const char* name, fp8mm_activation activation);
-// For an x of `cols` columns, which gets `activation` too.
+// x has `cols` columns. `activation` is the one applied to x, which a norm excludes.
 Norm check_norm(const fp8mm_norm& norm, fp8mm_activation activation, int64_t cols, Operands& operands);
 float check_amax_limit(const char* name, double limit);
 

@@ -1,4 +1,4 @@
-// fp8mm_feed_forward and fp8mm_moe.
+// Validates the arguments of fp8mm_feed_forward and fp8mm_moe.
 #include "core/errors.hpp"
 #include "core/validate_product.hpp"
 

@@ -1,4 +1,4 @@
-// fp8mm_linear and fp8mm_gemm.
+// Validates the arguments of fp8mm_linear and fp8mm_gemm.
 #include "core/errors.hpp"
 #include "core/validate_product.hpp"
 
@@ -17,7 +17,7 @@ const char* name_of_kind(bool selective) {
   return selective ? "a selective call" : "a call with a 2:4 sparse operand";
 }
 
-// Which options go together.
+// Refuses options that don't go together.
 void check_kind(const fp8mm_linear_args& args, const Names& names) {
   const bool grouped = is_given(args.group_sizes), selective = args.flags & FP8MM_SELECTIVE;
   const bool sparse_x = is_given(args.x_meta), sparse_w = is_given(args.w.meta);

@@ -23,10 +23,10 @@ struct WeightNames {
 // all do.
 Gemm check_options(fp8mm_device device, uint32_t flags, uint32_t other_flags, int32_t max_sms);
 
-// Sets b with its scale and metadata, and the bias. The sizes are set already.
+// Sets b with its scale and metadata, and the bias. The sizes in `gemm` must be set already.
 void check_weight(const fp8mm_weight& weight, const WeightNames& names, Gemm& gemm, Operands& operands);
 
-// After that, sets how a float a is quantised for it.
+// Sets how a float a is quantised for this weight. check_weight() must have run.
 void check_quantising(const fp8mm_weight& weight, const WeightNames& names, Gemm& gemm, Operands& operands);
 
 }  // namespace fp8mm

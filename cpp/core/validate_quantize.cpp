@@ -53,7 +53,7 @@ std::optional<Pass> with_transposed(Quantize job, const fp8mm_quantize_args& arg
   job.transposed_scale = operands.scale("transposed_scale", second, shape, Access::kWrite);
   job.gradient = operands.optional("gradient", args.gradient, kFloatTypes, {job.rows, job.cols / 2});
   if (!shape.empty()) return job;
-  // At most one of the two has scales to write.
+  // The matrix is empty, so at most one of the two outputs has scales to write.
   job.activation = FP8MM_NO_ACTIVATION, job.gradient = {};
   return unless_idle(job.rows ? job.first_output() : job.second_output());
 }
