@@ -28,7 +28,7 @@ struct Shape {
   bool operator==(const Shape& other) const;
 
  private:
-  // Saturates, as a broadcast array's shape isn't bounded by any memory.
+  // The product saturates, as a broadcast array's shape isn't bounded by any memory.
   int64_t product(int dimensions) const;
 };
 
@@ -36,7 +36,7 @@ struct Array {
   const char* name = "";
   char* data = nullptr;  // Also null for an array that is only planned, or being traced.
   fp8mm_type type = 0;   // 0 for a type that fp8mm doesn't have.
-  char other_type[48];   // The name of such a type.
+  char other_type[48];   // The type's name, if `type` is 0.
   Shape shape;
   int64_t strides[kMaxRank];  // In elements.
   fp8mm_device device{};
@@ -44,7 +44,7 @@ struct Array {
   bool managed = false;  // CUDA's managed memory, which every GPU can use.
 };
 
-// Rows that start `row_stride` elements apart, with no memory yet.
+// An array whose rows start `row_stride` elements apart. It has no memory yet.
 Array row_major(const char* name, const Shape& shape, fp8mm_type type, int64_t row_stride);
 void set_row_major_strides(Array& array, int64_t row_stride);
 

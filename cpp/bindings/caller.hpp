@@ -22,13 +22,13 @@ class Caller {
   // Memory for the operation's next result, contiguous.
   virtual char* result(const Shape& shape, fp8mm_type type) = 0;
 
-  // Memory that lasts for the call, asked for after the results. It may be less than asked, or nothing.
+  // Memory that lasts for the call. Ask for it after the results. It may be smaller than `bytes`, or empty.
   virtual std::span<char> workspace(size_t bytes) = 0;
 
   // Does the work, which may use none of the functions above. A caller that is only tracing skips it.
   virtual void run(const std::function<void()>& work) = 0;
 
-  // XLA has nobody to tell, but Python saw the same call while tracing it.
+  // By default a warning is dropped. XLA can't show one, and Python saw the same call while tracing it.
   virtual void warn(const std::string& /*text*/) {}
 
  protected:

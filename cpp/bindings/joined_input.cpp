@@ -8,7 +8,7 @@
 namespace fp8mm::bindings {
 namespace {
 
-// Rows start on cache lines, which suits every kernel.
+// The quantised rows start on cache lines, which suits every kernel.
 constexpr int64_t kAlignment = 128;
 
 }  // namespace

@@ -1,5 +1,5 @@
-// A float x whose rows no one stride spans would take a product for each run of rows, and each would read all
-// the weights. Quantising the runs into one matrix first leaves a single product.
+// If no single stride reaches all rows of a float x, each run of rows (rows.hpp) needs a product of its own,
+// and each product reads all the weights. Quantising the runs into one matrix first leaves a single product.
 #pragma once
 
 #include "bindings/operands.hpp"
@@ -12,7 +12,8 @@ class JoinedInput {
   JoinedInput(const Array& floats, fp8mm_linear_args& args);
 
   size_t bytes() const;
-  // Quantises into that many bytes, of any alignment, and points the two arrays at them.
+  // Quantises x into `memory`, which has bytes() bytes of any alignment, and points `values` and `scale` into
+  // it.
   void fill(char* memory, void* stream);
 
   Array values;

@@ -1,5 +1,5 @@
-// The arrays of gemm or a layer, checked against each other, as the struct of fp8mm.h for each run of their
-// rows.
+// Checks the arrays of gemm or a layer against each other, and fills the struct of fp8mm.h for each run of
+// their rows (rows.hpp).
 #pragma once
 
 #include <optional>
@@ -17,14 +17,15 @@ struct Weight {
   bool is_stack() const { return shape.rank == 3; }
   int64_t rows() const { return shape.sizes[shape.rank - 2]; }
 
-  // Reads the other parts, once the shape has been found right. gemm also takes the scales as a row.
+  // Reads the parts other than the values, once the shape has been checked. gemm may give its scales as a
+  // row, [1, N].
   fp8mm_weight complete(Caller& caller, bool scale_may_be_a_row = false);
 
   const Slot slot;
   const Form& form;
   Array values;
   const Shape shape;
-  std::optional<Array> parts[kParts];  // Except kValues.
+  std::optional<Array> parts[kParts];  // Indexed by Part. The entry kValues is unused.
 };
 
 // What all layers have: x and the arrays with as many rows.
@@ -37,7 +38,7 @@ class Layer {
  protected:
   Layer(Caller& caller, const Options& options, bool x_is_fp8);
 
-  // Reads `out` and the residual, or plans the former.
+  // Reads the residual and `out`. If the call has no `out`, it sets only its shape and type.
   void read_output(Caller& caller, const Options& options, int64_t cols);
   // The core sees one run at a time, so it can't find the overlaps between runs.
   void expect_output_apart(const Weight& weight, std::initializer_list<const Array*> others) const;
@@ -67,7 +68,7 @@ class LinearLayer : public Layer {
  public:
   LinearLayer(Caller& caller, Operation operation, const Options& options);
 
-  // None for an empty batch, which has no arrays to show the core.
+  // An empty batch has no runs, because a batch of 0 means a single product to the core.
   int64_t run_count() const { return w_.is_stack() && args.batch == 0 ? 0 : runs_->count(); }
   void select_run(int64_t run);
 
@@ -75,7 +76,7 @@ class LinearLayer : public Layer {
   fp8mm_status scratch_bytes(size_t* bytes) const;
   fp8mm_status explain(const char** text) const { return fp8mm_linear_explain(&args, text); }
 
-  fp8mm_linear_args args{};  // Without the stream and the scratch.
+  fp8mm_linear_args args{};  // run_layer() adds the stream and the scratch.
 
  private:
   void expect_shapes(const Shape& input, const Options& options) const;
@@ -117,7 +118,7 @@ class FeedForwardLayer : public Layer {
   std::optional<Runs> runs_;
 };
 
-// The columns that are left of a weight's rows after `activation`, which the caller calls `argument`.
+// The width of a product with `weight` after `activation`. Errors call the activation `argument`.
 int64_t activated_rows(const Weight& weight, const char* argument, fp8mm_activation activation);
 
 inline const Array* pointer_to(const std::optional<Array>& array) { return array ? &*array : nullptr; }

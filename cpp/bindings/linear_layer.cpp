@@ -37,7 +37,7 @@ LinearLayer::LinearLayer(Caller& caller, Operation operation, const Options& opt
     runs_.emplace(Runs::Arrays{&joined.emplace(x, args).values, &out, pointer_to(residual)});
     return;
   }
-  // Metadata is laid out for all the rows together.
+  // 2:4 metadata is laid out for all the rows together, so it can't be cut into runs.
   if (x_meta_) {
     unsupported("no one stride spans the rows of out", residual ? " and residual" : "",
                 ", which a Sparse24 x needs; pass contiguous arrays");
@@ -124,8 +124,8 @@ fp8mm_status LinearLayer::launch() const {
 fp8mm_status LinearLayer::scratch_bytes(size_t* bytes) const {
   if (operation_ != Operation::kGemm) return fp8mm_linear_scratch_bytes(&args, bytes);
   const fp8mm_gemm_args gemm = as_gemm();
-  // The only fault of the output that a query finds is that it overlaps itself. fp8mm_linear calls it `out`,
-  // as Python does.
+  // The only fault of the output that a query finds is that it overlaps itself. A failed query is repeated as
+  // fp8mm_linear, whose message calls the output `out`, as Python does.
   return fp8mm_gemm_scratch_bytes(&gemm, bytes) == FP8MM_OK ? FP8MM_OK
                                                             : fp8mm_linear_scratch_bytes(&args, bytes);
 }

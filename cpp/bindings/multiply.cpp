@@ -22,7 +22,7 @@ auto with_layer(Caller& caller, Operation operation, const Options& options, Bod
 template <class Layer>
 void run_layer(Caller& caller, Layer& layer) {
   size_t scratch_bytes = 0;
-  // An empty batch is still checked, and its device with it.
+  // The loop runs at least once, so that the core checks the arguments and the device of an empty batch too.
   for (int64_t run = 0; run < std::max<int64_t>(layer.run_count(), 1); ++run) {
     size_t bytes;
     layer.select_run(run);
@@ -49,7 +49,7 @@ void run_layer(Caller& caller, Layer& layer) {
     for (int64_t run = 0; run < layer.run_count(); ++run) {
       layer.select_run(run);
       const fp8mm_status status = layer.launch();
-      // The query passed, so nothing but the lack of scratch is left to be unsupported.
+      // The query passed, so a lack of scratch is the only remaining cause of FP8MM_UNSUPPORTED.
       if (status == FP8MM_UNSUPPORTED && memory.size() < needed) lack_memory();
       check(status);
     }

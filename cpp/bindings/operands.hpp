@@ -14,15 +14,16 @@ inline constexpr Block kMatrix{FP8MM_WHOLE, FP8MM_WHOLE};
 struct Scale {
   Array values;
   Block block;
-  bool by_matrix = false;  // Its blocks start anew in each matrix, so leading dimensions can't count as rows.
+  bool by_matrix = false;  // Blocks start anew in each matrix, so leading dimensions can't count as rows.
 };
 
-// Floats [..., cols].
+// Expects floats of the shape [..., cols].
 void expect_floats(const Array& array);
 
 void expect_integers(const Array& array);
 
-// FP8 [..., cols]. `format`, unless it is 0, becomes the type of bytes, and has to be that of anything else.
+// Expects FP8 of the shape [..., cols]. Unless `format` is 0, a uint8 array takes it as its type, and any
+// other array must have it already.
 void expect_fp8(Array& array, fp8mm_type format);
 
 void expect_same_device(const Array& array, const Array& first);
@@ -30,7 +31,7 @@ void expect_same_device(const Array& array, const Array& first);
 // Whether a scale has one element for each row of `matrix`, as [...] or [..., 1].
 bool fits_rows(const Shape& scale, const Shape& matrix);
 
-// Whether it has one element in all, or one for each matrix as [..., 1, 1].
+// Whether a scale has one element in all, or one for each matrix as [..., 1, 1].
 bool fits_matrices(const Shape& scale, const Shape& matrix);
 
 // The shape of the scales of `matrix`.
@@ -38,7 +39,7 @@ Shape grid(const Shape& matrix, Block block);
 
 Scale as_scale(Array scale, const Array& matrix, Block block = {});
 
-// A scale for matrices of any size.
+// Expects a scale of one element, which suits an input of any size.
 void expect_one_element(const Array& scale, const Array& first);
 
 // The shape of `x` after the activation.

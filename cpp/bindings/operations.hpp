@@ -10,19 +10,19 @@
 
 namespace fp8mm::bindings {
 
-// `operation` is gemm or a layer. The result is the output, unless kOut holds it.
+// `operation` is gemm or a layer. The output goes to the array in slot kOut, or else to a new result.
 void multiply(Caller& caller, Operation operation, const Options& options);
 std::string explain(Caller& caller, const Options& options);
 
-// The results are the data and then, unless x has a scale that fixes it, the scale. A tensor whose rows no
-// one stride spans gets a scale for each row even with `per_tensor`. With `both`, x is a matrix, and the
-// data and the scale of the transpose follow.
+// The results are the data and then the scale, unless the call gives a fixed one. If no single stride reaches
+// all rows of x, each row gets a scale even with `per_tensor`. With `both`, x is a matrix, and the data and
+// the scale of the transpose follow.
 void quantize(Caller& caller, const Options& options);
 // The results are the values, the metadata and the scale.
 void sparsify(Caller& caller, const Options& options);
 void dequantize(Caller& caller, const Options& options);
 
-// Checks the parts of a Quantized or a Sparse24.
+// What describe() finds when it checks the parts of a Quantized or a Sparse24.
 struct Description {
   fp8mm_type format;
   bool fits_rows;

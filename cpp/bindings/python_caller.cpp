@@ -29,7 +29,7 @@ const Members& members() {
   return instance;
 }
 
-// The table in a version that this code knows, if there is one.
+// The framework's DLPack exchange table in a version that this code knows, or null.
 const DLPackExchangeAPI* find_exchange(PyObject* capsule) {
   if (!PyCapsule_IsValid(capsule, kExchangeCapsule)) return nullptr;
   auto* header = static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule, kExchangeCapsule));
@@ -47,7 +47,7 @@ const DLPackExchangeAPI* find_exchange(PyObject* capsule) {
   for (PyObject* part : {type, value, traceback}) Py_DecRef(part);
   const Object owner(text);
   const std::string_view reason = to_text(text);
-  // torch appends a C++ backtrace.
+  // Only the first line is kept, because torch appends a C++ backtrace.
   invalid(name, " can't be read through DLPack: ", reason.substr(0, reason.find('\n')),
           "; pass a dense array of FP8, float or integer values");
 }
@@ -94,7 +94,7 @@ Array PythonCaller::read(Slot slot) {
     read_tensor(view, array);
     device_ = view.device;
   } else {
-    // Only the owning form says whether an array is read-only.
+    // Only the managed form of a DLPack tensor says whether the array is read-only.
     DLManagedTensorVersioned* tensor;
     if (exchange_->managed_tensor_from_py_object_no_sync(arrays_[slot], &tensor) != 0)
       fail_to_export(array.name);
@@ -138,7 +138,8 @@ void PythonCaller::read_exported(Slot slot, Array& array) {
 
 void* PythonCaller::stream(fp8mm_device device) {
   if (device.backend == FP8MM_CPU) return nullptr;
-  // For oneAPI, torch's table gives no queue in some releases, and numbers the devices in two ways.
+  // For oneAPI, Python supplies the queue: torch's exchange table gives none in some releases, and numbers
+  // the devices in two ways.
   if (exchange_ && device.backend != FP8MM_SYCL) {
     void* stream = nullptr;
     if (exchange_->current_work_stream(device_.device_type, device_.device_id, &stream) != 0)
@@ -162,11 +163,12 @@ char* PythonCaller::result(const Shape& shape, fp8mm_type type) {
   return to_address(item(made.get(), 1));
 }
 
-// It makes no Python object. Results can't come from here, as torch would wrap them in storage that its
-// allocator doesn't know, and then ignore their record_stream(). On a failure, the framework's own way raises
-// the framework's own error.
+// Allocates workspace without making a Python object. Results can't come from here, as torch would wrap them
+// in storage that its allocator doesn't know, and then ignore their record_stream(). A failure returns null,
+// so that the allocation is repeated in Python, where the framework raises its own error.
 char* PythonCaller::allocate_through_exchange(size_t bytes) {
-  // Pinned and managed memory stand for another device here, and torch numbers oneAPI's devices in two ways.
+  // The table can't serve other device types: fp8mm treats pinned and managed memory as another device's, and
+  // torch numbers oneAPI's devices in two ways.
   const bool is_plain =
       device_.device_type == kDLCPU || device_.device_type == kDLCUDA || device_.device_type == kDLROCM;
   if (!exchange_ || !exchange_->managed_tensor_allocator || !is_plain) return nullptr;

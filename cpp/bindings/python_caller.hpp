@@ -12,7 +12,7 @@ namespace fp8mm::bindings {
 
 class PythonCaller final : public Caller {
  public:
-  // The framework and the arrays outlive the caller.
+  // The framework and the arrays must outlive this object.
   explicit PythonCaller(PyObject* framework);
   PythonCaller(const PythonCaller&) = delete;
   ~PythonCaller();
@@ -44,7 +44,7 @@ class PythonCaller final : public Caller {
   PyObject* arrays_[kSlots] = {};
   const DLPackExchangeAPI* exchange_ = nullptr;
   DLDevice device_{};
-  std::optional<fp8mm_device> first_device_;  // That of the first array read, where the call runs.
+  std::optional<fp8mm_device> first_device_;  // The first array's device, where the call runs.
   bool tracing_ = false;
 
   // These keep the memory alive while the GIL is released.

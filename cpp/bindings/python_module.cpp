@@ -38,7 +38,7 @@ class FieldIndex {
 
  private:
   std::span<const Field> fields_;
-  PyObject* indices_;  // Never freed, as the interpreter may be gone by then.
+  PyObject* indices_;  // It is never freed, as the interpreter may be gone by then.
 };
 
 void read_option(const OptionField& field, PyObject* value, Options& options) {

@@ -5,7 +5,7 @@
 
 namespace fp8mm::bindings {
 
-// any_array(arrays, test): whether test(array) is true for one that isn't None.
+// any_array(arrays, test): whether test(array) is true for any array that isn't None.
 inline PyObject* any_array(PyObject*, PyObject* const* arguments, Py_ssize_t) {
   PyObject *name, *array;
   for (Py_ssize_t position = 0; PyDict_Next(arguments[0], &position, &name, &array);) {
@@ -17,8 +17,8 @@ inline PyObject* any_array(PyObject*, PyObject* const* arguments, Py_ssize_t) {
   return PyBool_FromLong(false);
 }
 
-// shared_entry(arrays, table): table[type(array)] if all arrays have that entry, or else None. Arrays after
-// the first may be None.
+// shared_entry(arrays, table): table[type(array)] if that entry is the same for all arrays, or else None.
+// Arrays after the first may be None.
 inline PyObject* shared_entry(PyObject*, PyObject* const* arguments, Py_ssize_t) {
   PyObject *name, *array, *shared = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(arguments[0], &position, &name, &array);) {

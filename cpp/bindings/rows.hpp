@@ -17,7 +17,7 @@ enum class Walk {
 
 inline Walk walk_for(const Scale& scale) { return scale.by_matrix ? Walk::kMatrices : Walk::kRows; }
 
-// An array of three dimensions.
+// Views an array of three dimensions as a batch of matrices.
 fp8mm_matrix as_batch(const Array& array);
 
 class Runs {
@@ -29,7 +29,7 @@ class Runs {
   int64_t count() const { return count_; }
   int64_t rows() const { return rows_; }
 
-  // One run of one of those arrays.
+  // Run number `run` of an array that the constructor was given.
   fp8mm_matrix matrix(const Array& array, int64_t run) const;
   fp8mm_scale scale(const Scale& scale, int64_t run) const;
 
@@ -48,7 +48,8 @@ class Runs {
   int64_t count_ = 1;
 };
 
-// For arrays of several runs. The last two fail unless they can rule an overlap out.
+// Checks for arrays of several runs, which the core never sees whole. The last two throw unless they can rule
+// an overlap out.
 bool are_one_array(const Array& one, const Array& other);
 void expect_no_self_overlap(const Array& out);
 void expect_apart(const Array& out, const Array& input);

@@ -22,7 +22,7 @@ constexpr ArrayField kArrays[] = {// An operation's input.
                                   {"the array", kX},
                                   {"scale", slot_of(kX, kScale)},
                                   {"meta", slot_of(kX, kMeta)},
-                                  // Its weights.
+                                  // An operation's weights.
                                   {"w", kW},
                                   {"w.scale", slot_of(kW, kScale)},
                                   {"w.meta", slot_of(kW, kMeta)},
@@ -57,7 +57,8 @@ void set_number(Options& options, Value value) {
   member = static_cast<std::remove_reference_t<decltype(member)>>(value.numbers[0]);
 }
 
-// The format, the block's rows and columns, whether it is transposed, and then, if it is 2:4, its shape.
+// Reads a form from its numbers: the format, the block's rows and columns, whether the operand is transposed,
+// and then, if it is 2:4, its shape.
 template <Form Options::* Member>
 void set_form(Options& options, Value value) {
   constexpr int kFields = 4;

@@ -67,7 +67,7 @@ struct Block {
 struct Form {
   bool is_sparse() const { return sparse_shape.rank > 0; }
 
-  fp8mm_type format = 0;  // 0 for a layer's float x, and where the array's type says it.
+  fp8mm_type format = 0;  // 0 for a layer's float x, or where the array's own type gives the format.
   Block block;
   bool transposed = false;
   Shape sparse_shape;
@@ -79,7 +79,7 @@ struct Form {
 struct Options {
   Form x, w, down;
   fp8mm_activation activation = 0, output_activation = 0;
-  fp8mm_norm norm = {};  // Without its weight.
+  fp8mm_norm norm = {};  // The norm's weight is an array, and comes in its own slot.
   double amax_limit = 0;
   bool power_of_two = false, per_tensor = false;
   bool both = false;  // Quantises the transpose too.
@@ -98,7 +98,8 @@ struct Value {
   std::string_view text;
 };
 
-// The most numbers in a value: a form, with one dimension too many for its shape so that this is noticed.
+// The most numbers that a value can have: a form's four, and a shape with one dimension too many, so that
+// such a shape is noticed.
 inline constexpr int kMostNumbers = 4 + kMaxRank + 1;
 
 struct OptionField {

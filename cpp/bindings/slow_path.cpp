@@ -10,12 +10,13 @@
 namespace fp8mm::bindings {
 namespace {
 
-// Below both, a launch is most of any kernel's time.
+// With fewer weights and fewer products than these, the launch is most of any kernel's time.
 constexpr double kLargeWeights = 1 << 22, kManyProducts = 1 << 30;
 
 std::atomic<bool> has_warned = false;
 
-// Explaining is slow, so it is done once for each kind of product. The rows of x make no other kind.
+// Explaining is slow, so it is done once for each kind of product. Products that differ only in m are of one
+// kind.
 template <class Args>
 bool is_new_and_large(const Args& args, const fp8mm_weight& weight, int64_t n, int64_t k,
                       const fp8mm_scale& x_scale = {}, fp8mm_type x_meta = 0) {

@@ -10,7 +10,7 @@ namespace fp8mm::bindings {
 // 2:4 operand get its leading dimensions.
 Array read_values(Caller& caller, Slot slot, const Form& form);
 
-// These two take the slot of the values. The second is for a 2:4 form.
+// `operand` is the slot of the values. read_meta() is only for a 2:4 form.
 Scale read_scale(Caller& caller, Slot operand, const Form& form, const Array& values);
 Array read_meta(Caller& caller, Slot operand, const Form& form, const Array& values);
 
