@@ -31,20 +31,21 @@ inline bool has_aligned_rows(const Matrix& matrix, int alignment = kVectorBytes)
   return matrix.col_stride == 1 && bits % alignment == 0;
 }
 
-// Loading a float is apart from converting it, so that several loads can be in flight whatever the type.
+// Loading a float and converting it are separate steps, so that several loads can be in flight whatever the
+// type.
 FP8MM_HOST_DEVICE inline uint32_t load_bits(const void* data, fp8mm_type type, int64_t index) {
   return type == FP8MM_FLOAT32 ? static_cast<const uint32_t*>(data)[index]
                                : static_cast<const uint16_t*>(data)[index];
 }
 
-// The same for a scale, which may also be e8m0, or absent and then 1.
+// Loads the bits of a scale, which may also be e8m0. An absent scale gives those of 1.0f.
 FP8MM_HOST_DEVICE inline uint32_t load_scale_bits(const Matrix& values, int64_t index) {
   if (values.type == FP8MM_E8M0) return static_cast<const uint8_t*>(values.data)[index];
   return values.type ? load_bits(values.data, values.type, index) : to_bits(1.0f);
 }
 
-// 2:4 metadata only ever chooses a place within its own four, so a corrupt nibble can't cause an access out
-// of bounds.
+// 2:4 metadata only ever chooses a place within its own group of four columns, so a corrupt nibble can't
+// cause an access out of bounds.
 
 inline constexpr int kMetaByteCols = kMetaCols / kMetaBytes;
 

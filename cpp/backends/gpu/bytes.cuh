@@ -23,7 +23,7 @@ __device__ inline Run load_run(const Matrix& matrix, int64_t rows, int64_t cols,
   const auto address = reinterpret_cast<uintptr_t>(first);
   const bool contiguous = matrix.col_stride == 1;
   const int skew = address % 4;
-  // With a return in each branch, clang would keep `run` in memory.
+  // The branches share one return, because clang would otherwise keep `run` in memory.
   if (contiguous && address % kRunBytes == 0 && col + kRunBytes <= cols) {
     run = *reinterpret_cast<const Run*>(first);
   } else if (contiguous && col >= skew && col - skew + kRunBytes + 4 <= cols) {
@@ -34,7 +34,7 @@ __device__ inline Run load_run(const Matrix& matrix, int64_t rows, int64_t cols,
     const int count = min(cols - col, int64_t{kRunBytes});
 #pragma unroll
     for (int i = 0; i < kRunBytes; ++i, first += matrix.col_stride) {
-      // Otherwise a caller's loop keeps all 16 offsets in registers.
+      // Without the pin, a caller's loop keeps all 16 offsets in registers.
       pin(first);
       if (i < count) run.words[i / 4] |= uint32_t{*first} << (i % 4 * 8);
     }

@@ -10,7 +10,7 @@ namespace fp8mm::gpu {
 template <class PluginBackend>
 const Backend* backend_for(const char* version) {
   if (std::strcmp(version, FP8MM_VERSION) != 0) return nullptr;
-  // Never destroyed: other threads may still call while the process exits.
+  // The back end is never destroyed, because other threads may still call while the process exits.
   static const auto* backend = new PluginBackend;
   return backend;
 }

@@ -9,8 +9,8 @@ constexpr bool needs_finishing(const Gemm& gemm) {
   return gemm.epilogue.activation || gemm.epilogue.residual.type;
 }
 
-// The first `Count` of `values` come from scale_sum(), in the order of b_row_of(). It gives the elements of d
-// from `col` on, of which `count` exist: as many, or under a gate half as many.
+// The first `Count` of `values` come from scale_sum(), in the order of b_row_of(). Returns the elements of d
+// from `col` on: `Count` of them, or half as many under a gate. Only the first `count` lie inside d.
 template <int Count>
 __device__ Packet finish_run(const Gemm& gemm, const Packet& values, int matrix, int64_t row, int64_t col,
                              int count) {

@@ -10,7 +10,7 @@ namespace fp8mm::gpu {
 
 inline constexpr int kGridThreads = 256;
 
-// `pieces` is the work in one row. There is always a block, also for an empty matrix.
+// `pieces` is the number of work items in one row. The grid has at least one block, even for an empty matrix.
 inline Launch over_matrix(const void* function, int64_t rows, int64_t pieces, const Device& device) {
   constexpr int64_t kBlocksPerUnit = 32;
   const int64_t width = std::bit_ceil<uint64_t>(std::clamp<int64_t>(pieces, 1, kGridThreads)),
@@ -21,15 +21,16 @@ inline Launch over_matrix(const void* function, int64_t rows, int64_t pieces, co
   return {function, dim3(across, down), dim3(width, height)};
 }
 
-// A cluster of `blocks` blocks for each row. A grid's x has room for only so many, so y counts such runs, and
-// the last may reach past the rows.
+// Launches a cluster of `blocks` blocks for each row. A grid's x is limited, so the rows are cut into runs,
+// which y counts. The last run may reach past the rows.
 inline Launch over_rows(const void* function, int64_t rows, unsigned threads, unsigned blocks = 1) {
   const int64_t runs = divide_up(rows, kMaxBlocks);
   return {function, dim3(divide_up(rows, runs) * blocks, runs), threads,
           blocks > 1 ? dim3(blocks) : kNoCluster};
 }
 
-// Rows that have several blocks are few enough for one run.
+// The row of this block in a launch by over_rows(). A cluster passes its index as `place`, which works
+// because rows get clusters only when they are few enough for one run.
 __device__ inline int64_t row_of_block(unsigned place = blockIdx.x) {
   return int64_t{blockIdx.y} * gridDim.x + place;
 }

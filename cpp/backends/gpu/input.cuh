@@ -16,8 +16,8 @@ constexpr Input input_of(const Job& job) {
   return job.norm.present ? Input::kNormed : is_gated(job.activation) ? Input::kGated : Input::kPlain;
 }
 
-// The quantisers' swiglu has the same bytes on every device. An infinite gate may give NaN here, which has
-// the same code.
+// The quantisers' swiglu has the same bytes on every device. This division may turn an infinite gate into
+// NaN, but both quantise to the same code.
 struct QuantizingMath : ExactMath {
   __device__ static float divide(float x, float y) { return divide_by_one_or_more(x, y); }
 };
@@ -50,8 +50,8 @@ struct InputPacket {
     return sum;
   }
 
-  // The zeros past a row's end stay zero. `Rolled` puts the activations with an exponential in a loop, which
-  // is slower, but short and easy on registers.
+  // The values after the norm or the activation. The zeros past a row's end stay zero. `Rolled` puts the
+  // activations with an exponential in a loop, which is slower, but short and easy on registers.
   template <bool Rolled = false, class Job>
   __device__ Packet prepared(const Job& job, float inverse_rms = 1.0f) const {
     if constexpr (Kind == Input::kNormed) {
@@ -118,8 +118,8 @@ constexpr unsigned norm_threads(int64_t cols) {
   return std::clamp<int64_t>(threads, kWarpThreads, kMaxNormThreads);
 }
 
-// A block of norm_threads() calls it once. Thread t has piece t of the row, and every blockDim.x-th from
-// there; `held` are the first of those, and load(col) reads another.
+// Returns 1 / rms of a row. A block of norm_threads() threads calls it once, together. Thread t has the row's
+// pieces t, t + blockDim.x, ...; `held` are the first of those, and load(col) reads a later one.
 template <int PieceCols, class Job, class Piece, int Held, class Load>
 __device__ float find_inverse_rms(const Job& job, const Piece (&held)[Held], Load load) {
   __shared__ float by_warp[kMaxNormThreads / kWarpThreads];

@@ -23,7 +23,7 @@ auto with_input_kind(fp8mm_type type, Input kind, Body body) {
   });
 }
 
-// `kernels` gives a range of functions for a type.
+// Loads the kernels that kernels(type) lists, for each float type.
 template <class Kernels>
 Status load_for_float_types(Kernels kernels) {
   for (fp8mm_type type : {FP8MM_BFLOAT16, FP8MM_FLOAT16, FP8MM_FLOAT32}) {
@@ -34,7 +34,7 @@ Status load_for_float_types(Kernels kernels) {
   return {};
 }
 
-// `kernels` gives a range of functions for a type and a kind.
+// Loads the kernels that kernels(type, kind) lists, for each float type and kind of input.
 template <class Kernels>
 Status load_for_all_inputs(Kernels kernels) {
   Status status;

@@ -1,4 +1,4 @@
-// A cluster of one block, for GPUs that have no others.
+// A cluster of one block, for GPUs without clusters.
 #pragma once
 
 #include "vendor/device.cuh"
@@ -13,7 +13,7 @@ struct LoneBlock {
 
   __device__ static void sync() { __syncthreads(); }
 
-  // What the block of that rank has at this address in its shared memory.
+  // Reads this address in the shared memory of the block with the given rank.
   template <class T>
   __device__ static T read(T* shared, unsigned) {
     return *shared;

@@ -27,8 +27,8 @@ struct Packet {
     return result;
   }
 
-  // A rolled loop takes the first value and shifts the others down, as an index would move them all out of
-  // registers.
+  // Drops the first value and appends `last`. Loops that aren't unrolled go through a packet this way,
+  // because a run-time index would move it out of registers.
   __device__ void shift_in(float last) {
 #pragma unroll
     for (int i = 1; i < kPacket; ++i) at[i - 1] = at[i];
@@ -53,15 +53,15 @@ __device__ Packet unpack(const uint32_t* words) {
   return packet;
 }
 
-// A packet as it lies in memory. Loading is apart from the arithmetic, so that a thread can have several in
-// flight. `Whole` promises that every packet is full, contiguous and aligned.
+// A packet as it lies in memory. Loading is separate from the arithmetic, so that a thread can have several
+// in flight. `Whole` promises that every packet is full, contiguous and aligned.
 template <class T>
 struct alignas(kVectorBytes) RawPacket {
   uint32_t words[kPacket * sizeof(T) / 4];
 
   __device__ Packet widened(fp8mm_type) const { return unpack<T>(words); }
 
-  // `count` elements, and zeros for the rest.
+  // Loads `count` elements, and fills the rest with zeros.
   template <bool Whole>
   __device__ static RawPacket load(const Matrix& x, int64_t row, int64_t col, int64_t count) {
     if constexpr (Whole)
@@ -80,7 +80,7 @@ struct alignas(kVectorBytes) RawPacket {
   }
 };
 
-// In place of a float type, it leaves the type to run time. That takes more registers and fewer kernels.
+// Stands in for a float type that is known only at run time. That takes more registers, but fewer kernels.
 struct AnyFloat {};
 
 template <>
@@ -105,7 +105,7 @@ struct RawPacket<AnyFloat> {
   }
 };
 
-// Rounds the first `count` values to y's type.
+// Rounds the first `count` values to y's type, and stores them.
 __device__ inline void store_packet(const Matrix& y, Packet packet, int64_t row, int64_t col, int64_t count) {
   void* first = static_cast<char*>(y.data) + (row * y.row_stride + col) * bytes_of(y.type);
   if (count >= kPacket && y.col_stride == 1 && reinterpret_cast<uintptr_t>(first) % kVectorBytes == 0) {

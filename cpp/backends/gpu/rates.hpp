@@ -9,10 +9,10 @@
 
 namespace fp8mm::gpu {
 
-// One float16 multiply-add on one unit's matrix cores. Each plug-in's backend.cpp defines it.
+// The time of one float16 multiply-add on one unit's matrix cores. Each plug-in's backend.cpp defines it.
 double product_microseconds(const Device& device);
 
-// Reading dense operands and writing d, each once, at the peak rate.
+// The time to read dense operands and write d, each once, at the peak rate.
 inline double memory_microseconds(const Gemm& gemm, const Device& device) {
   const double weights = gemm.grouped() ? std::min(gemm.batch, gemm.m) : gemm.batch;
   const double rows = gemm.grouped() ? gemm.m : gemm.m * gemm.batch;

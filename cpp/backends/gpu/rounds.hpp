@@ -6,12 +6,12 @@
 
 namespace fp8mm::gpu {
 
-// With groups it is a bound, as count_row_tiles() is.
+// With groups this is an upper bound, as count_row_tiles() is.
 constexpr int64_t count_tiles(const Gemm& gemm, int height, int width) {
   return count_row_tiles(gemm, height) * divide_up(gemm.n, width);
 }
 
-// The tiles of the busiest unit, among those that max_sms leaves.
+// The tiles that the busiest unit computes, when only max_sms units may work.
 inline double count_rounds(int64_t tiles, const Gemm& gemm, const Device& device) {
   const int units = gemm.max_sms ? std::min(gemm.max_sms, device.units) : device.units;
   return static_cast<double>(divide_up(tiles, units));

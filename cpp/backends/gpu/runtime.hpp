@@ -29,8 +29,7 @@ const void* as_function(void (*kernel)(Argument)) {
   return reinterpret_cast<const void*>(kernel);
 }
 
-// The blocks for a kernel that loops over its tiles. No more blocks than max_sms can occupy no more than
-// that.
+// The grid of a kernel that loops over its tiles. It keeps to max_sms by having no more blocks than that.
 inline unsigned grid_size(int64_t tiles, int max_sms) {
   return static_cast<unsigned>(std::min<int64_t>({tiles, max_sms ? max_sms : tiles, kMaxBlocks}));
 }

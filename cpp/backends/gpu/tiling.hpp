@@ -9,23 +9,23 @@
 namespace fp8mm::gpu {
 
 struct TileRows {
-  int64_t first, end;      // Those past the tile's height belong to later tiles.
+  int64_t first, end;      // `end` may lie past the tile. Those rows belong to later tiles.
   int a_matrix, b_matrix;  // Indices into the batches of a and d, and of b and the bias.
   bool past_groups;
 
   constexpr bool empty() const { return first >= end; }
 };
 
-// Only the device knows the groups' sizes, so for them it is a bound: each group, and the rows past the last,
-// may end in a partial tile.
+// The number of tiles along m. Only the device knows the groups' sizes, so with groups it is an upper bound:
+// each group, and the rows past the last, may end in a partial tile.
 constexpr int64_t count_row_tiles(const Gemm& gemm, int height) {
   if (!gemm.grouped()) return gemm.batch * divide_up(gemm.m, height);
   const int64_t bound = gemm.m / height + gemm.batch + 1;
   return bound < gemm.m ? bound : gemm.m;
 }
 
-// The one way to find a tile's rows and matrices. A whole warp calls it, and among consecutive groups looks
-// at one in each lane. `Thread` has the vendor's warp primitives: see warp.cuh.
+// Finds the rows and the matrices of tile `index`. A whole warp must call it, because each lane looks at one
+// of the consecutive groups. `Thread` has the vendor's warp primitives: see warp.cuh.
 template <class Thread, class Index>
 FP8MM_DEVICE TileRows find_tile_rows(const Thread& thread, const Gemm& gemm, Index index, int height) {
   const uint32_t m = gemm.m;
@@ -64,7 +64,7 @@ constexpr uint32_t b_row_of(const Gemm& gemm, uint32_t col) {
   return is_gated(gemm.epilogue.activation) ? col / 2 + col % 2 * static_cast<uint32_t>(gemm.n / 2) : col;
 }
 
-// Then both scales apply to each slice, and otherwise to the finished sums.
+// If they do, both scales apply to the sum of each slice. Otherwise they apply to the finished sums.
 constexpr bool scales_vary_along_k(const Gemm& gemm) {
   return gemm.a_scale.block_cols != FP8MM_WHOLE || gemm.b_scale.block_cols != FP8MM_WHOLE;
 }

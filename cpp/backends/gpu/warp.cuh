@@ -19,7 +19,8 @@ __device__ T running_sum(T value) {
   return value;
 }
 
-// All of that as one type, for the code that SYCL shares. Its Item has the same members.
+// The block's and the warp's primitives as one type, for the code that SYCL shares. SYCL has a type with the
+// same members.
 struct Thread {
   static constexpr int kLanes = kWarpThreads;
 
@@ -35,7 +36,7 @@ struct Thread {
   __device__ static int count_lanes(LaneMask lanes) { return gpu::count_lanes(lanes); }
   __device__ static int lowest_lane(LaneMask lanes) { return gpu::lowest_lane(lanes); }
   __device__ static uint32_t shuffle(uint32_t value, int lane) { return gpu::shuffle(value, lane); }
-  // Every lane names the same one.
+  // Every lane must name the same `lane`.
   __device__ static uint32_t broadcast(uint32_t value, int lane) { return gpu::broadcast(value, lane); }
 
   template <class T>

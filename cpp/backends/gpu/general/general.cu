@@ -109,8 +109,8 @@ class General final : public GpuKernel {
     // A lone block waits on memory for each slice; several on one multiprocessor overlap their waits.
     constexpr double kLaunchUs = 4.0, kSliceLatencyUs = 1.0, kDecodingUs = 0.42, kMemoryShare = 0.7;
     const double rounds = count_rounds(count_tiles(gemm), gemm, device);
-    constexpr double kFloatProductUs =
-        1 / (64 * 1500.0);  // Nominal: half of a multiprocessor's lanes, at 1.5 GHz.
+    // Nominal: half of a multiprocessor's lanes, at 1.5 GHz.
+    constexpr double kFloatProductUs = 1 / (64 * 1500.0);
     const double products_us =
         kTile * kTile *
         (kFloats ? std::min<double>(gemm.m, kTile) * kFloatProductUs : kTile * product_microseconds(device));

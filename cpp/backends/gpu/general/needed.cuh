@@ -8,7 +8,8 @@
 namespace fp8mm::gpu::general {
 
 inline constexpr int kSelectiveRows = 4;
-inline constexpr int kLaneCols = 3;  // The most for which the lists fit in static shared memory.
+// The most columns per lane for which the lists fit in static shared memory.
+inline constexpr int kLaneCols = 3;
 inline constexpr int kWarpCols = kLaneCols * kWarpThreads;
 
 struct alignas(sizeof(float) * kSelectiveRows) Column {
@@ -21,8 +22,8 @@ struct Needed {
 };
 static_assert(kWarpCols <= UINT8_MAX);
 
-// A lane's columns of a. Loading is apart from listing, so that the products of earlier ones can come
-// between.
+// A lane's columns of a. Loading and listing are separate steps, so that earlier columns are multiplied while
+// these load.
 class Candidates {
  public:
   // Zeros stand for what lies past `rows` or `k`.
@@ -40,7 +41,8 @@ class Candidates {
     }
   }
 
-  // The whole warp calls it. `table` decodes an FP8 type. Returns the list's length.
+  // Fills `needed`, and must be called by the whole warp. `table` decodes an FP8 type. Returns the list's
+  // length.
   __device__ int list(fp8mm_type type, const float* table, Needed& needed) const {
     const LaneMask lanes_below = (LaneMask{1} << lane_index()) - 1;
     int count = 0;

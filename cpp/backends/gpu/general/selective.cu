@@ -1,7 +1,7 @@
 // The selective GEMM for any GPU, in plain float32. A block takes a few rows of d by a narrow piece of n, so
-// that even one row gives every multiprocessor work. Its warps take turns along k. Each lists the columns
-// that it needs, and its lanes share those, 16 neighbouring bytes of b each. The sums then meet in a fixed
-// order: those of a warp's lanes, and then those of the warps.
+// that even one row gives every multiprocessor work. Its warps take turns along k. Each warp lists the
+// columns where a is not zero, and shares them among its lanes, which read 16 neighbouring bytes of b each.
+// The sums are then added in a fixed order: first across a warp's lanes, and then across the warps.
 #include "backends/gpu/general/general.hpp"
 #include "backends/gpu/general/needed.cuh"
 #include "backends/gpu/rounds.hpp"
@@ -13,7 +13,8 @@ constexpr int kThreads = 512, kWarps = kThreads / kWarpThreads;
 constexpr int kTileN = kWarpThreads;
 constexpr int kLanesAcross = kTileN / kRunBytes, kColsAtOnce = kWarpThreads / kLanesAcross;
 constexpr int kRoundCols = kWarps * kWarpCols;
-constexpr int kTableCopies = 16;  // Lanes that look up different codes then seldom meet in a bank.
+// With copies of b's table, lanes that look up different codes seldom meet in a bank.
+constexpr int kTableCopies = 16;
 
 struct Shared {
   float a_table[kCodes], b_table[kCodes][kTableCopies];
@@ -29,7 +30,8 @@ struct Tile {
 
 using Sums = float[kSelectiveRows][kRunBytes];
 
-// The order of a sum depends on which columns its tile needs, so an invariant row gets a tile to itself.
+// The order of a sum depends on which columns its tile needs, so with batch_invariant each row gets a tile to
+// itself.
 constexpr int tile_rows(const Gemm& gemm) { return gemm.batch_invariant ? 1 : kSelectiveRows; }
 
 constexpr int64_t count_tiles(const Gemm& gemm) {

@@ -9,7 +9,7 @@ namespace fp8mm::gpu::general {
 
 inline constexpr int kTile = 64;  // Along m, n and k.
 inline constexpr int kThreads = 2 * kTile;
-inline constexpr int kPitch = kTile + 8;  // Spreads a column over the banks.
+inline constexpr int kPitch = kTile + 8;  // The padding spreads a column over the banks.
 
 using Slice = Half[kTile][kPitch];
 using FloatSlice = float[kTile][kTile];
@@ -66,7 +66,7 @@ class SlicePart {
   Run runs_[kRuns];
 };
 
-// The same for a float a. Neighbouring threads take neighbouring packets.
+// A thread's part of the slice of a float a. Neighbouring threads take neighbouring packets.
 class FloatSlicePart {
  public:
   __device__ void load(const Matrix& matrix, const Matrix& /*meta*/, int64_t first_row, int64_t end_row,

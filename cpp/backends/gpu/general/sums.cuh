@@ -63,8 +63,8 @@ class CodeSums {
   float sums_[kSquares][Square::kSums] = {};
 };
 
-// A thread has one column of every second row. It keeps that column's slice of b in registers, and the sums
-// in shared memory.
+// A thread computes one column of the tile, in every second row. It keeps that column's slice of b in
+// registers, and the sums in shared memory.
 class FloatSums {
  public:
   using APart = FloatSlicePart;

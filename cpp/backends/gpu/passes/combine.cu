@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kGridThreads) combine_experts(const __grid_con
   }
 }
 
-// For any layout of the sorted rows, and for whole packets.
+// Two kernels: one for any layout of the sorted rows, and one for whole packets.
 std::array<const void*, 2> combiners(fp8mm_type type) {
   return {as_function(combine_experts<AnyFloat, false>),
           with_float_type(type, []<class T>(T) { return as_function(combine_experts<T, true>); })};

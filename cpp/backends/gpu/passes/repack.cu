@@ -1,6 +1,6 @@
 // The Repack pass. A block moves square tiles. Each thread reads runs of 16 bytes in the direction in which
-// the source is denser, and writes runs along rows. If those directions differ, the tile turns in shared
-// memory on the way.
+// the source is denser, and writes runs along rows. If those directions differ, the tile is transposed in
+// shared memory on the way.
 
 #include <cstdlib>
 
@@ -16,7 +16,7 @@ constexpr int kRunsPerThread = 4;
 constexpr int kThreads = kTile * kRunsAcross / kRunsPerThread;
 
 __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
-  // Run r of row i is kept at r ^ (i / 16), so that neither side meets a bank conflict.
+  // Run r of row i is kept at r ^ (i / 16), so that neither writing nor reading meets a bank conflict.
   __shared__ Run turned[kTile][kRunsAcross];
   const int across = threadIdx.x % kRunsAcross, quad = threadIdx.x / kRunsAcross;
   const int64_t stride = packed_stride(job.cols), tiles_across = stride / kTile;

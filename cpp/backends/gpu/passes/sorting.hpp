@@ -13,15 +13,15 @@
 
 namespace fp8mm::gpu {
 
-// A block has no more warps than a warp has lanes.
+// The sort must run on a block with no more warps than a warp has lanes.
 class Sort {
  public:
-  static constexpr int kWindow =
-      2048;  // The experts that are counted at once. More take further readings of the ids.
+  // The experts that are counted at once. The ids are read again for each further window.
+  static constexpr int kWindow = 2048;
 
   struct Shared {
-    int32_t next_row[kWindow];  // At first, the counts of the choices before the run.
-    int32_t later[kWindow];     // The counts of the other choices.
+    int32_t next_row[kWindow];  // Each expert's next row. At first, its choices before this block's run.
+    int32_t later[kWindow];     // Each expert's other choices.
     int32_t by_warp[32];
   };
 
@@ -104,8 +104,8 @@ class Sort {
     for (; choice < choices_; choice += step) count(choice, id_of(choice));
   }
 
-  // Turns the counts into rows, and writes the sizes. `total` counts the rows of earlier windows, and then of
-  // this one too.
+  // Turns the counts into rows, and writes the sizes. `total` holds the rows of earlier windows, and grows by
+  // those of this one.
   template <class Thread>
   FP8MM_DEVICE void find_rows(const Thread& thread, const Window& window, uint32_t& total,
                               Shared& shared) const {
@@ -139,7 +139,8 @@ class Sort {
       const uint32_t choice = first + thread.index();
       const int64_t id = choice < end ? id_of(choice) : kDropped;
       const int bin = window.bin(id);
-      auto same = thread.ballot(bin != kDropped);  // Becomes the lanes that have this one's expert.
+      // The loop narrows this mask to the lanes that chose the same expert as this one.
+      auto same = thread.ballot(bin != kDropped);
       for (int bit = 1; bit < window.experts; bit *= 2) {
         const auto set = thread.ballot(bin & bit);
         same &= bin & bit ? set : ~set;

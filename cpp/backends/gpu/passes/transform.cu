@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kMaxNormThreads, 1) norm_rows(const __grid_con
       });
 }
 
-// For any job, and for whole packets with no residual.
+// Two kernels: one for any job, and one for whole packets with no residual.
 std::array<const void*, 2> transforms(fp8mm_type type, Input kind) {
   return with_input_kind(type, kind, []<class T, Input Kind>(T, Known<Kind>) {
     if constexpr (Kind == Input::kNormed) {

@@ -13,7 +13,7 @@ __device__ inline float find_scale(const Quantize& job, uint32_t amax) {
   return scale_for(from_bits(amax), job.amax_limit, job.power_of_two, format_of(job.q.type));
 }
 
-// A barrier must lie between two calls.
+// The maximum over a thread block. A barrier must lie between two calls.
 __device__ inline uint32_t block_max(uint32_t value) {
   __shared__ uint32_t by_warp[kMaxThreads / kWarpThreads];
   const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x, lane = thread % kWarpThreads;

@@ -1,6 +1,6 @@
-// Quantising with block scales. Blocks of one row and a power of two of columns, from one packet to a warp of
-// them, lie in neighbouring lanes of a warp and are read once. Any other block goes to a thread block, which
-// reads it a second time from the cache.
+// Quantising with block scales. A block that is one row high and a power of two wide, from one packet up to a
+// packet for each lane, lies in neighbouring lanes of a warp and is read once. Any other block goes to a
+// thread block, which reads it a second time from the cache.
 #include "backends/gpu/input_kinds.cuh"
 #include "backends/gpu/quantize/block_scale.cuh"
 #include "backends/gpu/quantize/quantize.hpp"

@@ -27,7 +27,8 @@ __device__ void store_codes(const Quantize& job, uint64_t codes, int64_t row, in
   store_codes<Whole>(job.q, codes, row, col, job.cols - col);
 }
 
-// Zeros have the smallest scale, which would take the slow way, but any other gives them the same codes.
+// What to divide a block by. A block of zeros has the smallest scale, which would send it to the slow
+// encoder, so it is divided by 1, which gives the same codes.
 __device__ inline float divisor_for(uint32_t amax, float scale) { return amax ? scale : 1.0f; }
 
 // Divides by one scale and rounds to FP8.
@@ -61,11 +62,12 @@ class Encoder {
   }
 
  private:
-  // Between this and its reciprocal, no step of divide() overflows, or underflows where it would matter.
+  // For operands between 1 / kTame and kTame, no step of divide() overflows, or underflows where it would
+  // matter.
   static constexpr float kTame = 0x1p60f;
 
-  // Correctly rounded: with a correctly rounded reciprocal, one correction by the exact remainder is enough.
-  // The signs are arranged so that -0 stays -0.
+  // value / scale, correctly rounded: with a correctly rounded reciprocal, one correction by the exact
+  // remainder is enough. The signs are arranged so that -0 stays -0.
   __device__ float divide(float value) const {
     const float guess = __fmul_rn(value, reciprocal_);
     return fmaf(-fmaf(guess, scale_, -value), reciprocal_, guess);

@@ -1,6 +1,6 @@
-// Quantising normed rows with scales other than their own. A block takes one row. Fixed row scales, and
-// blocks that lie in a warp's lanes, need one reading of x. Any other scales are found by a launch of their
-// own, and then applied like fixed ones.
+// Quantising under a norm, with any scales but row scales that have to be found (quantize.cu has those). A
+// block takes one row. Fixed row scales, and blocks that lie in a warp's lanes, need one reading of x. Any
+// other scales are found by a launch of their own, and then applied like fixed ones.
 #include "backends/gpu/grid.cuh"
 #include "backends/gpu/input_kinds.cuh"
 #include "backends/gpu/passes/passes.hpp"
@@ -24,8 +24,8 @@ __global__ void __launch_bounds__(kMaxNormThreads)
   });
 }
 
-// The scales start at zero. Each is the largest of its parts' scales, and positive floats order like their
-// bits.
+// Raises each scale that covers the packet to at least the packet's own; the scales start at zero. Positive
+// floats order like their bits, so an integer atomicMax does it.
 __device__ void raise_scales(const Quantize& job, Packet packet, uint32_t row, uint32_t col) {
   const auto raise = [&](uint32_t at, uint32_t amax) {
     atomicMax(element<uint32_t>(job.scale.values, row / job.scale.block_rows, at / job.scale.block_cols),
@@ -57,7 +57,7 @@ __device__ void apply_scales(const Quantize& job, Packet packet, int64_t row, ui
     *element<uint8_t>(job.q, row, col) = quantize_value(packet.at[0], scale_at(col), format_of(job.q.type));
 }
 
-// It finds the scales or, if they are fixed, writes the codes.
+// One launch finds the scales or, if they are fixed, writes the codes.
 __global__ void __launch_bounds__(kMaxNormThreads) quantize_normed_any(const __grid_constant__ Quantize job) {
   const int64_t row = row_of_block();
   let_next_kernel_start();
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kMaxNormThreads) quantize_normed_any(const __g
   });
 }
 
-// For any job, and for one that needs one reading of whole packets.
+// Two kernels: one for any job, and one for whole packets whose scales need only one reading of x.
 std::array<const void*, 2> normed_quantizers(fp8mm_type type) {
   return {as_function(quantize_normed_any),
           with_float_type(type, []<class T>(T) { return as_function(quantize_normed_packets<T>); })};

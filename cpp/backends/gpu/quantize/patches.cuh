@@ -13,15 +13,15 @@ namespace fp8mm::gpu::transposed {
 
 inline constexpr int kWarps = 4, kThreads = kWarps * kWarpThreads;
 inline constexpr int kPieceBytes = 16, kLanesDown = 4, kStripBytes = kLanesDown * kPieceBytes;
-inline constexpr int kStepCols =
-    kWarpThreads / kLanesDown * kPacket;  // A step is a patch for each lane of a warp.
+// A step is a patch for each lane of a warp.
+inline constexpr int kStepCols = kWarpThreads / kLanesDown * kPacket;
 
 using Step = uint4[kPacket][kWarpThreads];
 
 struct Transposed {
   Quantize job;
-  int steps;  // In each block,
-  int held;   // and how many of them shared memory holds.
+  int steps;  // The steps in each block.
+  int held;   // How many of a block's steps its shared memory holds.
 };
 
 // One thread's patches: the same kRows rows in each of its warp's steps.
@@ -131,7 +131,7 @@ class Patches {
     return patch;
   }
 
-  // For what the hardware can't convert.
+  // Reads x again, for values that the hardware can't convert.
   __device__ Packet read_slowly(int r, uint32_t col) const {
     return RawPacket<T>::template load<false>(job_.x, row_ + r, col, job_.cols - col).widened(job_.x.type);
   }

@@ -1,7 +1,7 @@
 // Quantising. With row scales a block takes one row, and holds up to 32768 columns of it (28672 with a gate,
-// 16384 with a norm, at most 8192 if it is unaligned). A gate is more work than reading, so where rows are
-// few a cluster shares each. A tensor scale needs a pass of its own, after which it is applied like a fixed
-// one.
+// 16384 with a norm, at most 8192 if it is unaligned). A gate costs more than reading x, so where gated rows
+// are few, the blocks of a cluster share each row. A tensor scale needs a pass of its own, after which it is
+// applied like a fixed one.
 #include "backends/gpu/quantize/quantize.hpp"
 
 #include "backends/gpu/grid.cuh"
@@ -97,7 +97,7 @@ Launch row_launch(const Quantize& job, const Device& device) {
   if (job.norm.present) return over_rows(kernels[whole], job.rows, norm_threads(job.cols));
   const unsigned blocks = blocks_for_row(job, device);
   const int64_t packets = divide_up(job.cols, kPacket * blocks);
-  // Few rows finish soonest on many threads. Many rows need several loads in flight in each.
+  // Few rows finish soonest on many threads. Many rows need several loads in flight in each thread.
   const bool wide = whole && packets > (job.rows <= device.units ? kMaxThreads / 2 : 2 * kWarpThreads);
   const int64_t threads =
       round_up(divide_up(packets, wide ? most_held(kind, bytes_of(job.x.type)) : 1), kWarpThreads);

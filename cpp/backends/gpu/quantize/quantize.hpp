@@ -12,21 +12,21 @@ Status load_quantizers();
 Status sparsify(const Quantize& job, const Device& device, void* stream);
 Status load_sparsifiers();
 
-// A norm, with any scales but those to find for rows.
+// Jobs with a norm, except those that find row scales.
 Status quantize_normed(const Quantize& job, const Device& device, void* stream);
 Status load_normed_quantizers();
 
-// Scales that cover neither rows nor the tensor.
+// Jobs whose scales cover neither rows nor the tensor.
 bool has_block_scales(const Quantize& job);
 Status quantize_blocks(const Quantize& job, const Device& device, void* stream);
 Status load_block_quantizers();
 
-// Row scales to find, for a column-major x.
+// Jobs that find row scales for a column-major x.
 bool suits_transposing(const Quantize& job);
 Status quantize_transposed(const Quantize& job, const Device& device, void* stream);
 Status load_transposing_quantizers();
 
-// Two outputs, blocks of 128x128, or blocks of 1x128 for a column-major x.
+// Jobs with two outputs, blocks of 128x128, or blocks of 1x128 for a column-major x.
 bool suits_tiles(const Quantize& job);
 Status quantize_tiles(const Quantize& job, const Device& device, void* stream);
 Status load_tile_quantizers();

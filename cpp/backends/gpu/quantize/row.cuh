@@ -8,8 +8,8 @@
 
 namespace fp8mm::gpu {
 
-// A norm's weights take registers too. So does a gate: with 72 for a thread, two blocks for rows of 14336
-// share a multiprocessor.
+// The largest block for each kind of input. A norm's weights take registers, and so does a gate: at 72
+// registers a thread, two blocks for gated rows of 14336 fit on a multiprocessor.
 constexpr int most_threads(Input kind) {
   return kind == Input::kNormed ? kMaxNormThreads : kind == Input::kGated ? 896 : kMaxThreads;
 }
@@ -17,7 +17,8 @@ constexpr int most_threads(Input kind) {
 // The packets that a thread of a kernel for wide rows keeps in its registers.
 constexpr int most_held(Input kind, int bytes) { return kind == Input::kGated && bytes == 4 ? 2 : 4; }
 
-// With more than one block, each thread must call wait_for_readers() before it ends.
+// The maximum over a cluster. If that has more than one block, each thread must call wait_for_readers()
+// before it ends.
 template <class Cluster>
 __device__ uint32_t cluster_max(uint32_t value) {
   __shared__ uint32_t of_block;
@@ -58,8 +59,8 @@ __device__ void quantize_row(const Quantize& job, const Row& row) {
     largest = max(largest, held[i].largest());
     if (first + i * step < end) row.keep(held[i], first + i * step);
   }
-  // Unusual values take the slow way, with the pieces that didn't fit, which keeps its code out of the fast
-  // one.
+  // This loop reads the pieces that weren't held and, if the values are unusual, the held ones too. Sharing
+  // it keeps the code for unusual values out of the fast path.
   const auto read_again = [&](bool skip_held, auto body) {
 #pragma unroll 1
     for (uint32_t col = first + (skip_held ? Held * step : 0); col < end; col += step)

@@ -12,7 +12,7 @@ constexpr int kSpan = 2 * kPacket;  // The columns that leave one packet of valu
 struct Kept : Packet {
   uint32_t nibbles;
 
-  // The bits of the largest magnitude. There is no NaN to lose.
+  // The bits of the largest magnitude. fmaxf drops NaN, but select_two() leaves none.
   __device__ uint32_t largest() const {
     float result = 0.0f;
 #pragma unroll
@@ -27,7 +27,7 @@ __device__ uint32_t select_two(const float* four, float* two) {
   float y[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) y[i] = fminf(four[i], from_bits(kFloatInfinity));
-  // Either one half holds both, or each gives its larger.
+  // Either one half of the four holds both kept values, or each half gives its larger one.
   const bool low_half = fminf(fabsf(y[0]), fabsf(y[1])) >= fmaxf(fabsf(y[2]), fabsf(y[3]));
   const bool high_half = fminf(fabsf(y[2]), fabsf(y[3])) > fmaxf(fabsf(y[0]), fabsf(y[1]));
   const bool takes_0 = low_half | (fabsf(y[0]) >= fabsf(y[1])),
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(most_threads(Kind), 1) sparsify_rows(const __g
     row.keep({{}, kPaddingNibble * 0x1111}, col);
 }
 
-// For any layout, and for whole packets.
+// Two kernels: one for any layout, and one for whole packets.
 std::array<const void*, 2> sparsifiers(fp8mm_type type, Input kind) {
   return with_input_kind(type, kind, []<class T, Input Kind>(T, Known<Kind>) {
     return std::array{as_function(sparsify_rows<AnyFloat, Kind, false>),

@@ -29,7 +29,7 @@ enum class Source { kPlain, kSwiglu, kGradient, kAny };
 struct Output {
   Matrix codes, scales;  // Absent if this output isn't wanted.
   int64_t rows, cols;
-  bool is_aligned;   // Whether packets of codes are.
+  bool is_aligned;   // Whether the packets of codes are aligned.
   bool spans_tiles;  // Whether a scale covers more than one tile.
 };
 
@@ -37,7 +37,7 @@ struct Tiles {
   Quantize job;
   Output outputs[2];
   bool is_square;      // Whether a scale covers a whole tile.
-  bool only_measures;  // Raises the scales that span tiles, and writes nothing else.
+  bool only_measures;  // The launch only raises the scales that span tiles.
 };
 
 using Patch = Packet[kPacket];
@@ -65,7 +65,7 @@ __device__ void read_patch(const Quantize& job, int64_t row, int64_t col, Patch&
       patch[kPacket - 1] = packet;
     }
   } else {
-    // The rows whose loads are in flight together, as far as there are registers for them.
+    // The rows whose loads are in flight together. An activation leaves registers for only half of them.
     constexpr int kRows = Kind == Source::kPlain ? kPacket : kPacket / 2;
     const int64_t half = Kind == Source::kGradient ? job.cols / 2 : job.cols;
     const bool of_ups = Kind == Source::kGradient && col >= half;
@@ -158,7 +158,7 @@ __device__ float settle_scale(const Tiles& tiles, const Output& output, int64_t 
   return divisor_for(amax, scale);
 }
 
-// Takes the first row or column, and moves it to the end. A rolled loop can't index registers.
+// Returns the patch's first row or column, and moves it to the end. A rolled loop can't index registers.
 template <bool Columns>
 __device__ Packet rotate(Patch& patch) {
   Packet first = patch[0];
@@ -199,7 +199,8 @@ __device__ void write_patch(const Quantize& job, const Output& output, Patch& pa
   }
 }
 
-// For what the hardware can't convert. It too reads the patch again.
+// Writes a patch with values that the hardware can't convert. It reads the patch again, as a rolled loop
+// can't index registers.
 __device__ void write_slowly(const Tiles& tiles, const float* row_divisors, const float* col_divisors,
                              uint32_t top, uint32_t left) {
   const Quantize& job = tiles.job;
@@ -217,7 +218,7 @@ __device__ void write_slowly(const Tiles& tiles, const float* row_divisors, cons
 template <class T, Source Kind>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     quantize_tile(const __grid_constant__ Tiles tiles) {
-  // The tile's rows, and then its columns. Thread i settles the scale of line i.
+  // These hold the tile's rows, and then its columns. Thread i settles the scale of entry i.
   __shared__ uint32_t amax[kThreads];
   __shared__ float divisors[kThreads];
   const Quantize& job = tiles.job;
@@ -313,7 +314,8 @@ Tiles plan(const Quantize& job) {
 }  // namespace
 
 bool suits_tiles(const Quantize& job) {
-  // Without an activation, row scales take two passes here as well, and have kernels that are made for them.
+  // Without an activation, two outputs with row scales go to the row quantisers, because they would take two
+  // passes here as well.
   if (job.transposed.type) return job.activation || !job.scale.by_row() || !job.transposed_scale.by_row();
   if (job.fixed_scale || job.activation || job.norm.present || job.row_map.sources.type ||
       job.row_map.counts.type || (job.q.type != FP8MM_E4M3 && job.q.type != FP8MM_E4M3FNUZ) ||

@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kThreads, 3) quantize_strips(const __grid_cons
   __syncthreads();
   cluster.finish_reading();
   patches.template encode<Whole>(header->divisors + own_row, largest);
-  // The others must have read this block's maxima before its shared memory goes.
+  // The other blocks must have read this block's maxima before it ends and loses its shared memory.
   cluster.wait_for_readers();
 }
 
@@ -67,7 +67,8 @@ const void* strip_quantizer(fp8mm_type type, bool whole) {
   });
 }
 
-// The steps that fit if so many blocks share a multiprocessor, where some can load while others compute.
+// The steps that fit in shared memory if `blocks` blocks share a multiprocessor. With several, some can load
+// while others compute.
 int steps_that_fit(int blocks, const Device& device) {
   return ((device.shared_bytes + kReservedSharedBytes) / blocks - kReservedSharedBytes - sizeof(Header)) /
          sizeof(Step);
