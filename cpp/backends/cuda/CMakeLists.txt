@@ -1,6 +1,6 @@
-# Sets <out_var> to nvcc's flags for code that any of the given capabilities can run, with PTX for later GPUs. The
-# code uses nothing newer than Hopper has, so those share one pass of the front end. ccache would take the short
-# -gencode for a debugging flag, and then miss in any other folder.
+# Sets <out_var> to nvcc's flags for code that any of the given capabilities can run, with PTX for later GPUs.
+# The code uses nothing newer than Hopper has, so Hopper and later GPUs share one pass of the front end.
+# ccache would take the short -gencode for a debugging flag, and then miss in any other folder.
 function(fp8mm_portable_code out_var)
   foreach(capability IN LISTS ARGN)
     if(capability LESS 89)

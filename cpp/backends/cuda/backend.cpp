@@ -50,8 +50,8 @@ class CudaBackend final : public GpuBackend {
     device.units = properties.multiProcessorCount;
     device.cache_bytes = properties.l2CacheSize;
     device.shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
-    device.bytes_per_us =
-        2.0 * memory_khz / 1000 * properties.memoryBusWidth / 8;  // Two transfers per clock.
+    // Two transfers per clock.
+    device.bytes_per_us = 2.0 * memory_khz / 1000 * properties.memoryBusWidth / 8;
 
     const DeviceScope scope(index);
     if (!scope.status().ok()) return scope.status();
@@ -71,7 +71,7 @@ class CudaBackend final : public GpuBackend {
 }  // namespace
 }  // namespace fp8mm::cuda
 
-// The H100's is fitted, and the others are from data sheets. GeForce cards are the slowest of their
+// The H100's time is fitted, and the others are from data sheets. GeForce cards are the slowest of their
 // capabilities, and the most common.
 double fp8mm::gpu::product_microseconds(const Device& device) {
   constexpr double kH100 = 3.55e-7, kA100 = 7e-7, kGeForce = 2e-6;

@@ -10,7 +10,7 @@ __device__ inline void wait_for_previous_kernel() {
 #endif
 }
 
-// Only a hint: the next kernel's own wait lasts until this one has ended.
+// This is only a hint: the next kernel's own wait lasts until this one has ended.
 __device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

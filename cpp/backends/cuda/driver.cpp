@@ -5,11 +5,11 @@
 namespace fp8mm::cuda {
 namespace {
 
-// The release whose signatures Driver holds.
+// The CUDA release whose function signatures Driver holds.
 constexpr unsigned kInterfaceVersion = 12000;
 
 Driver functions;
-// By device, retained on first need and never released.
+// Indexed by device. Each context is retained on first need and never released.
 std::unique_ptr<std::atomic<CUcontext>[]> primary_contexts;
 
 Status failure(const char* doing, const char* reason) {

@@ -1,4 +1,5 @@
-// The plug-in's use of the CUDA driver: its functions, its errors, and permits.
+// The plug-in's use of the CUDA driver: its functions, its errors, and the permission to use all shared
+// memory.
 #pragma once
 
 #include <cuda.h>
@@ -9,7 +10,8 @@
 
 namespace fp8mm::cuda {
 
-// Found through the runtime, so that the plug-in loads on a machine without a driver.
+// The driver's functions are found through the runtime, so that the plug-in loads on a machine without a
+// driver.
 struct Driver {
   decltype(&cuGetErrorString) error_string;
   decltype(&cuDeviceGet) get_device;
@@ -22,7 +24,7 @@ struct Driver {
   decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
 };
 
-// Must succeed before anything below is used.
+// open_driver() must succeed before anything below is used.
 Status open_driver(int device_count);
 const Driver& driver();
 
@@ -30,14 +32,15 @@ const Driver& driver();
 Status check(cudaError_t error, const char* doing);
 Status check(CUresult error, const char* doing);
 
-// allow_all_shared_memory() once for each context: the permission belongs to one, and asking for it at every
-// launch is slow.
+// Calls allow_all_shared_memory() once for each context. The permission belongs to a context, and asking for
+// it at every launch is slow.
 class SharedMemoryPermit {
  public:
   Status ensure(std::initializer_list<const void*> kernels, const Device& device) const;
 
  private:
-  // For each device, the last context that got it, as its id plus one. Devices past these share entries.
+  // For each device, the last context that got the permission, as its id plus one. Devices from kDevices on
+  // share these entries.
   static constexpr int kDevices = 16;
   mutable std::atomic<unsigned long long> contexts_[kDevices] = {};
 };

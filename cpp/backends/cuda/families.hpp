@@ -8,7 +8,7 @@
 
 namespace fp8mm::cuda {
 
-// Such as 89 for "sm89".
+// The compute capability, such as 89 for "sm89".
 inline int capability(const Device& device) {
   const std::string& name = device.architecture;
   int number = 0;

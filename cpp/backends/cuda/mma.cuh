@@ -11,7 +11,7 @@ namespace fp8mm::cuda {
 
 inline constexpr int kMmaRows = 16, kMmaCols = 8, kMmaSums = 4;
 
-// Four 8 by 8 matrices of 16-bit elements. Lane i points at row i % 8 of matrix i / 8.
+// Loads four 8 by 8 matrices of 16-bit elements. Lane i points at row i % 8 of matrix i / 8.
 __device__ inline void load_matrices(uint32_t (&parts)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3])
@@ -25,7 +25,7 @@ __device__ inline void load_matrices(uint32_t (&parts)[4], const void* row) {
                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-// 16 products for each sum.
+// Adds 16 products to each sum.
 template <bool BFloat16>
 __device__ void mma_16_bits(float (&sums)[kMmaSums], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   if constexpr (BFloat16) {
@@ -35,7 +35,7 @@ __device__ void mma_16_bits(float (&sums)[kMmaSums], const uint32_t (&a)[4], uin
   }
 }
 
-// 32 products for each sum, from Ada on. a is e4m3.
+// Adds 32 products to each sum. It needs Ada or later, and a is e4m3.
 template <fp8mm_type BFormat>
 __device__ void mma_fp8(float (&sums)[kMmaSums], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   if constexpr (BFormat == FP8MM_E4M3) {
@@ -49,7 +49,7 @@ __device__ void mma_fp8(float (&sums)[kMmaSums], const uint32_t (&a)[4], uint32_
 // The bits of a float32 that TF32 keeps.
 inline constexpr uint32_t kTf32Mask = 0xFFFFE000;
 
-// 8 products for each sum. A lane gives a at (g, k) and (g + 8, k), and b at (k, g), for k = t and t + 4.
+// Adds 8 products to each sum. A lane gives a at (g, k) and (g + 8, k), and b at (k, g), for k = t and t + 4.
 __device__ inline void mma_tf32(float (&sums)[kMmaSums], float2 a0, float2 a1, float b0, float b1) {
   asm volatile(
       "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "

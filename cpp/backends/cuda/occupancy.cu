@@ -14,8 +14,8 @@ bool has_code() {
 }
 
 Status count_clusters(Device& device) {
-  // Code for an older GPU, which the driver has compiled for this one, knows no clusters and doesn't wait for
-  // the previous kernel.
+  // If the driver compiled this code from an older GPU's PTX, the kernels know no clusters and don't wait for
+  // the previous kernel. The device must then count as having no clusters.
   constexpr int kHopper = 90;
   cudaFuncAttributes attributes;
   Status status = check(cudaFuncGetAttributes(&attributes, probe), "describing the device");

@@ -5,7 +5,7 @@
 
 namespace fp8mm::cuda {
 
-// Whether the plug-in was compiled for it.
+// Whether the plug-in has code for the current device.
 bool has_code();
 
 // Fills in device.clusters. A cluster can't span two groups of multiprocessors, and their sizes vary from

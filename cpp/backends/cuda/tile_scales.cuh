@@ -11,8 +11,7 @@ template <int Rows, int Cols>
 struct alignas(16) TileScales {
   float a_scale[Rows], b_scale[Cols], bias[Cols];
 
-  // Scales that vary along k are in the sums already. A barrier must
-  // follow.
+  // Scales that vary along k are in the sums already, so they load as 1. A barrier must follow.
   template <int Threads>
   __device__ void load(const Gemm& gemm, const TileRows& rows, int64_t first_n, int thread) {
     const auto scale_of = [&](const Scale& scale, int matrix, uint32_t row) {

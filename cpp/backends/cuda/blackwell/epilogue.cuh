@@ -1,9 +1,9 @@
-// The epilogue. CUTLASS's own fix the types of the scales, the bias and d at compile time, and store whole
-// tiles, which would overwrite the next group's rows.
+// The epilogue. CUTLASS's own epilogues fix the types of the scales, the bias and d at compile time, and
+// store whole tiles, which would overwrite the next group's rows.
 //
-// The threads that hold a tile's sums move them to shared memory, 32 columns at a time. After a barrier each
-// takes runs of eight neighbours, and finishes and stores them. A second barrier frees the memory. Only the
-// first step depends on the architecture.
+// The threads that hold a tile's sums move them to shared memory, 32 columns at a time. After a barrier, each
+// thread takes runs of eight neighbours, and finishes and stores them. A second barrier frees the memory.
+// Only the first step depends on the architecture.
 #pragma once
 
 #include <cute/tensor.hpp>
@@ -76,7 +76,8 @@ class Epilogue {
     return cute::make_tuple(state);
   }
 
-  // For sums that sm100 has scaled and added up in registers, which `copier` read them into.
+  // For sums that sm100's mainloop has scaled and added up in registers. `copier` is the copy that read them
+  // from tensor memory, and gives their layout.
   __device__ void operator()(auto /*problem*/, auto /*shape*/, auto tile, auto& sums, SharedStorage& shared,
                              auto copier) const {
     using cute::_;
@@ -97,7 +98,7 @@ class Epilogue {
     auto& shared = *reinterpret_cast<SharedStorage*>(memory);
     const auto places = multiplier.get_slice(thread).partition_C(
         cute::make_identity_tensor(cute::Shape<cute::Int<kRows>, cute::Int<kCols>>{}));
-    // Every slice has the same memory.
+    // This layout maps every slice of the tile to the same memory.
     using Folded =
         cute::Layout<cute::Shape<cute::Int<kRows>, cute::Shape<cute::Int<kSliceCols>, cute::Int<kSlices>>>,
                      cute::Stride<cute::Int<kPitch>, cute::Stride<cute::_1, cute::_0>>>;
@@ -121,7 +122,7 @@ class Epilogue {
     cutlass::arch::NamedBarrier::sync(ThreadCount, cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);
   }
 
-  // `share` writes this thread's sums of a slice to shared memory.
+  // share(slice) writes this thread's sums of a slice to shared memory.
   __device__ void finish_tile(auto tile, SharedStorage& shared, int thread, auto share) const {
     const Gemm& gemm = params_.gemm;
     const int64_t row_tile = cute::get<0>(tile), first_n = int64_t{cute::get<1>(tile)} * kCols;

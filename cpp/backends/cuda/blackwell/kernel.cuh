@@ -47,7 +47,7 @@ void describe_scales(const Staged& staged, auto& mainloop) {
   mainloop.ptr_SFB = reinterpret_cast<decltype(mainloop.ptr_SFB)>(staged.b_scales);
   mainloop.layout_SFA = Layouts::tile_atom_to_shape_SFA(sizes);
   mainloop.layout_SFB = Layouts::tile_atom_to_shape_SFB(sizes);
-  // Every matrix of b meets the same scales of a.
+  // Every matrix of b meets the same scales of a, so their batch stride is 0.
   if constexpr (Kind == Scaling::kMx) {
     cute::get<2, 1>(mainloop.layout_SFA.stride()) = 0;
   } else {
@@ -81,7 +81,7 @@ Status launch_gemm(const Staged& staged, const Device& device, void* stream) {
   arguments.hw_info.sm_count = device.units;
   typename Kernel::Params params = Kernel::to_underlying_arguments(arguments, nullptr);
 
-  // The cluster's shape is fixed, so sm100 never uses its fallback descriptors.
+  // The cluster's shape is fixed, so sm100 never uses its fallback descriptors, and only these need mending.
   const auto span = [&](const Matrix& matrix, int64_t rows) {
     return (problem.batch - 1) * matrix.batch_stride + (rows - 1) * matrix.row_stride + problem.k;
   };

@@ -69,8 +69,9 @@ struct Stock {
       typename Target<Config>::Schedule>::CollectiveOp;
 };
 
-// The kernel walks the tiles of a single product, while the mainloop describes a batch, in which all matrices
-// of a are the same one. So a route only has to replace the last of a tile's coordinates.
+// CUTLASS's kernel sees the tiles of a single product, but its mainloop is given a batch in which every
+// matrix of a is the same. So to pick a tile's b, its route (staging.hpp) only replaces the tile's batch
+// coordinate.
 template <class Base>
 struct Routed : Base {
   struct Arguments : Base::Arguments {
@@ -94,7 +95,7 @@ struct Routed : Base {
   }
 };
 
-// sm100's mainloops get their parameters once.
+// sm100's mainloops get their parameters once, in the constructor.
 template <class Base>
 class RoutedSm100 : public Routed<Base> {
  public:
@@ -117,7 +118,7 @@ class RoutedSm100 : public Routed<Base> {
   const Params& params_;
 };
 
-// sm120's and Hopper's get them with each tile.
+// sm120's and Hopper's mainloops get their parameters with each tile.
 template <class Base>
 struct RoutedSm120 : Routed<Base> {
   __device__ void load(const auto& params, auto pipeline, auto state, const auto& inputs, const auto& tile,

@@ -1,4 +1,5 @@
-// The first blocks each take one step of one tile of a. In the rest, each thread writes a word of b's scales.
+// The first blocks each take one step of one tile of a. In the remaining blocks, each thread writes a word of
+// b's scales.
 #include "backends/cuda/blackwell/staging.hpp"
 
 #include "backends/gpu/bytes.cuh"

@@ -27,8 +27,8 @@ struct Staged {
   Gemm gemm;
   Tile tile;
   int64_t row_tiles, col_tiles, steps;
-  int64_t rows;  // Of `a`.
-  Matrix a;      // The problem's own, unless it is routed.
+  int64_t rows;  // The rows of `a`.
+  Matrix a;      // The problem's own a or, if the problem is routed, its staged copy.
   TileRows* routes = nullptr;
   uint32_t *a_scales = nullptr, *b_scales = nullptr;
   int64_t a_scale_words = 0, b_scale_words = 0;

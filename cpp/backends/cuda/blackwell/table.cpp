@@ -34,7 +34,8 @@ const char* refuse_scales(const Gemm& gemm, Scaling scaling) {
 }
 
 const char* refuse(const Gemm& gemm, const Tile& tile) {
-  constexpr int64_t kMostTiles = UINT16_MAX - 1;  // Either side may become the grid's second.
+  // The tiles along m or along n may become the grid's y, which has 16 bits.
+  constexpr int64_t kMostTiles = UINT16_MAX - 1;
   constexpr int64_t kLargestK = int64_t{1} << 30;
   if (const char* refusal = refuse_formats(gemm, FP8MM_E4M3)) return refusal;
   if (const char* refusal = refuse_scales(gemm, tile.scaling)) return refusal;
@@ -73,7 +74,7 @@ double microseconds(const Staged& staged, const Device& device) {
 Kernel::Description describe(const Entry& entry) {
   Kernel::Description description{entry.name, entry.tile.m, entry.tile.n, entry.tile.k};
   description.takes = kActivation | kResidual;
-  // A route is for one block.
+  // A route serves a single block, so a tile of two blocks takes no routed problem.
   if (entry.tile.blocks == 1) description.takes |= kBatch | kGroups | kMaskedGroups | kGatheredRows;
   if (entry.tile.scaling != Scaling::kRows) description.needs = kBlockScales;
   return description;
@@ -85,7 +86,7 @@ class BlackwellKernel final : public GpuKernel {
 
   // Without family-wide code, a kernel runs only on the very architecture that it was compiled for.
   bool runs_on(const Device& device) const override {
-    constexpr int kThor = 101;  // A family of its own, which CUDA 13 renumbers.
+    constexpr int kThor = 101;  // Thor is a family of its own, which CUDA 13 renumbers.
     const int own = entry_.tile.architecture, number = capability(device);
     return FP8MM_HAS_FAMILY_CODE ? number / 10 == own / 10 && number != kThor : number == own;
   }

@@ -1,4 +1,4 @@
-// A cure for the TMA descriptors that some drivers encode wrongly on Blackwell. CUTLASS has its own from 4.4
+// Mends the TMA descriptors that some drivers encode wrongly on Blackwell. CUTLASS does so itself from 4.4
 // on.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 namespace fp8mm::cuda::blackwell {
 
-// Those drivers set bit 85 for some tensors that span under 128 KiB and aren't dense, which gives sporadic
+// Some drivers set bit 85 for some tensors that span under 128 KiB and aren't dense, which gives sporadic
 // illegal accesses. It is right to clear it with any driver.
 inline void mend_tensor_map(const CUtensorMap* map, int64_t span_bytes) {
   constexpr int64_t kSafeSpan = 128 * 1024;

@@ -12,7 +12,8 @@ inline constexpr int kQuad = 4, kBundleCols = kQuad * kQuad;
 
 template <int Rows>
 struct Stage {
-  // By column of a quad, quad and run. The runs of quad q are swizzled by 2q, which avoids bank conflicts.
+  // Indexed by column of a quad, quad and run. The runs of quad q are swizzled by 2q, which avoids bank
+  // conflicts.
   Run b[kQuad][kQuad][kLineRuns];
   // A lane's own elements of a, for every eighth row. No copy is smaller than a word, so these are the
   // aligned words around them.
@@ -124,9 +125,9 @@ class Gatherer {
   const Tile& tile_;
   const Needed& needed_;
   const int count_;
-  // This lane's places in the round's first column.
+  // a_ and b_ are this lane's addresses in the round's first column.
   const uintptr_t a_;
-  const uintptr_t a_last_word_;  // Around the highest address of all a.
+  const uintptr_t a_last_word_;  // The aligned word that holds a's highest address.
   uint8_t* const b_;
 };
 

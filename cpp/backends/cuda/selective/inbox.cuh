@@ -9,14 +9,15 @@ namespace fp8mm::cuda::selective {
 template <int Fours>
 class Inbox {
  public:
-  // One thread calls it, before the first open().
+  // One thread calls this, before the first open().
   __device__ void prepare() {
     asm volatile(
         "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(barrier())
         : "memory");
   }
 
-  // Every thread says that it has finished with the last tile's sums, and later waits until all have.
+  // Every thread calls open() once it has finished with the last tile's sums, and wait_until_all_open()
+  // before it sends new ones.
   __device__ static void open() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
   __device__ static void wait_until_all_open() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
@@ -28,14 +29,14 @@ class Inbox {
         : "memory");
   }
 
-  // One thread calls it for each tile.
+  // One thread calls this for each tile, with the number of float4s that the other blocks will send.
   __device__ void expect(int count) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier()),
                  "r"(count * int{sizeof(float4)})
                  : "memory");
   }
 
-  // `turn` counts this block's tiles.
+  // Waits until the expected sums have arrived. `turn` counts this block's tiles.
   __device__ void receive(uint32_t turn) const {
     for (uint32_t done = 0; !done;) {
       asm volatile(

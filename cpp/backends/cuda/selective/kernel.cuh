@@ -1,7 +1,8 @@
-// The selective GEMM. A cluster takes a tile of d, and its blocks split k. Each lists the columns that it
-// needs, and its warps stream bundles of them through rings of their own. The sums then meet in a fixed
-// order: those of the warps within a block, and those of the blocks in the one that owns that share of the
-// tile.
+// The selective GEMM. A cluster takes a tile of d, and its blocks split k. Each block lists the columns where
+// a is not zero (needed.cuh). Each of its warps copies bundles of those columns through a ring of its own in
+// shared memory (gather.cuh), and multiplies them (sums.cuh). The sums are then added in a fixed order: first
+// those of a block's warps, and then those of the blocks, which each own a share of the tile and receive the
+// others' sums for it (inbox.cuh).
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
@@ -19,7 +20,7 @@ struct Params {
 
 inline constexpr int kStages = 4;
 
-// How many share a multiprocessor. The sums of a taller tile take too many registers for two.
+// How many blocks share a multiprocessor. The sums of a taller tile take too many registers for two.
 constexpr int resident_blocks(int rows) { return rows == kMmaCols ? 2 : 1; }
 
 template <int Rows>
@@ -38,7 +39,7 @@ template <bool E4m3, int Rows, class Bits>
 __device__ void stream(const Gemm& gemm, const Gatherer<Rows, Bits>& gatherer, Shared<Rows>& shared,
                        Sums<Rows, Bits>& sums) {
   Stage<Rows>* const ring = shared.warps[warp_index()].ring;
-  // The first turns only fill the ring.
+  // The first kStages iterations only fill the ring.
 #pragma unroll 1
   for (int bundle = warp_index() - kStages * kWarps, stage = 0; gatherer.has(bundle); bundle += kWarps) {
     if (bundle >= 0) {

@@ -7,7 +7,8 @@
 namespace fp8mm::cuda::selective {
 
 inline constexpr int kThreadCols = 16;
-inline constexpr int kRoundCols = kThreads * kThreadCols;  // What one block looks at before it multiplies.
+// The columns that a block scans before it multiplies.
+inline constexpr int kRoundCols = kThreads * kThreadCols;
 
 struct Needed {
   alignas(8) uint16_t offsets[kRoundCols];  // From the round's first column.
@@ -22,7 +23,7 @@ class Scanner {
   __device__ Scanner(const Gemm& gemm, const Tile& tile, uint32_t first_col)
       : gemm_(gemm), tile_(tile), first_col_(first_col) {}
 
-  // The whole block calls it. Returns the list's length.
+  // Fills `needed`, and must be called by the whole block. Returns the list's length.
   __device__ int list(Needed& needed) const {
     const uint32_t mask = look();
     const int own = __popc(mask), in_warp = running_sum(own);
@@ -57,7 +58,7 @@ class Scanner {
     return bits & (fnuz ? kAll : kAll >> 1);
   }
 
-  // A bit for each of this thread's columns.
+  // A bit for each of this thread's columns, set if some row of the tile is not zero there.
   __device__ uint32_t look() const {
     constexpr int kRows = Loads / kRuns;
     const Matrix& a = gemm_.a;

@@ -9,7 +9,7 @@ struct Scales {
   float a_scale[kTileN], b_scale[kTileN], bias[kTileN];
 };
 
-// A thread's entries of Scales. Loading is apart from storing, so that other loads can come between.
+// A thread's entries of Scales. Loading and storing are separate steps, so that other loads can come between.
 class ScaleBits {
  public:
   __device__ ScaleBits(const Gemm& gemm, const Tile& tile) {

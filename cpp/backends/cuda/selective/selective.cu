@@ -46,7 +46,7 @@ class Selective final : public GpuKernel {
  private:
   static constexpr int kSharedBytes = sizeof(Shared<Rows>);
 
-  // By the size of a's elements.
+  // The kernel for an a whose elements have this many bytes.
   static const void* function(int bytes) {
     if (bytes == 1) return as_function(multiply<Rows, uint8_t>);
     return bytes == 2 ? as_function(multiply<Rows, uint16_t>) : as_function(multiply<Rows, uint32_t>);
@@ -72,7 +72,8 @@ class Selective final : public GpuKernel {
 
   Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
     if (Status status = preload(device); !status.ok()) return status;
-    // The order of a sum depends on which columns its tile needs, so an invariant row gets a tile to itself.
+    // The order of a sum depends on which columns its tile needs, so with batch_invariant each row gets a
+    // tile to itself.
     const int tile_rows = gemm.batch_invariant ? 1 : Rows;
     const Params params{gemm, tile_rows, static_cast<uint32_t>(divide_up(gemm.m, tile_rows)),
                         static_cast<uint32_t>(divide_up(gemm.n, kTileN))};

@@ -1,5 +1,5 @@
 // A warp's sums over its bundles. The tensor cores take b as their taller operand, in TF32, which holds every
-// FP8, bfloat16 and float16 value exactly, and a float32 as the sum of three.
+// FP8, bfloat16 and float16 value exactly, and a float32 as the sum of three TF32 values.
 #pragma once
 
 #include <cuda_fp8.h>
@@ -87,7 +87,8 @@ class Sums {
 
   template <bool E4m3>
   __device__ void multiply(const Stage<Rows>& stage, const Parts& a, const Tables& tables) {
-    // Infinity may meet only the first part of a float32: the others may be zero, and would make it NaN.
+    // An infinity in b may meet only the first part of a float32: the other parts may be zero, and would give
+    // NaN.
     const auto for_part = [](float2 b, int part) {
       return E4m3 || part == 0 ? b : float2{is_finite(b.x) ? b.x : 0.0f, is_finite(b.y) ? b.y : 0.0f};
     };

@@ -1,4 +1,5 @@
-// What a cluster of the selective kernel works on: a few rows of d, by one cache line of each column of b.
+// What a cluster of the selective kernel works on: a few rows of d, as wide as one cache line of a column of
+// b.
 #pragma once
 
 #include "backends/cuda/driver.hpp"
@@ -11,7 +12,7 @@ inline constexpr int kWarps = 8, kThreads = kWarps * kWarpThreads;
 inline constexpr int kTileN = 128;
 inline constexpr int kLineRuns = kTileN / kRunBytes;
 
-// Code here is compiled for `Rows`, the most in a tile, and `Bits`, the unsigned type as wide as a's
+// Code here is compiled for `Rows`, the most rows in a tile, and `Bits`, the unsigned type as wide as a's
 // elements.
 struct Tile {
   int first_row, rows, first_n;

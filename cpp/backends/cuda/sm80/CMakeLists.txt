@@ -1,4 +1,5 @@
-# The table of Ampere and Ada kernels. Most lines make one for each. All fit the 99 KB of the smallest GPUs.
+# The table of Ampere and Ada kernels. A dense or block line makes a kernel for each of the two generations.
+# All fit the 99 KB of the smallest GPUs.
 set(dense
   # m   n   k   warps along m, n and k, stages, format of a
   "8   32  256 1 1 4 4 e4m3"
@@ -18,7 +19,7 @@ set(block
   "64  64  128 2 2 1 4 e4m3"
   "96  128 128 2 4 1 3 e4m3"
 )
-# These widen b to the type of a, so every GPU runs Ampere's.
+# Weight-only kernels widen b to the type of a, so every GPU runs the Ampere version.
 set(weight_only
   "16  32  256 1 1 4 4 bfloat16"
   "64  64  128 2 2 1 3 bfloat16"
@@ -27,7 +28,7 @@ set(weight_only
   "64  64  128 2 2 1 3 float16"
 )
 
-# An Ada GPU can run Ampere's code for the rest, so it gets these even if it isn't named.
+# An Ada GPU can run the rest of an Ampere build, so a build for any 8.x capability gets Ada's kernels too.
 set(from_ada ${FP8MM_CUDA_CAPABILITIES})
 list(TRANSFORM from_ada REPLACE "^8.$" 89)
 list(REMOVE_DUPLICATES from_ada)

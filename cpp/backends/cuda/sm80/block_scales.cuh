@@ -14,7 +14,7 @@ class ScaleCopier {
  public:
   using Stage = float[Blocks][Rows + Cols];
 
-  // Rows past the edge repeat the last.
+  // Rows past the matrix's edge get the scales of its last row.
   __device__ ScaleCopier(const Gemm& gemm, const TileRows& rows, uint32_t first_n) : gemm_(gemm) {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
@@ -27,7 +27,8 @@ class ScaleCopier {
     }
   }
 
-  // Types other than float32 have to be converted, so the thread waits for those.
+  // Starts copying a stage's scales. Those that aren't float32 have to be converted, so the thread waits for
+  // them.
   __device__ void start(Stage& stage, uint32_t col) const {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {

@@ -18,18 +18,19 @@ namespace {
 constexpr double kLaunch = 2.40;
 constexpr double kBlend = 6.11;  // The norm that joins the limits.
 constexpr double kWidenedCode = 1.11e-5, kCopiedByte = 1.81e-6;
-constexpr double kLoneWarp = 0.726;  // Of a stage's reading, when no other warp multiplies meanwhile.
+// The share of a stage's reading time for which a warp waits, when no other warp multiplies meanwhile.
+constexpr double kLoneWarp = 0.726;
 constexpr double kLoadLatency = 0.977, kMemoryShare = 0.844;
 constexpr double kEpilogue = 1.56, kPerValue = 4.89e-5;
 constexpr double kCombine = 1.12, kCombinePasses = 1.68;
-// What a block spends on a stage besides its data, which only other blocks hide; and what a kernel that can
-// apply block scales adds to that. These two were fitted with the others held.
+// kStage is what a block spends on a stage besides its data, which only other blocks can hide. A kernel that
+// can apply block scales adds kScaledStage. These two were fitted with the other constants held.
 constexpr double kStage = 0.228, kScaledStage = 0.287;
 
 // These never limit an H100, so they are nominal: a read of shared memory, and the cache's rate over
 // memory's.
 constexpr double kReadCode = 3.5e-6, kCacheGain = 3;
-constexpr double kScaledSum = 1.3e-5;  // Nominal too: three instructions.
+constexpr double kScaledSum = 1.3e-5;  // This too is nominal: three instructions.
 constexpr int kSchedulers = 4, kReservedSharedBytes = 1024;
 
 }  // namespace

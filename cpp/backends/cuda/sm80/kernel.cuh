@@ -1,10 +1,10 @@
-// The GEMM for Ampere and Ada. All threads of a block copy stages of a and b, as they are stored, into
-// a ring in shared memory, several ahead of the one in use; one barrier for each stage frees the oldest. Each
-// warp then reads its part of a stage into registers, where Ampere widens FP8 to 16 bits, and multiplies with
-// b on the instruction's 16-row side, so that a may have as few as 8 rows. Scales that vary along k apply to
-// the sums of one or two steps. In decode the tiles are narrow and long and the warps split k, so that every
-// multiprocessor streams weights. Blocks may split k too: each part then has its own matrix of d, and
-// split_k.cu adds them.
+// The GEMM for Ampere and Ada. All threads of a block copy stages of a and b, as they are stored, into a ring
+// in shared memory, several stages ahead of the one in use. One __syncthreads() for each stage frees the
+// oldest. Each warp then reads its part of a stage into registers, where Ampere widens FP8 to 16 bits, and
+// multiplies with b on the instruction's 16-row side, so that a may have as few as 8 rows. Scales that vary
+// along k apply to the sums of one or two steps. In decode the tiles are narrow and long and the warps split
+// k, so that every multiprocessor streams weights. Blocks may split k too: each part then has its own matrix
+// of d, and split_k.cu adds them.
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
@@ -92,8 +92,8 @@ class Block {
   static constexpr int kRun = 2 * kDown;  // A lane's neighbouring columns of sums.
   static constexpr int kARowBytes = kTile.a_row_bytes();
   static constexpr bool kWide = kTile.weight_only();
-  static constexpr int kScaledCols =
-      std::min(kK / kWarpsK, kScaleCols);  // What a warp sums before it applies scales.
+  // What a warp sums before it applies scales.
+  static constexpr int kScaledCols = std::min(kK / kWarpsK, kScaleCols);
   using BlockScales = ScaleCopier<kM, kN, kTile.scale_blocks(), kThreads>;
   using Multiplier = Products<kTile.generation, kTile.a_format>;
   using Scales = TileScales<kM, kN>;
@@ -169,7 +169,7 @@ class Block {
     }
   }
 
-  // Rows past the last group.
+  // Writes zeros to a tile of rows past the last group.
   __device__ void clear() const {
     const int halves = is_gated(gemm_.epilogue.activation),
               cols = min(static_cast<int>(gemm_.n - first_n_), kN) >> halves;
@@ -243,7 +243,8 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
   constexpr int kM = Config::kTile.m, kN = Config::kTile.n;
   const uint32_t row_tiles = count_row_tiles(gemm, kM), columns = divide_up(gemm.n, kN);
   let_next_kernel_start();
-  if (gemm.routing.sizes.type) wait_for_previous_kernel();  // For the sizes. Otherwise a Block waits.
+  // Finding a tile reads the groups' sizes. Without groups, Block::multiply() does the waiting.
+  if (gemm.routing.sizes.type) wait_for_previous_kernel();
 
   for (uint32_t tile = blockIdx.x; tile < row_tiles * columns; tile += gridDim.x) {
     const uint32_t first_tile = tile / (kRowTilesTogether * columns) * kRowTilesTogether;

@@ -21,8 +21,8 @@ struct WideActivations {
   uint2 quarters[kQuarters];
 };
 
-// Four codes as two pairs of float16. e4m3 comes out 256 times too small, because then its bits only move.
-// The logic unit limits these kernels, so the last step is one that the multiplier can do.
+// Four codes as two pairs of float16. e4m3 comes out 256 times too small, because that needs only a move of
+// its bits. The logic unit limits these kernels, so the last step is one that the multiplier can do.
 template <fp8mm_type Format>
 __device__ uint2 widen(uint32_t codes) {
   const auto interleave = [](uint32_t low, uint32_t high, uint32_t factor) {
@@ -30,14 +30,15 @@ __device__ uint2 widen(uint32_t codes) {
   };
   if constexpr (Format == FP8MM_E5M2) return interleave(0, codes, 1);
   constexpr uint32_t kOnes = 0x01010101, kSigns = 0x80808080;
-  // Only NaN carries into its sign, and that becomes the exponent's new top bit. A carry into the next code
-  // comes from a NaN too, so that row's sums are NaN whatever it spoils.
+  // Adding 1 carries into a code's sign bit only for NaN, and that bit becomes the exponent's new top bit. A
+  // carry into the next code also comes only from a NaN, so it spoils nothing: that row's sums are NaN
+  // anyway.
   const uint32_t magnitudes = codes ^ ((codes + kOnes) & kSigns);
   return interleave(magnitudes, codes >> 7 & kOnes, 1 << 7);
 }
 
-// Four e4m3 codes as bfloat16. Moving the bits leaves them 2^120 times too small, which a product mends. NaN
-// needs three more bits of the exponent set.
+// Four e4m3 codes as bfloat16. Moving the bits leaves them 2^120 times too small, which one multiplication
+// corrects. NaN needs three more bits of the exponent set.
 __device__ inline uint2 widen_to_bfloat16(uint32_t codes) {
   constexpr uint32_t kOnes = 0x01010101, kSigns = 0x80808080, kTwoTo120 = 0x7B807B80,
                      kMinusZeros = 0x80008000;
@@ -53,7 +54,8 @@ __device__ inline uint2 widen_to_bfloat16(uint32_t codes) {
   return {pair(0x5140), pair(0x7362)};
 }
 
-// add() leaves its sums in the tensor cores. Unless kWholeChains, its caller starts each step from zero.
+// add() accumulates in the tensor cores. Unless kWholeChains is set, its caller starts each step from zero
+// and adds the result in float32. The sums must be multiplied by kUnit.
 template <Generation, fp8mm_type AFormat>
 struct Products;
 

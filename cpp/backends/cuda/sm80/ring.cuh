@@ -1,5 +1,5 @@
-// The ring of stages in shared memory. A stage holds the tile's rows of a, then those of b, as they are
-// coded.
+// The ring of stages in shared memory. A stage holds the tile's rows of a, then those of b, in their stored
+// types.
 #pragma once
 
 #include <bit>
@@ -11,16 +11,16 @@
 
 namespace fp8mm::cuda::sm80 {
 
-// Where a chunk is kept, so that any eight neighbouring rows have theirs in different banks. 16-bit values
-// are read two chunks at a time, from four rows.
+// Where a chunk is kept, swizzled so that the same chunk of eight neighbouring rows lies in different banks.
+// 16-bit values are read two chunks at a time, from four rows.
 template <int RowBytes, bool Wide = false>
 __device__ int chunk_offset(int row, int chunk) {
   constexpr int kLine = 128, kRowsInLine = std::max(kLine / RowBytes, 1);
   return row * RowBytes + (chunk ^ (Wide ? row % 4 * 2 : row % 8 / kRowsInLine)) * kChunk;
 }
 
-// A lane's sums are for every eighth row of its warp's part of b. Rows are dealt out so that those are
-// neighbours in d. This gives the row of b that is kept in a row of the stage; it only permutes bits.
+// A lane's sums are for every eighth row of its warp's part of the stage, so b's rows are permuted to make
+// those sums neighbours in d. This gives the row of b that a row of the stage holds. It only permutes bits.
 template <int WarpRows>
 __device__ constexpr int dealt_row(int row) {
   return row / WarpRows * WarpRows + row % 8 * (WarpRows / 8) + row % WarpRows / 8;
@@ -30,7 +30,8 @@ __device__ constexpr int dealt_row(int row) {
 template <int Rows, int RowBytes, int Threads, int WarpRows = 8, bool Wide = false>
 class Copier {
  public:
-  // The tile has `count` rows, and source(row) says which of the matrix's `height` each is.
+  // The tile has `count` rows and the matrix `height`. source(row) gives the matrix's row for a row of the
+  // tile.
   template <class Source>
   __device__ Copier(const Matrix& matrix, uint32_t height, int64_t count, Source source)
       : first_(static_cast<const uint8_t*>(matrix.data) + chunk() * kChunk),
@@ -42,8 +43,8 @@ class Copier {
       rows_[i] = has(i) ? source(own_row() + dealt_row<WarpRows>(i * kRowsAtOnce)) : 0;
   }
 
-  // While the previous kernel ends, which is possible from Hopper on. The cache stays right if that writes
-  // them.
+  // Prefetches into L2 while the previous kernel ends, which is possible from Hopper on. The cache stays
+  // coherent even if that kernel writes these rows.
   __device__ void prefetch(uint32_t begin, uint32_t end) const {
 #if __CUDA_ARCH__ >= 900
     constexpr int kLine = 128;
@@ -88,7 +89,7 @@ class Copier {
     return first_ + col + uint64_t{stride_} * row;
   }
 
-  // An index would move rows_ out of registers.
+  // rows_[turn], without the run-time index that would move rows_ out of registers.
   __device__ uint32_t row_in_turn(int turn) const {
     uint32_t row = 0;
 #pragma unroll
@@ -96,7 +97,8 @@ class Copier {
     return row;
   }
 
-  // compute-sanitizer counts a partial copy as a read of the whole chunk, so another row must follow.
+  // compute-sanitizer counts a partial copy as a read of the whole chunk, so one is used only where another
+  // row follows.
   __device__ void start_last_chunk(uint8_t* target, uint32_t row, uint32_t col, int bytes) const {
     if (bytes > 0 && stride_ > 0 && row + 1 < height_)
       return start_partial_copy(target, address(row, col), bytes);
@@ -106,7 +108,7 @@ class Copier {
   }
 
   const uint8_t* const first_;
-  const uint32_t stride_;  // So that an address takes one instruction.
+  const uint32_t stride_;  // It has 32 bits, so that an address takes one instruction.
   const uint32_t height_;
   const int rows_left_;
   uint32_t rows_[kTurns];

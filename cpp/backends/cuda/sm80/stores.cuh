@@ -15,7 +15,7 @@ struct alignas(std::min(4 * Count, 16)) Words {
   uint32_t at[Count];
 };
 
-// Not inlined, as every row of a tile would get its own copy of this rare case.
+// This is not inlined, as every row of a tile would get its own copy of this rare case.
 template <int Count>
 __device__ __noinline__ void store_singly(Matrix d, int64_t row, int64_t col, int64_t cols,
                                           Results<Count> results) {
@@ -25,7 +25,7 @@ __device__ __noinline__ void store_singly(Matrix d, int64_t row, int64_t col, in
   }
 }
 
-// Whether d allows it.
+// Stores the run as whole words if d's layout and alignment allow it, and returns whether it did.
 template <int Count>
 __device__ bool store_words(const Matrix& d, int64_t row, int64_t col, int64_t cols,
                             const Results<Count>& results) {
@@ -47,7 +47,8 @@ __device__ bool store_words(const Matrix& d, int64_t row, int64_t col, int64_t c
          });
 }
 
-// The same with an activation or a residual, for the sums from `col` on. Not inlined, for the same reason.
+// Applies the activation and the residual to the sums from `col` on, and stores them. This is not inlined, as
+// every row of a tile would get its own copy.
 template <int Count>
 __device__ __noinline__ void finish_and_store(const Gemm& gemm, int matrix, uint32_t row, uint32_t col,
                                               Results<Count> results) {

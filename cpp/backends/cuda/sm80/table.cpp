@@ -36,7 +36,8 @@ const char* refuse(const Gemm& gemm, const Tile& tile, int split) {
   }
   if (gemm.k * bytes_of(gemm.a.type) > INT32_MAX) return "it counts a row's bytes in 32 bits";
   if (count_tiles(gemm, tile.m, tile.n) > INT32_MAX) return "it counts tiles in 32 bits";
-  // All the rest of a generation add their steps one after another, and so give the same bits.
+  // A generation's kernels that don't split k all add their steps in the same order, and so give the same
+  // bits.
   if (gemm.batch_invariant && tile.warps_k > 1) return "batch_invariant rules out splitting k";
   return refuse_split(gemm, split);
 }

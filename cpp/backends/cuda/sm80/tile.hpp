@@ -22,7 +22,8 @@ struct Tile {
   int m, n, k;
   int warps_m, warps_n, warps_k;
   int stages;
-  bool block_scales;  // It can apply scales that vary along k. Unless it is weight-only, it needs them.
+  // The kernel can apply scales that vary along k. Unless it is weight-only, it needs them.
+  bool block_scales;
 
   constexpr int warps() const { return warps_m * warps_n * warps_k; }
   constexpr int threads() const { return 32 * warps(); }
@@ -31,7 +32,8 @@ struct Tile {
   constexpr bool weight_only() const { return is_float(a_format); }
   constexpr int a_row_bytes() const { return k * bytes_of(a_format); }
   constexpr int stage_bytes() const { return m * a_row_bytes() + n * k; }
-  constexpr int scale_blocks() const { return k > kScaleCols ? k / kScaleCols : 1; }  // In a stage.
+  // The blocks of scales in a stage.
+  constexpr int scale_blocks() const { return k > kScaleCols ? k / kScaleCols : 1; }
 
   // Warps that split k add their sums in the memory of the ring.
   constexpr int ring_bytes() const {

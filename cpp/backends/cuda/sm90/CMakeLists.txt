@@ -67,7 +67,8 @@ foreach(tile IN LISTS tiles)
     string(APPEND name _pingpong)
     set(groups 2)
   endif()
-  # Wide tiles usually have the weights on the 64-row side with row scales, and the activations with block scales.
+  # In a wide tile, the 64-row side usually has the weights with row scales, and the activations with block
+  # scales. The exceptions are named _swapped.
   if("${family} ${side}" STREQUAL "dense a" OR "${family} ${side} ${groups}" STREQUAL "block b 2")
     string(APPEND name _swapped)
   endif()
@@ -79,7 +80,7 @@ foreach(tile IN LISTS tiles)
     set(swapped ${n} ${m})
     list(POP_FRONT swapped m n)
   endif()
-  set(mma_m ${m})  # As Tile::mma_m().
+  set(mma_m ${m})  # This must agree with Tile::mma_m().
   if(NOT fast AND m GREATER 192)
     math(EXPR mma_m "${m} / 2")
   endif()
@@ -100,7 +101,7 @@ foreach(tile IN LISTS tiles)
   endif()
   list(TRANSFORM atoms REPLACE "(.+)" "cute::SM90::GMMA::${atom}_F32\\1_SS_TN<>")
   list(JOIN atoms ", " atoms)
-  # Warps that serve have few registers and may spill some, so ptxas isn't asked to warn of that.
+  # The warps that load and store have few registers and may spill some, so ptxas isn't asked to warn of that.
   fp8mm_add_instance(${name} --generate-code=arch=compute_90a,code=sm_90a)
 endforeach()
 fp8mm_add_family(sm90 cost.cpp params.cpp plan.cpp support.cpp table.cpp)

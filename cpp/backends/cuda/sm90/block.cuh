@@ -42,7 +42,7 @@ struct Block {
     return shared + plan.buffers_offset + (buffer * C::kTileGroups + group) * plan.patch_bytes;
   }
 
-  // The rows of the activations and of the weights.
+  // The problem's size: the rows of the activations and of the weights.
   __device__ Place extent() const { return C::place({params.a.rows, params.b.rows}); }
   __device__ int gate_rows() const {
     return C::kCanGate ? (C::kTransposed ? params.a : params.b).gate_rows : 0;

@@ -34,7 +34,7 @@ class ScaleCopy {
     }
   }
 
-  // The batch of blocks from `first_block` on. `Usual` promises Params::usual_block_scales.
+  // Starts copying the batch of blocks from `first_block` on. `Usual` promises Params::usual_block_scales.
   template <bool Usual>
   __device__ void start(int batch, int first_block) const {
     BlockScales<C>& ring = block_.control().block_scales();
@@ -97,7 +97,7 @@ class ScaleCopy {
     }
   }
 
-  // Through registers, for any other type or layout. An absent scale is 1.
+  // Copies through registers, for scales that aren't BlockScale::is_simple. An absent scale is 1.
   __device__ void convert(float* to, int64_t along, bool inside) const {
     constexpr int kInFlight = 4;
     const Matrix& scales = scale_.values;
@@ -123,7 +123,7 @@ class ScaleCopy {
   const BlockScale& scale_;
   const int first_row_, rows_;
   const bool in_fours_;
-  const int own_block_, own_entry_;  // The first of each.
+  const int own_block_, own_entry_;  // This lane's first block along k, and its first entry.
   const int64_t start_;
   const float* sources_[kSources];
 };

@@ -9,16 +9,18 @@ namespace fp8mm::cuda::sm90 {
 // One thread's scales for one block along k.
 template <class C>
 struct ThreadScales {
-  // For its two rows of each strip of b.
+  // The scales of the thread's two rows of each strip of b.
   float2 b[C::kStrips];
-  // For its two rows of each fragment of a; or, transposed, for the even and the odd fragments of each
-  // segment.
+  // The scales of the thread's two rows of each fragment of a; or, if transposed, of the even and the odd
+  // fragments of each segment.
   float2 a[C::kM / (C::kTransposed ? C::kSegmentRows : kFragmentRows)];
 
-  // The product of the two scales for each sum of a wgmma. Those that are equal share a register. The asm has
-  // them formed while the wgmmas run, and not after that, when the tensor cores may be waiting.
+  // The product of the two scales for each sum of a wgmma. Those that are equal share a register. The asm
+  // makes the compiler compute them while the wgmmas run, and not afterwards, when the tensor cores may be
+  // waiting.
   __device__ void multiply(int strip, int first_row, float (&products)[C::kMmaM / 2]) const {
-    constexpr int kRun = C::kTransposed ? C::kSegmentRows / kFragmentRows : 1;  // Fragments for each of a[].
+    // The fragments that share an entry of a[].
+    constexpr int kRun = C::kTransposed ? C::kSegmentRows / kFragmentRows : 1;
 #pragma unroll
     for (int sum = 0; sum < C::kMmaM / 2; ++sum) {
       const int fragment = sum / 4;
@@ -50,7 +52,7 @@ class BlockScaleReader {
     return control_.block_scales_full[block_ / kScaleBatch].test_wait(phase_);
   }
 
-  // Those of one of the stage's blocks along k.
+  // Reads the scales of one of the stage's blocks along k.
   __device__ ThreadScales<C> read(unsigned block) const {
     ThreadScales<C> scales;
     const auto of_b = [&](int row) { return (b_ + block_)[entries(row) * C::kBScalePitch + block]; };
@@ -64,7 +66,7 @@ class BlockScaleReader {
     return scales;
   }
 
-  // Each tile starts with a batch of its own.
+  // Moves on by one stage. Each tile starts with a batch of its own.
   __device__ void advance(bool ends_tile) {
     const unsigned next = (block_ | (ends_tile ? kScaleBatch - C::kPartials : 0)) + C::kPartials;
     if (next % kScaleBatch == 0) control_.block_scales_empty[block_ / kScaleBatch].arrive();
@@ -77,7 +79,7 @@ class BlockScaleReader {
   __device__ unsigned entries(unsigned rows) const { return rows_per_entry_ == 1 ? rows : rows / kGateRows; }
 
   Control<C>& control_;
-  const int rows_per_entry_;  // In the scales of b.
+  const int rows_per_entry_;  // The rows of b that share one entry of its scales.
   const float *const b_, *const a_;
   unsigned block_ = 0, phase_ = 0;
 };

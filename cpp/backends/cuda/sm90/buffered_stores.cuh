@@ -52,8 +52,8 @@ class BufferedPatch {
     }
   }
 
-  // For what TMA can't write: the end of a group, in Units of 16 bytes, or an awkward d, an element at a
-  // time. Each warp reads back only its own part, with neighbouring lanes along a row of d.
+  // Writes to d what TMA can't: the end of a group, in Units of 16 bytes, or a d that has no tensor map, an
+  // element at a time. Each warp reads back only its own part, with neighbouring lanes along a row of d.
   template <class Unit>
   __device__ void copy_out(const Target& target, Place first) const {
     constexpr Place kSize = C::place(Values::kWarpSize);
@@ -84,8 +84,8 @@ class BufferedPatch {
                                 (col % kBoxCols * static_cast<unsigned>(sizeof(T)) ^ swizzle));
   }
 
-  // `from`, moved by the position of a square. Down the rows that is a fixed step, which the compiler doesn't
-  // see on its own.
+  // The address of `from`, moved by the position of a square. Down the rows that is a fixed step, which the
+  // compiler doesn't see on its own.
   __device__ T* at(Origin from, int square) const {
     const Place start = C::place(from), step = C::place(Values::square(square));
     return at(Place{start.row, start.col + step.col}) + step.row * kBoxCols;

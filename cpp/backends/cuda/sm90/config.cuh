@@ -61,10 +61,10 @@ struct Config {
 struct MathThread {
   static constexpr int kWarpRows = kMmaN / kGroupWarps;  // The rows of a strip that one warp holds.
 
-  unsigned group, warp, lane;  // The warp counts within its group.
+  unsigned group, warp, lane;  // `warp` counts within its group.
 
   __device__ unsigned in_tile() const { return group * kGroupThreads + warp * kWarpThreads + lane; }
-  // Its first row of a within a fragment, and of b within a strip.
+  // The thread's first row of a within a fragment, and of b within a strip.
   __device__ int m() const { return 2 * (lane % 4); }
   __device__ int n() const { return kWarpRows * warp + lane / 4; }
 };

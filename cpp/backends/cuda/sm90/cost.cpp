@@ -16,7 +16,7 @@ namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
 constexpr double kLaunch = 1.53, kWideLaunch = 0.282, kClusterLaunch = 0.00224, kBlockScaleLaunch = 0.527;
-constexpr double kFirstStage = 1.77;  // Of a stage's own time, before anything overlaps.
+constexpr double kFirstStage = 1.77;  // The time before anything overlaps, in units of a stage's own time.
 constexpr double kBlend = 2.43;       // The norm that joins the limits.
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
 constexpr double kCrowded = 0.904, kLateStart = 0.482;
@@ -30,8 +30,8 @@ constexpr double kBlockScales = 9.32, kTransposedBlockScales = 2.86, kBlockScale
 constexpr double kSharedRate = 3.13e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
 
 constexpr double kRequestRate = 4.71e+05;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 1.16;        // A byte received, against one asked for.
-constexpr double kGathering = 0.355;       // A gathered byte, against the same.
+constexpr double kReceiving = 1.16;        // The cost of a byte received, relative to one asked for.
+constexpr double kGathering = 0.355;       // The cost of a gathered byte, relative to one asked for.
 constexpr double kStraddledLine = 2.14, kStraddledSector = 1.35;
 constexpr double kOutOfStep = 0.13;  // Clusters that need the same weights drift apart.
 constexpr double kLoadLatency = 0.141, kMulticastLatency = 0.343;
@@ -46,7 +46,8 @@ constexpr double kPowerPerCacheByte = 2.67e-10;
 constexpr double kEpilogue = 0.165, kPerValue = 5.56e-05, kPerDirectValue = 9.19e-05;
 constexpr double kLoneGroup = 0.443, kTransposedStores = 0.318;
 constexpr double kActivating = 1.28, kGating = 0.4, kAdding = 0.994, kEncoding = 0.543;
-constexpr double kHiddenEpilogue = 1.23, kExposedEpilogue = 0.112;  // What ping-pong leaves of each.
+// Ping-pong's factors for the epilogues that it hides: within the blend, and outside it.
+constexpr double kHiddenEpilogue = 1.23, kExposedEpilogue = 0.112;
 constexpr double kExchange = 0.195, kPerValueReceived = 0.000141, kPerPart = 0.000712;
 
 constexpr double kGroupLaunch = 0.498, kGroupTile = 0.00236, kUnevenRounds = 0.419,
@@ -56,7 +57,7 @@ constexpr double kQuantizing = 0.0102, kPerQuantizedCol = 7.52e-05, kPerNormedCo
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
   constexpr int64_t kLine = 128, kSector = 32;
-  if (!fits_tma(operand, rows, cols)) return 1;  // It is repacked.
+  if (!fits_tma(operand, rows, cols)) return 1;  // Such an operand is repacked first.
   const int64_t alignment = std::gcd(operand.row_stride, kLine);
   return 1 + kStraddledLine * (kLine - alignment) / kLine + (alignment < kSector) * kStraddledSector;
 }
@@ -77,7 +78,7 @@ double multiply_stage(const Tile& tile) {
   return products * kProduct * (tile.sparse() ? kSparseProduct : 1) * slowdown + stalls / tile.groups;
 }
 
-// Each wgmma reads both of its operands.
+// The time of a stage's traffic in shared memory. Each wgmma reads both of its operands.
 double feed_stage(const Tile& tile) {
   const double read = tile.n * (tile.m / tile.mma_m() * tile.b_row_bytes() + 1.0 * tile.m * tile.k / kMmaN);
   return (read + tile.stage_bytes()) / kSharedRate;
@@ -97,7 +98,8 @@ double finish_tile(const Gemm& gemm, const Tile& tile, const Plan& plan) {
          others * (kPerPart + kPerValueReceived * values);
 }
 
-// The sizes of groups are unknown, so this is the mean over a spread of how many tiles they may need.
+// The rounds of tiles. The sizes of groups are unknown, so for them this is the mean over a spread of how
+// many tiles they may need.
 double rounds_of(const Tile& tile, const Plan& plan) {
   const double filled = static_cast<double>(plan.work()) / plan.clusters;
   if (!plan.groups) return std::ceil(filled);
@@ -125,7 +127,7 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const Cluster& cluster = plan.cluster;
   const double rows = expected_rows(gemm, tile), cols = tile.transposed ? gemm.m : gemm.n;
   const double outputs = rows * cols * plan.batch;
-  // The matrices of weights that are read. Groups that have no rows aren't.
+  // The expected number of weight matrices that are read. An empty group's matrix is never read.
   const double matrices = plan.groups ? -plan.groups * std::expm1(-rows / plan.groups) : plan.batch;
   const double passes = (tile.transposed ? plan.work_n : plan.work_m) * plan.batch / std::ceil(matrices);
   const bool rereads_weights = passes > 1.2;

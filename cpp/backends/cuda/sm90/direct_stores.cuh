@@ -88,7 +88,7 @@ class NarrowTile {
   }
 
  private:
-  // Where a value lies, from this thread's first.
+  // Where a value lies, relative to this thread's first value.
   __device__ static Origin offset(int chunk, int value) {
     const Origin square = Values::square(value / 2);
     return {chunk * C::kChunkRows + square.m + value % 2, square.n};
@@ -98,7 +98,7 @@ class NarrowTile {
     uint16_t* first;
     int stride_bytes;
 
-    // Left to itself, the compiler takes five instructions for this one.
+    // Without the asm, the compiler takes five instructions for this multiply-add.
     __device__ uint16_t* at(int chunk, int value) const {
       uint16_t* row;
       asm("mad.wide.s32 %0, %1, %2, %3;"
@@ -118,8 +118,9 @@ class NarrowTile {
     return at.m < rows_by_square_[at.n / 8];
   }
 
-  const int row_, col_;          // This thread's first.
-  const int rows_by_square_[2];  // The rows of d that are left from there, or 0 past its last column.
+  const int row_, col_;  // The position of this thread's first value.
+  // The rows of d from row_ on, or 0 for a square that lies past d's last column.
+  const int rows_by_square_[2];
   const Rows d_, residual_;
 };
 

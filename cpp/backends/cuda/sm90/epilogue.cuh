@@ -13,7 +13,8 @@
 
 namespace fp8mm::cuda::sm90 {
 
-// The compiler would make calls of functions this long, and then keep the sums in memory.
+// Its functions are forced inline. The compiler would otherwise call functions this long, and then keep the
+// sums in memory.
 template <class C>
 class Epilogue {
  public:
@@ -79,7 +80,8 @@ class Epilogue {
     }
   }
 
-  // The same in a loop, over the steps that this block owns.
+  // Like unroll_steps(), but in a rolled loop over the steps that this block owns, so it serves a split k
+  // too.
   __device__ __forceinline__ void loop_over_steps(const typename C::Sums& sums, auto&& body) const {
     const unsigned first = block_.first_chunk() * C::kStrips, steps = block_.chunks() * C::kStrips;
 #pragma unroll 1
@@ -103,7 +105,7 @@ class Epilogue {
       const auto finish = [&](const Chunk& values, int) {
         buffer<T>(activated(values), Residual, [](auto&) {});
       };
-      // Groups have no residual.
+      // A tile that holds the end of a group needs copy_out(). A call with groups never has a residual.
       if (!Residual && scales().target.mapped_rows < C::kActivationRows) {
         loop_over_steps(sums, [&](const Chunk& values, int step) {
           buffer<T>(activated(values), false, [&](const auto& patch) {
@@ -196,7 +198,8 @@ class Epilogue {
     }
   }
 
-  // A gate's up is kGateRows further along the weights: in the same fragment, or if transposed in the next.
+  // A gate's up is kGateRows further along the weights: in the same fragment or, if the kernel is transposed,
+  // in the next.
   template <bool Gated>
   __device__ static void activate_all(const Chunk& values, fp8mm_activation activation,
                                       Results<C, Gated>& results) {

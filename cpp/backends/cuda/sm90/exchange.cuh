@@ -13,7 +13,7 @@ class Exchange {
  public:
   __device__ Exchange(const Block<C>& block, const MathThread& thread) : block_(block), thread_(thread) {}
 
-  // Sends away the chunks that others own, and waits for their parts of this block's.
+  // Sends the sums of the chunks that other blocks own, and waits for their sums of this block's chunks.
   __device__ void trade(const typename C::Sums& sums) {
     if (split() == 1) return;
     Control<C>& control = block_.control();
@@ -53,7 +53,7 @@ class Exchange {
     add_received(values, split() - 1 - block_.rank_k());
   }
 
-  // Lets the others push their next tile.
+  // Lets the other blocks push the sums of their next tile.
   __device__ void release() const {
     if (split() == 1) return;
     __syncwarp();
@@ -70,8 +70,8 @@ class Exchange {
     return (rank_k * cluster.m + block_.rank_m()) * cluster.n + block_.rank_n();
   }
 
-  // Where a block receives this thread's sums from the sender-th of the others, for the index-th chunk it
-  // owns.
+  // Where a block receives this thread's sums from the sender-th of the other blocks, for the index-th chunk
+  // it owns.
   __device__ float4* inbox(int sender, int index) const {
     uint8_t* buffer = block_.shared + block_.plan.exchange_offset +
                       (sender * block_.plan.owned_chunks + index) * kChunkBytes;

@@ -52,7 +52,7 @@ class RowGather {
   const Block<C>& block_;
   const Gathered& gathered_;
   const unsigned first_row_, unit_;
-  const int rows_;  // Left in the group, from this lane's first.
+  const int rows_;  // The rows left in the group, from this lane's first row on.
   uint32_t offsets_[kPerLane];
 };
 

@@ -8,7 +8,8 @@
 //   quantising warps    a single row of floats, in place of TMA's loads of a (quantizing_warps.cuh)
 //
 // The groups either divide each tile, or play ping-pong: they take tiles in turn, and one's epilogue hides
-// behind the other's products (turns.cuh). Below, "math" is the groups that work on one tile.
+// behind the other's products (turns.cuh). tile.hpp defines the parts of a tile (strip, chunk, patch), and
+// shared_memory.cuh what lies in shared memory. Below, "math" is the groups that work on one tile.
 //
 //   Barrier             Signalled by                  Awaited by        Means
 //   full[stage]         loader's bytes; quantising w. math              the operands are there
@@ -77,7 +78,8 @@ __device__ void set_up_barriers(const Block<C>& block, unsigned warp) {
   cutlass::arch::fence_barrier_init();
 }
 
-// These warps needn't wait for the previous kernel: all that they touch, they learn of from warps that did.
+// The math warps needn't wait for the previous kernel, because they touch global memory only after a signal
+// from a warp that did wait.
 template <class C>
 __device__ __forceinline__ void compute(const Block<C>& block, unsigned group, unsigned warp, unsigned lane) {
   if (group == 0 && cute::elect_one_sync()) set_up_barriers(block, warp);
@@ -130,7 +132,7 @@ __global__ void __launch_bounds__(C::kMostThreads, C::kBlocksPerUnit)
   // The shuffle shows the compiler that the role is the same across a warp.
   const unsigned warp = __shfl_sync(~0u, threadIdx.x / kWarpThreads, 0), lane = threadIdx.x % kWarpThreads;
 
-  // A thread of each group, together, has 512 registers, given out in eights.
+  // One thread from each warp group, taken together, may have 512 registers. They are given out in eights.
   constexpr int kServerRegisters = C::kTile.server_registers();
   constexpr int kMathRegisters = (512 - kServerRegisters) / C::kGroups / 8 * 8;
   if (warp >= C::kMathWarps) {

@@ -23,7 +23,8 @@ class Share {
     for (int i = 0; i < sharers && sharers > 1; ++i) receivers_ |= 1u << (first_receiver + i * receiver_step);
   }
 
-  // Returns the bytes that each stage will receive. A partial tile is loaded by the first sharer alone.
+  // Points the share at a tile, and returns the bytes that each stage will receive. A partial tile is loaded
+  // by the first sharer alone.
   __device__ int aim(int row, int end, int matrix) {
     const bool tail = operand_.has_tail && end - row < Rows;
     map_ = end <= row || (tail && first_row_) ? nullptr : tail ? &maps_.tail : &maps_.whole;
@@ -118,7 +119,7 @@ class Loader {
         b_(block.params.b, block.params.b_maps, block.rank_m(), plan_.cluster.m,
            block.first_sharer() + block.rank_n(), plan_.cluster.n, !C::kTransposed && plan_.stream_weights) {}
 
-  // Run by one warp.
+  // One whole warp runs this.
   __device__ void run(unsigned lane) {
     if (!plan_.groups) aim();
     block_.join([&] {
@@ -143,7 +144,8 @@ class Loader {
     b_row_ = work.at.n;
   }
 
-  // Memory would idle while the previous kernel ends. Whatever that still writes, the L2 cache sees.
+  // Prefetches into L2, as memory would otherwise idle while the previous kernel ends. L2 stays coherent with
+  // whatever that kernel still writes.
   __device__ void warm_caches() const {
     b_.prefetch_map();
     a_.prefetch_map();
@@ -181,7 +183,7 @@ class Loader {
     block_.control().full[stage].arrive_and_expect_tx(stage_bytes_);
   }
 
-  // A stage's first load.
+  // This must be a stage's first load, because it tells the barrier how many bytes to expect.
   __device__ void load_weights(int stage, int k_tile) const {
     expect_bytes(stage);
     C::kTransposed ? load_a(stage, k_tile) : load_b(stage, k_tile);
@@ -189,7 +191,7 @@ class Loader {
 
   __device__ void await_free_stage(Cursor at) const { block_.control().empty[at.index].wait(at.phase ^ 1); }
 
-  // Constant weights needn't wait for the previous kernel, and go all the way into the ring.
+  // Constant weights needn't wait for the previous kernel, so they go straight into the ring.
   __device__ void load_early(int stages) const {
     const int first = block_.first_k_tile();
 #pragma unroll 1

@@ -220,7 +220,7 @@ class Mainloop {
   bool can_go_on_ = false;  // The cursor's stage belongs to this tile, and is already full.
   int k_tiles_ = 0;
   int running_ = -1;   // The stage whose wgmmas may still be running, if any.
-  int handover_ = -1;  // The k tile at which the next kernel may start.
+  int handover_ = -1;  // The k tile at which the next kernel may start, or -1 if not in this tile.
 };
 
 }  // namespace fp8mm::cuda::sm90

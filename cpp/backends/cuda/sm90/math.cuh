@@ -22,7 +22,7 @@ struct FlushingMath {
 }  // namespace cuda::sm90
 
 #if defined(__CUDA_ARCH__)
-// This e^x goes on to 0 and to infinity, so its exponent needs no limits.
+// This e^x saturates to 0 and to infinity by itself, so its exponent needs no clamp.
 template <>
 FP8MM_HOST_DEVICE inline float Curves<cuda::sm90::FlushingMath>::times_sigmoid(float x, float of) {
   using Math = cuda::sm90::FlushingMath;

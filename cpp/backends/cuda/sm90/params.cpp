@@ -13,7 +13,8 @@ struct Dimension {
   int64_t box;
 };
 
-// Elements are opaque, of `bytes` each. Loads past an edge give zeros, and stores past it are dropped.
+// Encodes a tensor map. Elements are opaque, of `bytes` each. Loads past an edge give zeros, and stores past
+// it are dropped.
 Status map(const Matrix& matrix, int bytes, std::initializer_list<Dimension> dimensions, bool swizzled,
            CUtensorMap& result) {
   constexpr int kMostDimensions = 5;
@@ -70,7 +71,8 @@ Status map_operand(const Gemm& gemm, const Matrix& matrix, const Operand& operan
   return map(matrix, 1, {cols, {operand.rows, stride, operand.rows % tile_rows}, batch}, true, maps.tail);
 }
 
-// A box is one strip's rows for one stage. Rows are adjacent, so each sheet of it is one long run.
+// A box is one strip's rows for one stage. The metadata's rows are adjacent, so each of its matrices is one
+// long run.
 Status map_meta(const Gemm& gemm, const Tile& tile, CUtensorMap& result) {
   constexpr int kBytes = 8, kPerRow = kMetaBytes / kBytes;
   const Dimension run{round_up(gemm.n, FP8MM_SPARSE_PADDING) * kPerRow, 1, kMmaN * kPerRow};
@@ -84,7 +86,7 @@ std::pair<int64_t, int64_t> result_shape(const Gemm& gemm, const Tile& tile) {
   return tile.transposed ? std::pair(gemm.n, gemm.m >> gated) : std::pair(gemm.m, gemm.n >> gated);
 }
 
-// For d or the residual.
+// The tensor map of d or of the residual.
 Status map_patches(const Gemm& gemm, const Tile& tile, const Matrix& matrix, CUtensorMap& result) {
   const auto [rows, cols] = result_shape(gemm, tile);
   const int bytes = bytes_of(matrix.type);
@@ -95,7 +97,7 @@ Status map_patches(const Gemm& gemm, const Tile& tile, const Matrix& matrix, CUt
              true, result);
 }
 
-// Row scales wait for the epilogue, also beside the other operand's block scales.
+// Row scales are applied in the epilogue, even if the other operand has block scales.
 Vector by_row(const Scale& scale) {
   const Matrix& values = scale.values;
   return {values.data, scale.by_row() ? values.type : 0, 1.0f, values.row_stride, values.batch_stride};
@@ -108,11 +110,12 @@ BlockScale by_block(const Scale& scale, int blocks, bool has_simple_rows) {
   const bool aligned = values.row_stride % kFour == 0 && values.batch_stride % kFour == 0 &&
                        reinterpret_cast<uintptr_t>(values.data) % (kFour * sizeof(float)) == 0;
   const bool is_simple = values.type == FP8MM_FLOAT32 && has_simple_rows;
-  // A copy of fewer than four still touches 16 bytes, which may reach past the end of the array.
+  // Copying in fours needs a multiple of four blocks: a shorter copy still touches 16 bytes, which may reach
+  // past the end of the array.
   return {values, is_simple, is_simple && values.col_stride == 1 && aligned && blocks % kFour == 0};
 }
 
-// A narrow tile also needs contiguous rows for these.
+// Which of the usual epilogues serves the problem, if any. A narrow tile also needs contiguous rows for them.
 Plain plain_epilogue(const Gemm& gemm, const Tile& tile) {
   const Epilogue& epilogue = gemm.epilogue;
   const auto fits = [&](const Matrix& matrix) {

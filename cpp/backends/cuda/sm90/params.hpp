@@ -15,18 +15,18 @@ struct Vector {
   int64_t stride, batch_stride;
 };
 
-// An operand's scales along k. One with row scales has none here.
+// An operand's scales along k. They are absent if the operand has row scales.
 struct BlockScale {
   Matrix values;
-  bool is_simple;  // They are float32, and either go by segment or have a row for each row of the tile.
-  bool in_fours;   // Besides, each run of four along k is 16 aligned bytes.
+  bool is_simple;  // The scales are float32, and either go by segment or have a row for each row of the tile.
+  bool in_fours;   // They are simple, and each run of four along k is 16 aligned bytes.
 };
 
 struct Operand {
   int rows;
   int gate_rows;  // Half of the rows, if these are weights under a gate; otherwise 0.
   bool has_tail;
-  bool batched;  // Otherwise the whole batch shares one matrix.
+  bool batched;  // If false, the whole batch shares one matrix.
 };
 
 // Activations whose rows are gathered, and so aren't described to TMA.
@@ -57,7 +57,8 @@ struct OperandMaps {
 // The usual epilogues, which have code of their own.
 enum class Plain : uint8_t { kNone, kBFloat16, kBFloat16Residual, kBFloat16Swiglu, kHalf, kHalfResidual };
 
-// What the first loads need comes first, as each line of the constant cache is a miss.
+// The fields that the first loads need come first, because each line of the constant cache that is read is a
+// miss.
 struct Params {
   Operand a, b;
   bool d_mapped;  // d_map is set. Without it, threads write d at any strides.
@@ -65,16 +66,17 @@ struct Params {
   int formats;  // 1 if a is e5m2, plus 2 if b is.
   fp8mm_activation activation;
   Plan plan;
-  Matrix d, residual;  // As the caller sees them, also in a transposed kernel.
+  Matrix d, residual;  // These keep the caller's orientation, even in a transposed kernel.
   Vector a_scale, b_scale, bias;
   Matrix group_sizes;
   Gathered gathered;
   Floats floats;
   BlockScale activation_scale, weight_scale;
   int weight_block_rows;
-  bool weight_scale_by_row;  // Otherwise by segment.
-  bool usual_block_scales;   // The activations' are simple. The weights' go by segment, simple or absent.
-  int scale_blocks;          // Along k.
+  bool weight_scale_by_row;  // If false, the weights' scales go by segment.
+  // The activations' scales are simple, and the weights' go by segment and are simple or absent.
+  bool usual_block_scales;
+  int scale_blocks;  // The blocks of scales along k.
   Matrix d_scale;
   OperandMaps a_maps, b_maps;
   CUtensorMap d_map, residual_map, meta_map;
@@ -93,7 +95,7 @@ class ParamsBuilder {
  private:
   const Tile tile_;
   Params params_ = {};
-  // The addresses in the maps.
+  // The addresses for which the tensor maps were last encoded.
   const void *a_ = nullptr, *b_ = nullptr, *meta_ = nullptr, *d_ = nullptr, *residual_ = nullptr;
 };
 

@@ -16,7 +16,7 @@ constexpr int kFewestBuffers = 2;
 constexpr int kCapacityPerRow = 4;
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
 constexpr int kWidestTileK = 512;
-constexpr int kShortK = 1024;  // Up to here, writing a tile takes about as long as multiplying it.
+constexpr int kShortK = 1024;  // Up to this k, writing a tile takes about as long as multiplying it.
 // How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth: into
 // the L2 cache, or into the ring if they are constant.
 constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
@@ -36,15 +36,16 @@ bool lay_out(const Gemm& gemm, const Tile& tile, int bytes, int fewest, Plan& pl
   } else {
     plan.patch_bytes = tile.buffered() * tile.patch_rows() * (tile.patch_cols() >> gated) * bytes_of(d_type);
     // With buffers for the whole tile the epilogue never waits for TMA, which is worth more than a deeper
-    // ring. Sparse stages are multiplied too quickly for that, groups read their weights from memory, and a
-    // hidden epilogue can wait, the more so the longer k is.
+    // ring. Three kinds of kernel want a deeper ring all the same: sparse ones, whose stages are multiplied
+    // quickly; those with groups, whose weights come from memory; and ping-pong ones, whose epilogue is
+    // hidden and can wait, the more so the longer k is.
     const int wanted_stages =
         kFewestStages + (tile.sparse() || tile.pingpong || plan.groups) + (tile.pingpong && gemm.k > kShortK);
     const int spare = room - wanted_stages * tile.stage_bytes();
     const int most = std::min(spare / std::max(tile.tile_groups() * plan.patch_bytes, 1), kMaxStoreBuffers);
     plan.buffers = std::max(std::min(plan.owned_chunks * tile.strips(), most), kFewestBuffers);
-    // By the last of four or more patches TMA has read the first, so that buffer may give way to a stage.
-    // A residual would then be asked for too late.
+    // With four or more patches, TMA has read the first before the last is written, so one buffer may be
+    // traded for a stage. With a residual it may not, as that would be loaded too late.
     const auto stages_beside = [&](int buffers) {
       return (room - buffers * tile.tile_groups() * plan.patch_bytes) / tile.stage_bytes();
     };
@@ -82,8 +83,8 @@ const char* split_k(const Gemm& gemm, const Device& device, const Tile& tile, Pl
   return nullptr;
 }
 
-// The tiles that `rows` rows need. Group sizes are on the device, so they are taken to be spread widely, as a
-// router leaves them: exponentially.
+// The tiles that `rows` rows need. Group sizes are on the device, so they are assumed to be exponentially
+// distributed, which is about how a router leaves them.
 int64_t tiles_for(int64_t rows, int tile_rows, int groups) {
   if (groups <= 1) return divide_up(rows, tile_rows);
   const double mean = static_cast<double>(rows) / groups;
@@ -117,8 +118,8 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   return nullptr;
 }
 
-// Times the start of this kernel's reads against the end of the previous one's, taking that to be like this
-// one.
+// Times the start of this kernel's reads against the end of the previous one's, assuming that the previous
+// kernel is like this one.
 void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
   // The rows of the weights that the first round of tiles reads.
   const int64_t across = std::min<int64_t>(divide_up(plan.clusters, plan.panel), plan.work_n * plan.batch);
@@ -171,7 +172,8 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   plan.zero_rest = gemm.grouped() && !gemm.routing.rest_is_unused;
   const auto fits = [&](int bytes, int fewest) { return lay_out(gemm, tile, bytes, fewest, plan); };
   plan.blocks_per_unit = tile.pairs_up() && fits(kHalfSharedBytes, kFewestStages) ? 2 : 1;
-  // Wider buffers or a table of groups may cost a stage. Two still work, and the cost model knows how well.
+  // Wider buffers or a table of groups may cost a stage. A ring of two stages still works, and the cost model
+  // prices it.
   if (plan.blocks_per_unit == 1 && !fits(kSharedBytes, 2)) return "it lacks shared memory";
   if (plan.quantizes && (cluster.sharers() > 1 || plan.stages < kQuantizingWarps))
     return "it quantises only without multicast, and with a stage for each warp";

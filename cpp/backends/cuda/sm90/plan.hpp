@@ -7,7 +7,7 @@
 
 namespace fp8mm::cuda::sm90 {
 
-inline constexpr int kMaxGroups = 1024;  // Their table has to fit beside the ring.
+inline constexpr int kMaxGroups = 1024;  // The table of groups has to fit in shared memory beside the ring.
 
 // A cluster is m x n tiles, each computed by `split` blocks that divide k. m and n are powers of two.
 struct Cluster {
@@ -19,24 +19,27 @@ struct Cluster {
 
 struct Plan {
   Cluster cluster;
-  int clusters;         // In the grid. Cluster i takes work i, i + clusters, and so on.
+  int clusters;         // The grid's clusters. Cluster i takes work items i, i + clusters, and so on.
   int blocks_per_unit;  // 2 if shared memory leaves room for another block, of this kernel or the next.
-  int work_m, work_n;   // One matrix, in clusters' worth of tiles. For groups: all of them, at typical sizes.
-  int batch;            // Matrices of that size.
+  // The work items of one matrix along m and n; an item is a cluster's tiles. With groups, they count all
+  // groups together, at typical sizes.
+  int work_m, work_n;
+  int batch;            // The matrices, each of work_m by work_n items.
   int groups;           // 0 unless there are groups, consecutive or masked.
   bool masked;          // Each group's rows start a matrix of their own.
   bool gathers;         // The rows of the activations are scattered.
-  bool quantizes;       // They are floats.
+  bool quantizes;       // The activations are floats, which the kernel quantises.
   bool zero_rest;       // The rows past the last group are written, as zeros.
   bool stream_weights;  // No weight is read twice, so they shouldn't push anything out of the L2 cache.
-  int panel;            // Work runs down this many along m before it moves along n, to stay in the L2 cache.
-  int k_tiles[kMaxCluster + 1];  // Block i of a split takes those from [i] to [i + 1].
-  int stages;                    // In the ring.
+  // Work runs down this many items along m before it moves along n, to stay in the L2 cache.
+  int panel;
+  int k_tiles[kMaxCluster + 1];  // Block i of a split takes the k tiles from k_tiles[i] up to k_tiles[i + 1].
+  int stages;                    // The stages in the ring.
   int buffers;                   // Store buffers, for patches on their way to d.
   int patch_bytes;
   int owned_chunks;  // The chunks of a tile that each block of a split finishes.
   int prefetched;    // k tiles of the weights fetched into the L2 cache while the previous kernel ends.
-  int early;         // k tiles of constant weights loaded into the ring meanwhile.
+  int early;         // k tiles of constant weights loaded into the ring while the previous kernel ends.
   int lead;          // The next kernel may start this many k tiles before this one's last.
   // Positions in shared memory, and its size.
   int buffers_offset, exchange_offset, groups_offset, shared_bytes;
@@ -44,8 +47,8 @@ struct Plan {
   constexpr int work() const { return work_m * work_n * batch; }
 };
 
-// The rows of the activations, in all groups together. Those of masked groups are on the device, so this
-// guesses.
+// The rows of the activations, in all groups together. The sizes of masked groups are on the device, so for
+// them this is a guess.
 int64_t expected_rows(const Gemm& gemm, const Tile& tile);
 
 // Fills in `plan`, or says why there is none, in words that complete "it can't, because ...".

@@ -55,7 +55,7 @@ struct Wanted {
 
 // The bits of the elements wanted(0), wanted(1) and so on, or 0 for those outside. All the loads are in
 // flight at once, as to_float() comes later. The type is decided once for all: two loads into one register
-// wait for each other, even if one is off.
+// wait for each other, even if one is predicated off.
 template <int Count, class Which>
 __device__ void load_all(uint32_t (&bits)[Count], const void* data, fp8mm_type type, Which&& wanted) {
   const auto load = [&]<int Bytes>(std::integral_constant<int, Bytes>) {

@@ -1,7 +1,7 @@
 // The quantising warps, which make a layer with a single row one launch; for more rows a pass is quicker.
 // They exist only in such a launch. While the weights fill the ring, each block finds the row's scale for
 // itself. Then the warps take the stages in turn, and write their part of `a` where TMA would have put it.
-// Without a norm, those are the quantiser's very codes.
+// Without a norm, the codes are exactly those of the quantiser.
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
@@ -54,7 +54,8 @@ class QuantizingWarps {
     return InputPacket<T, Kind>::template load<true>(floats_, 0, col, floats_.cols - col);
   }
 
-  // The norm's factor is common to a row, so the amax is found without it.
+  // Finds this warp's part of the row's amax and sum of squares. The norm's factor is common to the row, so
+  // the amax is found without it.
   __device__ void survey() const {
     constexpr int kInFlight = Kind == Input::kNormed ? 4 : 8, kStep = kThreads * kPacket;
     uint32_t amax = 0;

@@ -12,7 +12,7 @@ namespace fp8mm::cuda::sm90 {
 template <class C, bool Gated>
 struct Results {
   static constexpr int kSquares = C::kChunkFragments * (Gated ? 1 : 2);
-  static constexpr int kWarpSquares = Gated && !C::kTransposed ? 1 : 2;  // Along n.
+  static constexpr int kWarpSquares = Gated && !C::kTransposed ? 1 : 2;  // A warp's squares along n.
   static constexpr Origin kWarpSize{8 * kSquares / kWarpSquares, 8 * kWarpSquares};
 
   float2 pairs[kSquares];

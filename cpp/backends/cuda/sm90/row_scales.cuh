@@ -14,7 +14,7 @@ namespace fp8mm::cuda::sm90 {
 template <int Count>
 class VectorPart {
  public:
-  // `sources` says which rows those are gathered from, or is null.
+  // `sources` gives the operand's row for each row of the product. It is null unless rows are gathered.
   __device__ VectorPart(const Vector& vector, const Operand& operand, const int32_t* sources,
                         const Work& work, int first, int lane)
       : vector_(vector),
@@ -58,7 +58,7 @@ class VectorPart {
   static constexpr int kPerLane = (Count + kWarpThreads - 1) / kWarpThreads;
 
   const Vector& vector_;
-  const fp8mm_type type_;  // 0 if absent.
+  const fp8mm_type type_;  // 0 if the vector is absent.
   const int left_;
   const int64_t start_;
   uint32_t bits_[kPerLane];  // The rows, until load() replaces each by its value.
@@ -83,10 +83,11 @@ __device__ void set_target(const Block<C>& block, const Work& work, Target& targ
   target.mapped_rows = !params.d_mapped ? 0 : block.plan.groups ? target.rows : INT32_MAX;
 }
 
-// A narrow tile's threads read the residual themselves, at the very end, so it should be close by.
+// A narrow tile's threads read the residual themselves, at the very end, so it is prefetched into L1.
 template <class C>
 __device__ void prefetch_residual(const Target& target, int lane) {
-  constexpr int kCols = 16, kAcross = C::kWeightRows / kCols;  // One sector of a 16-bit type.
+  // kCols elements of a 16-bit type are one sector.
+  constexpr int kCols = 16, kAcross = C::kWeightRows / kCols;
   const Matrix residual = target.beside;
   const int col = lane % kAcross * kCols, rows = col < target.cols ? min(target.rows, C::kActivationRows) : 0;
 #pragma unroll 1
@@ -115,7 +116,8 @@ __device__ void bring_row_scales(const Block<C>& block, const Work& work, Cursor
   };
   control.row_scales_empty[cursor.index].wait(cursor.phase ^ 1);
   if (lane == 0) set_target(block, work, scales.target);
-  // All three in flight at once is quickest, unless the warp has too few registers left for that.
+  // Having all three vectors in flight at once is quickest, unless the warp has too few registers left for
+  // that.
   if constexpr (!C::kBorrowsRegisters || C::kTile.server_registers() > 40) {
     auto a = of_a();
     auto b = of_b();

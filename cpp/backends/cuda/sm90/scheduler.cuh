@@ -7,9 +7,9 @@ namespace fp8mm::cuda::sm90 {
 
 struct Work {
   Origin at;
-  int matrix;     // In the batch, or the group.
-  int end_row;    // Of d, or of the group.
-  bool leftover;  // It lies past the last group: it has no k tiles, and writes zeros.
+  int matrix;     // The index in the batch, or the group's.
+  int end_row;    // Where the rows of d, or of the group, end.
+  bool leftover;  // The tile lies past the last group: it has no k tiles, and writes zeros.
 };
 
 template <class C>
@@ -35,7 +35,7 @@ class TileScheduler {
   __device__ int k_tiles() const { return index_ < first_leftover_ ? block_.k_tiles() : 0; }
   __device__ Work work() const { return groups() ? in_groups() : in_batch(); }
 
-  // Run by one warp, once the previous kernel has ended. The leftover rows count as one more group.
+  // One warp runs this, once the previous kernel has ended. The leftover rows count as one more group.
   __device__ void tabulate_groups(int lane) const {
     const int rows = d_rows(), rest = block_.plan.zero_rest ? rows : 0;
     const int most = block_.plan.masked ? INT32_MAX : rows;

@@ -12,7 +12,8 @@ namespace fp8mm::cuda::sm90 {
 
 using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
-// The barrier's phase then also waits for the asynchronous copies that this thread has started.
+// Arrives at the barrier, whose phase then also waits for the asynchronous copies that this thread has
+// started.
 __device__ inline void arrive_with_copies(Barrier& barrier) {
   asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(&barrier)) : "memory");
   barrier.arrive();
@@ -24,8 +25,9 @@ __device__ inline void wait_for_all_copies() { asm volatile("cp.async.wait_all;"
 // Where one tile's results go. Both matrices start at the tile's first element.
 struct Target {
   Matrix d;
-  Matrix beside;    // The scales of an FP8 d, or else the residual.
-  int rows, cols;   // Left in d or in the group. A cluster can hang over the edge, so they may be negative.
+  Matrix beside;  // The scales of an FP8 d, or else the residual.
+  // What is left of d or of the group. A cluster can hang over the edge, so these may be negative.
+  int rows, cols;
   int mapped_rows;  // TMA may write the patches that end within these rows.
 };
 
@@ -36,9 +38,9 @@ struct alignas(16) RowScales {
   Target target;
 };
 
-// A ring of batches of blocks along k. The activations have an entry for each row. The weights have a
-// gate's and an up's for each segment, or one for each row. A thread reads two rows of b, but neighbours in
-// a.
+// A ring of batches of blocks along k. The activations have an entry for each row. The weights have two
+// entries for each segment, a gate's and an up's, or else one for each row. The two arrays are laid out
+// differently because a thread reads two separate rows of b, but neighbouring rows of a.
 template <class C>
 struct alignas(16) BlockScales {
   float b[C::kN][C::kBScalePitch];
@@ -63,7 +65,7 @@ struct alignas(16) Control {
   Quantizing quantizing;
   RowScales<C> row_scales[2];
 
-  // With block scales, they follow this struct.
+  // In a kernel with block scales, their ring follows this struct.
   __device__ BlockScales<C>& block_scales() { return *reinterpret_cast<BlockScales<C>*>(this + 1); }
 };
 

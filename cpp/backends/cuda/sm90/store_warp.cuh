@@ -45,7 +45,8 @@ class StoreWarp {
     const int chunk = block_.first_chunk() + step / C::kStrips, strip = step % C::kStrips;
     const Place at = C::place({work.at.m + chunk * C::kChunkRows, work.at.n + strip * kMmaN});
     Box box{block_.patch(buffer, 0), at.row, block_.d_col(at.col)};
-    // This keeps the arithmetic ahead of the wait for the buffer, after which it would delay the next kernel.
+    // The asm keeps this arithmetic ahead of the wait for the buffer. After the wait, it would delay the next
+    // kernel.
     asm volatile("" : "+r"(box.row), "+r"(box.col));
     return box;
   }
@@ -76,8 +77,8 @@ class StoreWarp {
     });
   }
 
-  // It ends only when TMA has read every buffer, so all are free for the next tile, or for the block to end.
-  // Without a residual, a buffer is offered as soon as it is free, also for the next tile.
+  // This returns only when TMA has read every buffer, so all are free for the next tile, or for the block to
+  // end. Without a residual, a buffer is offered as soon as it is free, also for the next tile.
   template <bool Residual>
   __device__ void store_tile(const Work& work) const {
     const int buffers = block_.plan.buffers, matrix = params_.d.batch_stride ? work.matrix : 0;

@@ -48,7 +48,7 @@ const char* refuse_routing(const Gemm& gemm) {
 }
 
 const char* refuse_block_scales(const Gemm& gemm, const Tile& tile) {
-  // No other kernel writes FP8 from accurate sums.
+  // A row-scaled problem is taken only for an FP8 result, which no other kernel writes from accurate sums.
   if (gemm.row_scaled() && !is_fp8(gemm.d.type)) return "it is for block scales";
   if (!changes_with_blocks_of_k(gemm.a_scale) || !changes_with_blocks_of_k(gemm.b_scale))
     return "the blocks are not 128 columns wide";

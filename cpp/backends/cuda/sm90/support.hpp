@@ -12,10 +12,11 @@ const char* refuse(const Gemm& gemm, const Tile& tile);
 bool can_store(const Matrix& d, int64_t rows, int64_t cols);
 
 // Whether the rows of the weights in each of the tile's segments share a scale. Under a gate, a segment's
-// gates must, and its ups must.
+// gates must share one scale, and its ups another.
 bool has_whole_segments(const Gemm& gemm, const Scale& weight_scale, int64_t weight_rows, const Tile& tile);
 
-// The problem as the kernel sees it: a transposed kernel has the operands swapped. d and the epilogue stay.
+// The problem as the kernel sees it: a transposed kernel has the operands swapped. d and the epilogue are
+// unchanged.
 Gemm oriented(Gemm gemm, const Tile& tile);
 
 }  // namespace fp8mm::cuda::sm90

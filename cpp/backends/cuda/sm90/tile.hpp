@@ -18,11 +18,11 @@ inline constexpr int kSwizzleRows = 8;
 inline constexpr int kSwizzleAlignment = kSwizzleBytes * kSwizzleRows;
 inline constexpr int kGroupWarps = 4;
 inline constexpr int kGroupThreads = kGroupWarps * kWarpThreads;
-inline constexpr int kFragmentRows = 8;  // The rows of a of which a thread holds four sums.
+inline constexpr int kFragmentRows = 8;  // A fragment: the rows of a of which a thread holds four sums.
 // Under a gate, a tile takes this many rows of gate weights, then the same rows of up weights, and so on.
 // That leaves each gate's sum in the same thread as its up's.
 inline constexpr int kGateRows = 8;
-inline constexpr int kCopyBytes = 16;  // In one asynchronous copy by a thread.
+inline constexpr int kCopyBytes = 16;  // The bytes in one asynchronous copy by a thread.
 inline constexpr int kMaxStages = 12;
 inline constexpr int kMaxStoreBuffers = 8;
 inline constexpr int kQuantizingWarps = 4;
@@ -44,7 +44,7 @@ struct Tile {
   int groups;       // Warp groups that multiply.
   bool pingpong;    // The two groups take tiles in turn. Otherwise all groups divide each tile along n.
   bool fast;        // Sums stay in the tensor cores.
-  bool takes_e5m2;  // It has a mainloop for each pair of e4m3 and e5m2, and not for e4m3 alone.
+  bool takes_e5m2;  // If set, there is a mainloop for each pair of e4m3 and e5m2, and not only for e4m3.
 
   constexpr bool sparse() const { return kind == Kind::kSparse; }
   constexpr bool block_scales() const { return kind == Kind::kBlock; }
@@ -54,9 +54,10 @@ struct Tile {
   // The groups that work on one tile, and the strips of b that each of them takes.
   constexpr int tile_groups() const { return pingpong ? 1 : groups; }
   constexpr int strips() const { return n / (tile_groups() * kMmaN); }
-  // The rows of a in one wgmma. The widest tiles have registers for the partial sums of only half of theirs.
+  // The rows of a in one wgmma. The widest tiles have registers for the partial sums of only half their rows.
   constexpr int mma_m() const { return !fast && m > 192 ? m / 2 : m; }
-  // The bytes of a row of b in a stage, which is also the products in a sum, and in each of TMA's boxes.
+  // b_row_bytes() is the length of a row of b in a stage, and so also the number of products that a stage
+  // adds to a sum. b_box_bytes() is its length in one of TMA's boxes.
   constexpr int b_row_bytes() const { return sparse() ? k / 2 : k; }
   constexpr int b_box_bytes() const { return std::min(b_row_bytes(), kSwizzleBytes); }
   constexpr int partials() const { return fast ? 0 : b_row_bytes() / kPromotionK; }
@@ -66,13 +67,14 @@ struct Tile {
   constexpr bool buffered() const { return m * n > kMmaN * kMmaN; }
   // Whether two blocks may share a multiprocessor. Wider tiles need all of its shared memory for their ring.
   constexpr bool pairs_up() const { return !buffered(); }
-  // Whether the multiplying groups need registers from the serving warps, which must then be a whole group.
+  // Whether the multiplying groups need registers from the other warps (the servers), which must then be a
+  // whole warp group.
   constexpr bool borrows_registers() const {
     const int scales = block_scales() && !transposed ? m / 4 : 0;
     return groups > 2 ||
            (groups == 2 && sum_registers() + partials() * mma_m() / 2 + chunk_rows() + scales > 160);
   }
-  // What a thread of those warps is then left with.
+  // The registers that a server's thread keeps if the groups borrow.
   constexpr int server_registers() const {
     return groups > 2 ? 32 : sum_registers() + partials() * mma_m() / 2 >= 192 ? 40 : 56;
   }

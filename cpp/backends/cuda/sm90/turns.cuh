@@ -7,7 +7,7 @@
 
 namespace fp8mm::cuda::sm90 {
 
-// One group's turns at one of those. Without ping-pong it is always this group's turn.
+// One group's turns at the ring, or at the store buffers. Without ping-pong it is always this group's turn.
 template <class C>
 class Turn {
  public:

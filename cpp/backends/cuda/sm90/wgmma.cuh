@@ -12,7 +12,7 @@
 
 namespace fp8mm::cuda::sm90 {
 
-inline constexpr int kDescriptorUnit = 16;  // Bytes.
+inline constexpr int kDescriptorUnit = 16;  // A descriptor counts addresses in units of this many bytes.
 
 // Describes swizzled rows of 128 or 64 bytes in shared memory.
 __device__ inline uint64_t describe(const void* rows, int row_bytes) {
@@ -31,7 +31,7 @@ __device__ inline uint64_t advanced(cute::GmmaDescriptor descriptor, uint32_t un
   return descriptor;
 }
 
-// sums = b * a, or sums += b * a, over kMmaK products. Formats is that of Params.
+// sums = b * a, or sums += b * a, over kMmaK products. `Formats` is Params::formats.
 template <class C, int Formats, int Count>
 __device__ void wgmma(float (&sums)[Count], uint64_t b, uint64_t a, uint32_t meta, bool accumulate) {
   using Atom = std::tuple_element_t<Formats, typename C::Atoms>;

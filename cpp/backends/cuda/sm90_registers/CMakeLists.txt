@@ -1,5 +1,5 @@
-# The table of Hopper kernels that take the weights through registers. A tile has one for each type of input, but
-# an FP8 input needs registers for partial sums, which the widest lacks.
+# The table of Hopper kernels that take the weights through registers. A tile has a kernel for each type of
+# input, except that the widest has none for FP8, as it lacks the registers for partial sums.
 set(tiles 16x128 32x128 64x128 128x128 128x256)
 if(NOT 90 IN_LIST FP8MM_CUDA_CAPABILITIES)
   set(tiles "")
@@ -23,7 +23,7 @@ foreach(tile IN LISTS tiles)
       string(TOUPPER ${input} type)
       string(REPLACE LOAT "" short ${type})
       set(atoms "MMA_64x${m}x16_F32${short}${short}_RS<Major::K, Major::K>")
-      if(m LESS 128)  # As Config::kSparse.
+      if(m LESS 128)  # This must agree with Config::kSparse.
         set(atoms "SPARSE::GMMA_64x${m}x32_F32${short}${short}_RS<Major::K, Major::K>")
         set(atom_header mma_sm90_gmma_sparse.hpp)
       endif()

@@ -18,7 +18,7 @@ struct Config {
   static constexpr bool kWeightOnly = kTile.weight_only(), kNarrow = kTile.narrow();
   static constexpr int kBlocksPerUnit = kTile.blocks_per_unit();
   static constexpr bool kSparse = kWeightOnly && kNarrow,
-                        kReadsPairs = kWeightOnly && !kNarrow;  // weights.cuh
+                        kReadsPairs = kWeightOnly && !kNarrow;  // See weights.cuh.
   static constexpr bool kSumsInPlace = kTile.sums_in_place();
   static constexpr int kChunkPitch = kTile.chunk_pitch(), kScaleFloats = kTile.scale_floats();
   static constexpr int kABytes = kTile.a_bytes(), kControlBytes = kTile.control_bytes();
@@ -52,10 +52,10 @@ struct Cursor {
 
 // One tile.
 struct Work {
-  int first_row, rows;     // Of a and d.
-  int first_col;           // Of d.
+  int first_row, rows;     // The tile's rows of a and d.
+  int first_col;           // The tile's first column of d.
   int a_matrix, b_matrix;  // As in TileRows.
-  int k_tiles;             // This block's. Past the last group there are none, and d becomes zero.
+  int k_tiles;             // This block's share of k. Past the last group it is 0, and d becomes zero.
   bool is_last;
 };
 
@@ -71,7 +71,8 @@ struct Block {
   __device__ Control<C>& control() const { return *reinterpret_cast<Control<C>*>(shared); }
   __device__ uint8_t* a_tile(int stage) const { return shared + C::kControlBytes + stage * plan.stage_bytes; }
   __device__ uint8_t* b_tile(int stage) const { return a_tile(stage) + C::kABytes; }
-  // Each has a row for every step, of which those that begin a slice are filled.
+  // A stage's scales of b and of a have a row for every step. Only the rows of steps that begin a slice are
+  // filled.
   __device__ float* b_scales(int stage) const {
     return reinterpret_cast<float*>(shared + plan.scales_offset) + stage * C::kScaleFloats;
   }

@@ -75,7 +75,7 @@ class CopyWarp {
         });
       }
       await_free_stage();
-      // Past k the codes are zeros, and these scales are finite.
+      // Past k the codes are zeros, and the scales stored for them are finite, so they add nothing.
       for_each_slice([&](int step, bool) {
         float scales[kCount];
         rows.convert(bits[step], scale.values.type, scales);

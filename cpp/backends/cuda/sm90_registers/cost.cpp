@@ -13,8 +13,10 @@ namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
 constexpr double kLaunch = 0.0185;
-constexpr double kFirstStage = 0.684;  // Of a stage's own time, before anything overlaps.
-constexpr int kBlend = 2;  // The norm that joins the limits. Left free, the fit makes it meaningless.
+// The time before anything overlaps, in units of a stage's own time.
+constexpr double kFirstStage = 0.684;
+// The norm that joins the limits. It is fixed, as fitting it gives a meaningless value.
+constexpr int kBlend = 2;
 
 // The parts of a stage on one multiprocessor: a fixed time, and one for each product, code or sum.
 constexpr double kStage = 0.00321, kNarrowStage = 0.000713;

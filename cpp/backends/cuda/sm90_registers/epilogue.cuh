@@ -1,5 +1,5 @@
-// From a warp's sums to its columns of d. The sums lie transposed in the registers, so the warp turns a chunk
-// of rows at a time in shared memory of its own, and then each lane finishes eight neighbours in a row.
+// From a warp's sums to its columns of d. The sums lie transposed in the registers, so the warp transposes a
+// chunk of rows at a time in shared memory of its own, and then each lane finishes eight neighbours in a row.
 #pragma once
 
 #include "backends/cuda/sm90_registers/scale_rows.cuh"
@@ -82,7 +82,7 @@ class Epilogue {
     }
 #pragma unroll
     for (int i = 0; i < C::kM / 4; ++i) {
-      const int row = i / 2 * 8 + i % 2;  // That of lane 0.
+      const int row = i / 2 * 8 + i % 2;  // Lane 0's row.
       float a_scale = 1;
       if constexpr (!C::kWeightOnly)
         a_scale = shuffle(scales_a() ? a_scales[row / kWarpThreads] : 1.0f,
@@ -116,7 +116,7 @@ class Epilogue {
     __syncwarp();
   }
 
-  // Registers have no run-time index, so this searches rows Begin to End for the chunk.
+  // Registers have no run-time index, so a tree of branches finds the chunk among the rows from Begin to End.
   template <int Begin, int End>
   __device__ void find_and_put_chunk(const typename C::Sums& sums, const Places& places, int first) const {
     if constexpr (End - Begin > kChunkRows) {
@@ -125,7 +125,8 @@ class Epilogue {
                       : find_and_put_chunk<kMiddle, End>(sums, places, first);
     } else {
       put_chunk(sums, places, Begin);
-      // Each branch stays apart: merged, their stores would index the registers after all.
+      // The asm keeps the branches apart. If the compiler merged them, their stores would index the registers
+      // after all.
       asm volatile("// chunk %0" ::"n"(Begin) : "memory");
     }
   }
@@ -228,7 +229,8 @@ class Epilogue {
   const Work& work_;
   const WeightRows<C>& rows_;
   float* const chunk_;
-  uint32_t b_scale_[1] = {}, bias_ = 0, a_scales_[kRowLoads] = {};  // As they lie in memory.
+  // These hold the raw bits, not yet converted to float.
+  uint32_t b_scale_[1] = {}, bias_ = 0, a_scales_[kRowLoads] = {};
 };
 
 }  // namespace fp8mm::cuda::sm90_registers

@@ -8,7 +8,7 @@
 
 namespace fp8mm::cuda::sm90_registers {
 
-// The bytes that a block receives.
+// The bytes that a block receives from the others.
 template <class C>
 __device__ int inbox_bytes(const Block<C>& block) {
   const int split = block.plan.split, owned_warps = (kMathWarps - 1 - block.rank()) / split + 1;

@@ -13,7 +13,7 @@
 //   Barrier        Signalled by                            Awaited by               Means
 //   full[stage]    the loader, a copy warp, their bytes    math warps               the stage is there
 //   empty[stage]   each math warp                          the loader, a copy warp  it may be loaded again
-//   inbox_full     the bytes from the cluster's others     math warps               their sums are there
+//   inbox_full     bytes from the cluster's other blocks   math warps               their sums are there
 //
 // Shared memory holds the barriers, each math warp's chunk of d, the ring, its scales, and the inbox. A block
 // works through a list of tiles, or else a cluster splits the k of one tile, so that a small problem still
@@ -31,7 +31,8 @@
 
 namespace fp8mm::cuda::sm90_registers {
 
-// Afterwards this block's barriers are ready. Those of the cluster's other blocks are after cluster_wait().
+// Afterwards this block's barriers are ready. Those of the cluster's other blocks are ready after
+// cluster_wait().
 template <class C>
 __device__ void set_up(const Block<C>& block, unsigned warp) {
   Control<C>& control = block.control();
@@ -68,14 +69,16 @@ __device__ __forceinline__ void compute(const Block<C>& block, unsigned warp) {
 template <class C>
 __global__ void __launch_bounds__(kThreads, C::kBlocksPerUnit) gemm(const __grid_constant__ Params params) {
   extern __shared__ __align__(kSwizzleAlignment) uint8_t shared[];
-  // Through a shuffle, or the compiler would read a special register for this address in every iteration.
+  // The address goes through a shuffle. Otherwise the compiler would read it from a special register in every
+  // iteration.
   const auto start = static_cast<uint8_t*>(__cvta_shared_to_generic(broadcast(shared_address(shared), 0)));
   const Block<C> block{params, params.gemm, params.plan, start};
   // The shuffle shows the compiler that the role is the same across a warp.
   const unsigned warp = broadcast(warp_index(), 0);
   set_up(block, warp);
 
-  // The math warps take registers from the others. A thread of each group, together, has 504 or 240.
+  // The math warps take registers from the others. One thread from each of the three warp groups, taken
+  // together, may have 504 registers, or 240 if two blocks share a multiprocessor.
   constexpr int kOtherRegisters = C::kBlocksPerUnit > 1 ? 48 : C::kNarrow ? 56 : 40;
   constexpr int kMathRegisters = ((C::kBlocksPerUnit > 1 ? 240 : 504) - kOtherRegisters) / 2;
   if (warp < kMathWarps) {

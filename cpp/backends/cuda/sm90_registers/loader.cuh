@@ -1,4 +1,4 @@
-// The loader: the warp, one thread of which keeps the ring full through TMA.
+// The loader: the warp in which one thread keeps the ring full through TMA.
 #pragma once
 
 #include <cute/arch/copy_sm90_tma.hpp>
@@ -38,7 +38,9 @@ class Loader {
     }
   }
 
-  // Memory would idle while the previous kernel ends. Whatever that still writes, the L2 cache sees.
+  // Starts reading the weights, as memory would otherwise idle while the previous kernel ends. Constant
+  // weights go into the ring. Others go only into L2, which stays coherent with whatever that kernel still
+  // writes.
   __device__ void start(const Work& work, int early) const {
 #pragma unroll 1
     for (int i = 0; i < early; ++i) load_weights(work, i, block_.first_k() + i * kTileK);
@@ -76,7 +78,7 @@ class Loader {
     return reinterpret_cast<uint64_t*>(&block_.control().full[stage]);
   }
 
-  // A stage's first load.
+  // This must be a stage's first load, because it tells the barrier how many bytes to expect.
   __device__ void load_weights(const Work& work, int stage, int k) const {
     block_.control().full[stage].arrive_and_expect_tx(plan_.tma_bytes);
     for_each_box(work, k, [&](int offset, int x, int y, int z) {

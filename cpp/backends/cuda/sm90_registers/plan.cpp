@@ -11,22 +11,25 @@ namespace fp8mm::cuda::sm90_registers {
 namespace {
 
 constexpr int kSharedBytes = 227 * 1024;  // For one block, on every Hopper GPU.
-// With fewer, a copy warp could mistake an earlier phase of a stage's barrier for the one that it awaits.
+// With fewer stages, a copy warp could mistake an earlier phase of a stage's barrier for the one that it
+// awaits.
 constexpr int kFewestStages = kCopyWarps;
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
 constexpr int64_t kLargestDimension = int64_t{1} << 30;  // Coordinates are 32-bit, and tiles hang over edges.
 // How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth.
 constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
 
-// Scales that multiply the finished sums can be read for any block that spans k.
+// A scale that doesn't vary along k multiplies the finished sums, so its blocks may have any height.
 bool varies_along_k(const Scale& scale) { return scale.block_cols != FP8MM_WHOLE; }
 
-// Neither answer may depend on m.
+// With batch_invariant, neither of these refusals may depend on m.
 const char* refuse_invariant(const Gemm& gemm, const Tile& tile) {
-  // Weight-only tiles add in several orders. This one loses least, both on few rows and on many.
+  // Weight-only tiles add in different orders, so only one may serve. This one loses the least speed, both on
+  // few rows and on many.
   constexpr int kInvariantRows = 64;
   if (tile.weight_only() && tile.m != kInvariantRows) return "batch_invariant keeps to the tile of 64 rows";
-  // Otherwise one row of a needs no copy, and several do. Without scratch, they would meet different kernels.
+  // With rows of another length, a single row of a needs no copy, but several do. Without scratch, the two
+  // cases would get different kernels.
   const bool whole = gemm.k * bytes_of(gemm.a.type) % kTmaAlignment == 0;
   return whole ? nullptr : "batch_invariant needs rows of a that are a multiple of 16 bytes long";
 }

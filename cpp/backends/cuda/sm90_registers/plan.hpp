@@ -13,7 +13,7 @@ struct Divisor {
   int shift;
 };
 
-// The size of an operand's blocks, and the bytes from one's scale to the next one's.
+// The size of an operand's blocks, and the strides of their scales in bytes.
 struct ScaleBlocks {
   Divisor rows, cols;
   int64_t matrix_bytes, row_bytes, col_bytes;
@@ -26,12 +26,14 @@ struct Plan {
   bool gated;
   int to_ups;  // Under a gate, what the second half of a tile adds to its rows to find those of b.
 
-  int row_tiles, col_tiles;  // With groups, row_tiles is a bound.
+  int row_tiles, col_tiles;  // With groups, row_tiles is an upper bound.
   int panel;                 // Tiles are taken down this many rows of tiles, and then across.
   int clusters;              // Cluster i takes tiles i, i + clusters, ...
-  int blocks_per_unit;       // That its shared memory leaves room for.
-  int split;                 // The blocks of a cluster, which divide k. If several, it takes only one tile.
-  int k_tiles[kMaxCluster + 1];  // Where each of those blocks begins, and where the last one ends.
+  int blocks_per_unit;       // As many as the shared memory leaves room for.
+  // The blocks of a cluster, which divide k. A cluster of several takes only one tile.
+  int split;
+  // The k tile at which each block of a split begins, and where the last one ends.
+  int k_tiles[kMaxCluster + 1];
 
   // The tensor cores sum a slice of 1, 2 or 4 steps, which one scale of each operand covers.
   int slice_steps;
@@ -39,25 +41,26 @@ struct Plan {
   bool slices_scale_a, slices_scale_b;
   ScaleBlocks a_blocks, b_blocks;
 
-  // Whether d and any residual have 16-bit types and aligned rows; and whether the sums are then only scaled.
+  // whole_packets: d and any residual have 16-bit types and aligned rows. plain: that holds, and there is no
+  // activation or residual.
   bool whole_packets, plain;
 
   int stages, stage_bytes;
   int a_box_rows;  // A product with fewer rows than the tile loads only those.
-  int tma_bytes;   // In each stage.
+  int tma_bytes;   // The bytes that TMA brings for each stage.
   int scales_offset, inbox_offset, shared_bytes;
 
   // Stages of weights that are asked for before the previous kernel has ended: into the ring if the weights
   // are constant, and otherwise into the L2 cache.
   int early, prefetched;
   int lead;             // The next kernel may start when this many stages are left.
-  bool stream_weights;  // They are read only once, so the cache needn't keep them.
+  bool stream_weights;  // The weights are read only once, so the cache needn't keep them.
 
   constexpr int tiles() const { return row_tiles * col_tiles; }
   constexpr bool uses_copy_warps() const { return slices_scale_b || layout == Layout::kUnalignedRows; }
 };
 
-// None if the tile can't read the weights where they lie.
+// The layout of the weights, or nothing if the tile can't read them where they lie.
 std::optional<Layout> layout_of(const Matrix& b, int64_t rows, int64_t cols, const Tile& tile);
 
 // Whether the tile has shared memory for that split.

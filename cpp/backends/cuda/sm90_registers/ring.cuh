@@ -23,13 +23,14 @@ class Ring {
     if (lane_index() == 0) block_.control().empty[stage].arrive();
   }
 
-  // Those of the thread's two rows of a strip.
+  // The scales of the thread's two rows of a strip.
   __device__ float2 b_scales(int stage, int strip, int step) const {
     const float* first = block_.b_scales(stage) + scale_row_ + strip * rows_.strip_rows();
     return {first[step * C::kN], (first + to_second_half_)[step * C::kN]};
   }
 
-  // How many of a tile's stages are left when the next kernel may start. With 0, it is not in this tile.
+  // How many of a tile's stages are left when the next kernel may start. It is 0 unless this is the block's
+  // last tile.
   __device__ int lead(const Work& work) const {
     return broadcast(work.is_last ? min(block_.plan.lead, work.k_tiles) : 0, 0);
   }

@@ -9,7 +9,7 @@ namespace fp8mm::cuda::sm90_registers {
 template <int Count>
 class ScaleRows {
  public:
-  using Bits = uint32_t[Count];  // As they lie in memory.
+  using Bits = uint32_t[Count];  // The scales' raw bits, not yet converted to float.
 
   // The rows are row_of(0) to row_of(Count - 1).
   template <class RowOf>
@@ -32,7 +32,7 @@ class ScaleRows {
                            : load_as(uint16_t{});
   }
 
-  // Those of all the steps of a stage, if the blocks are packed.
+  // Loads the scales of all the steps of a stage at once. It needs ScaleBlocks::packed.
   __device__ void load_packed(uint32_t col, Bits (&bits)[kSteps]) const {
     const int64_t offset = offset_of(col);
     const auto load_as = [&]<class Four>(Four) {

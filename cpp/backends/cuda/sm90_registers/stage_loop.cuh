@@ -1,6 +1,6 @@
-// The products of one tile, where preparing the weights is brief: a warp takes a whole stage of them at a
-// time. The tensor cores sum one slice, and the warp adds that to its sums, times the slice's scales.
-// Meanwhile they work for the other group, or on the next slice.
+// The mainloop for tiles where preparing the weights takes little time: a warp prepares a whole stage of them
+// at once. The tensor cores sum one slice, and the warp adds that to its sums, times the slice's scales.
+// Meanwhile the tensor cores work for the other group, or on the next slice.
 #pragma once
 
 #include "backends/cuda/sm90_registers/ring.cuh"
@@ -19,7 +19,7 @@ class StageLoop {
   __device__ __forceinline__ void multiply(const Work& work, typename C::Sums& sums) {
     if (work.k_tiles == 0) return;
     const WeightReader<C> reader(block_, work, rows_);
-    // The loops share these, or the assembler would set registers aside for each.
+    // The three loops share these registers, or the assembler would set some aside for each.
     Partials partials = {};
     pin(partials);
     plan_.slice_steps == 4   ? sum_slices<4>(work, reader, partials, sums[0])
@@ -64,7 +64,8 @@ class StageLoop {
         if (slice < kSlices + kLag - 1) {
           cute::warpgroup_wait<kLag>();
         } else {
-          // The last additions hide the reading of the next stage. The last stage is read again, unused.
+          // The last additions hide the reading of the next stage. After the last stage, the same one is read
+          // again, and its codes go unused.
           ring_.advance();
           if (left > 1) ring_.await();
           cute::warpgroup_wait<0>();
@@ -96,8 +97,8 @@ class StageLoop {
     pin(sums);
   }
 
-  // Left alone, the groups fall into step, and wait for their wgmmas at the same time. So they start them in
-  // turns. Named barrier 0 is that of __syncthreads().
+  // The two groups take turns to start their wgmmas. Otherwise they would fall into step, and both wait at
+  // the same time. Named barrier 0 is that of __syncthreads().
   __device__ void begin_turn() const {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + rows_.group()), "n"(kMathWarps * kWarpThreads));
   }

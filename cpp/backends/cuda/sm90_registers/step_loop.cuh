@@ -1,6 +1,6 @@
-// The products of one tile, where widening the weights takes about as long as multiplying them. A unit of
-// work is one step of one strip. While the tensor cores multiply a unit, the warp widens the codes of the
-// next, and starts to read those of the one after.
+// The mainloop for tiles where widening the weights takes about as long as multiplying them. A unit of work
+// is one step of one strip. While the tensor cores multiply a unit, the warp widens the codes of the next,
+// and starts to read those of the one after.
 #pragma once
 
 #include "backends/cuda/sm90_registers/ring.cuh"
@@ -16,7 +16,7 @@ class StepLoop {
 
   __device__ __forceinline__ void multiply(const Work& work, typename C::Sums& sums) {
     if (work.k_tiles == 0) return;
-    // The loops share these, or the assembler would set registers aside for each.
+    // The loops below share these registers, or the assembler would set some aside for each.
     typename C::StripSums partial = {};
     if (!C::kSumsInPlace) pin(partial);
     if (!plan_.slices_scale_b) {
@@ -31,12 +31,12 @@ class StepLoop {
   }
 
  private:
-  static constexpr int kUnits = kSteps * C::kStrips;  // In a stage.
-  // A loop's Scaling is the number of steps in a slice, or one of these. With them the tensor cores add
-  // straight to the sums.
+  static constexpr int kUnits = kSteps * C::kStrips;  // The units in a stage.
+  // A loop's Scaling is the number of steps in a slice, or one of these two. With either, the tensor cores
+  // add straight to the sums.
   static constexpr int kUnscaled = 0, kPowersOfTwo = -1;
 
-  // The usual weights have a loop without branches.
+  // Row-major e4m3 weights, the usual ones, have a loop without branches.
   template <int Scaling>
   __device__ __forceinline__ void sum(const Work& work, typename C::StripSums& partial,
                                       typename C::Sums& sums) {
@@ -90,7 +90,7 @@ class StepLoop {
         cute::warpgroup_wait<1>();
         if (!kSliced && unit == 0 && previous >= 0) ring_.release(previous);
         prepare(weights[(unit + 1) % 2]);
-        // The last stage's first units are read again, unused.
+        // After the last stage, its first units are read again, and go unused.
         read(unit + 2 >= kUnits && left > 1 ? ring_.stage() : stage, (unit + 2) % kUnits);
         if (kSliced && (step + 1) % kSliceSteps == 0)
           add_slice(partial, stage, step + 1 - kSliceSteps, sums[0]);

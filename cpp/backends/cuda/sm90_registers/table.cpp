@@ -29,7 +29,8 @@ Kernel::Description describe(const Instance& instance) {
   return description;
 }
 
-// The sm90 family is the faster on what it can read, though by less than the two cost models may err.
+// The sm90 family is faster on the problems that it can read, but by less than the error of the two cost
+// models. So on those problems this family's estimate is inflated.
 double handicap(const Gemm& gemm, const Plan& plan) {
   constexpr double kHandicap = 4;
   const auto is_usual = [](const Scale& scale) {

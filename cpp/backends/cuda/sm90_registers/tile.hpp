@@ -19,7 +19,7 @@ inline constexpr int kMathWarps = 8;
 inline constexpr int kCopyWarps = 3;
 inline constexpr int kThreads = (kMathWarps + 1 + kCopyWarps) * kWarpThreads;
 inline constexpr int kStripRows = 16;  // A warp's share of wgmma's 64 rows.
-inline constexpr int kChunkRows = 16;  // The rows of d that the epilogue turns at a time.
+inline constexpr int kChunkRows = 16;  // The rows of d that the epilogue transposes at a time.
 inline constexpr int kMaxStages = 12;
 
 // How the weights lie in memory, and so in a stage.
@@ -37,10 +37,10 @@ struct Tile {
   // With room for two blocks on a multiprocessor, the next kernel can start before this one ends.
   constexpr int blocks_per_unit() const { return m <= 32 ? 2 : 1; }
 
-  // Whether it takes the weights a step at a time (step_loop.cuh), or else a stage (stage_loop.cuh).
+  // Whether the kernel takes the weights a step at a time (step_loop.cuh), or else a stage (stage_loop.cuh).
   constexpr bool goes_by_steps() const { return weight_only() && blocks_per_unit() == 1; }
-  // With no registers for the sums of a slice, it leaves all of k to the tensor cores. Only their 16-bit
-  // instructions are accurate enough for that.
+  // Whether the tile has no registers for the sums of a slice, and so leaves all of k to the tensor cores.
+  // Only their 16-bit instructions are accurate enough for that.
   constexpr bool sums_in_place() const { return strips() > 1; }
 
   // Floats from one row to the next. The padding avoids bank conflicts.

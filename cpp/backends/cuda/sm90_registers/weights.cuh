@@ -51,7 +51,7 @@ class WeightRows {
   const int warp_;
 };
 
-// Gives the codes a's type, unless that is FP8. This is exact, and keeps NaN.
+// Converts the codes to a's type, unless that is FP8. This is exact, and keeps NaN.
 template <class C, int Steps>
 __device__ __forceinline__ void widen(const Codes<C> (&codes)[Steps], int formats,
                                       Weights<C> (&weights)[Steps]) {
@@ -60,7 +60,7 @@ __device__ __forceinline__ void widen(const Codes<C> (&codes)[Steps], int format
     for (int step = 0; step < Steps; ++step) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        uint16_t pairs[2];  // Unlike a shift, this costs no instruction.
+        uint16_t pairs[2];  // Splitting the register with a mov costs no instruction, unlike a shift.
         asm("mov.b32 {%0, %1}, %2;"
             : "=h"(pairs[0]), "=h"(pairs[1])
             : "r"(codes[step][C::kReadsPairs ? i : i % 4]));
@@ -186,8 +186,8 @@ class WeightReader {
     }
   }
 
-  const int to_next_strip_;  // The bit in which its offsets differ.
-  int offsets_[2];           // Of the first strip's first step, within a stage's weights.
+  const int to_next_strip_;  // The bit in which the next strip's offsets differ.
+  int offsets_[2];           // Where the first step of the first strip lies in a stage's weights.
 };
 
 }  // namespace fp8mm::cuda::sm90_registers

@@ -9,7 +9,7 @@
 
 namespace fp8mm::cuda::sm90_registers {
 
-// Keeps the compiler from moving their uses across the asynchronous instructions.
+// Keeps the compiler from moving uses of `registers` across the asynchronous instructions.
 template <class T, int Count>
 __device__ void pin(T (&registers)[Count]) {
 #pragma unroll
@@ -22,7 +22,7 @@ __device__ void pin(T (&registers)[Count]) {
   }
 }
 
-inline constexpr int kDescriptorUnit = 16;  // Bytes.
+inline constexpr int kDescriptorUnit = 16;  // A descriptor counts addresses in units of this many bytes.
 
 __device__ inline cute::GmmaDescriptor describe(const uint8_t* swizzled_rows) {
   cute::GmmaDescriptor descriptor;
@@ -60,8 +60,8 @@ __device__ __forceinline__ void start_with(typename C::StripSums& sums, const We
   cute::warpgroup_commit_batch();
 }
 
-// Starts sums = b * a, or with `keep` sums += b * a, over some steps from `step` on. Until a wait has ended
-// them, nothing may write `weights`.
+// Starts sums = b * a, or with `keep` sums += b * a, over some steps from `step` on. Nothing may write
+// `weights` until a wait has seen these wgmmas end.
 template <class C, int Steps>
 __device__ __forceinline__ void start_wgmmas(typename C::StripSums& sums, const Weights<C>* weights,
                                              cute::GmmaDescriptor input, int step, bool keep, int formats) {
