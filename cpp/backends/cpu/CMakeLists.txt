@@ -22,7 +22,7 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd6
   target_sources(fp8mm_cpu PRIVATE x86_features.cpp)
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi)
-  # Without these, GCC orders the quantiser so that it spills, and takes a third longer.
+  # Without these two flags, GCC orders the quantiser so that it spills, and takes a third longer.
   set(schedule $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns> $<$<CXX_COMPILER_ID:GNU>:-fsched-pressure>)
   fp8mm_add_instruction_set(avx2.cpp ${avx2} ${schedule})
   fp8mm_add_instruction_set(avx2_shift.cpp ${avx2})

@@ -42,7 +42,7 @@ class CpuKernel : public Kernel {
       return {.refusal = "it splits a into parts, and one that is zero would turn an infinity of b into NaN"};
     }
     if (kernel_.needs_e4m3_b && gemm.b.type != FP8MM_E4M3) return {.refusal = "b is not e4m3"};
-    // The sizes of groups may not be read yet, so they count as even.
+    // The groups' sizes can't be read while planning, so they are assumed to be equal.
     const int64_t groups = std::min(gemm.batch, gemm.m);
     Gemm priced = gemm.grouped() ? as_batch(gemm, groups, divide_up(gemm.m, groups)) : gemm;
     Estimate estimate;
@@ -86,7 +86,8 @@ class SelectiveKernel : public Kernel {
 
   bool runs_on(const Device& device) const override { return level_ <= level_of(device.architecture); }
 
-  // For every column, as how many are needed isn't known yet. A later instruction set is always faster.
+  // The estimate counts every column, as it isn't known yet how many are needed. A later instruction set is
+  // always faster.
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
     const double nanoseconds = selective_nanoseconds(gemm, gemm.k + 1) * 2 / (1 + level_);
     return {.microseconds = nanoseconds / typical_threads(gemm, device.units) / 1000};

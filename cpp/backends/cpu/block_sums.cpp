@@ -38,7 +38,7 @@ void BlockSums::for_each_entry(Stretch stretch, Visit visit) const {
 }
 
 void BlockSums::start_stretch(const RowsOfA& a, Stretch stretch) {
-  // In order, because the padding of one entry spills into the next.
+  // The entries are written in order, because the padding of one spills into the next.
   for_each_entry(stretch, [&](int entry, int k) { a.read_scales(k, a_scales_ + entry * a_pitch_); });
   std::fill_n(b_blocks_, b_pitch_, -1);
 }

@@ -1,6 +1,6 @@
-// For scales that change along k: a tile's product over one slice is made on its own, and is scaled as it
-// joins the sums, unless the kernel scales as it goes. The scales of a stretch are gathered into float32
-// tables beforehand.
+// For scales that change along k: a tile's product over one slice is computed separately, and is scaled as it
+// is added to the sums, unless the kernel has multiply_runs. The scales of a stretch (slices.hpp) are
+// gathered into float32 tables beforehand.
 #pragma once
 
 #include "backends/cpu/rows_of_a.hpp"
@@ -24,7 +24,8 @@ class BlockSums {
   void start_stretch(const RowsOfA& a, Stretch stretch);
   void start_strip(Range cols, Stretch stretch);
 
-  // In place of kernel.multiply(tile). `row` counts from the task's first, and `col` from the strip's.
+  // The driver calls this in place of kernel.multiply(tile). `row` counts from the task's first, and `col`
+  // from the strip's.
   void multiply(Tile tile, const Slice& slice, int row, int col) const {
     const float* const a_scales = a_scales_ + slice.offset / kStep * a_pitch_ + row;
     const float* const b_scales = b_scales_ + slice.offset / kStep * b_pitch_ + col;
@@ -48,7 +49,7 @@ class BlockSums {
   float* const partial_;   // All zeros between tiles.
   float* const a_scales_;  // [offset / kStep][row]
   float* const b_scales_;  // [offset / kStep][col]
-  int* const b_blocks_;    // The row of b_scale that each column of that table holds, or -1.
+  int* const b_blocks_;    // The row of b_scale that each column of b_scales_ holds, or -1.
 };
 
 }  // namespace fp8mm::cpu

@@ -12,7 +12,7 @@ inline constexpr int kSumsSquare = 4;
 struct Sums {
   float* data;
   int64_t row_stride, col_stride;
-  float* ups = nullptr;  // Under a gate, `data` holds the gates, and these the ups.
+  float* ups = nullptr;  // Under a gate, `data` holds the gates' sums, and this the ups'.
 };
 
 // The first of the sums is for d(rows.first, cols.first). `a_scales` has one for each of the rows.

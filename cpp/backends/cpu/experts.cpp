@@ -8,7 +8,8 @@
 
 namespace fp8mm::cpu {
 
-// A counting sort. It reads each id once, so even ids that change meanwhile lead nowhere out of bounds.
+// A counting sort. It reads each id once, so even an id that changes during the call can't cause an access
+// out of bounds.
 void run_pass(const Route& route, const RowKernels&, int) {
   auto* const sizes = static_cast<int32_t*>(route.sizes.data);
   auto* const sources = static_cast<int32_t*>(route.sources.data);

@@ -1,6 +1,7 @@
-// A task packs a stretch of its rows of a into the L2 cache. Then its rows of b pass by, a tile at a time,
-// and each tile meets all those rows of a while it is in L1. Sums collect in a buffer, transposed, until k is
-// done. Under a gate, a task has two runs of rows of b: its gates and their ups.
+// The GEMM driver. A task packs a stretch (slices.hpp) of its rows of a into the L2 cache. It then goes
+// through its rows of b a tile at a time, and multiplies each tile by all those rows of a while the tile is
+// in L1. Sums collect in a buffer, transposed, until k is done. Under a gate, a task has two runs of rows of
+// b: its gates and their ups.
 #include "backends/cpu/gemm.hpp"
 
 #include <cstring>
@@ -22,8 +23,8 @@ namespace {
 // b.
 constexpr int kStagedRows = 192;
 
-// Where all of k is one slice and b is read in place, a tile is so little work that starting a strip for each
-// would show. Such strips have this many rows.
+// Where all of k is one slice and b is read in place, a tile is so little work that setting up a strip of b's
+// rows for each tile would take noticeable time. A strip then has this many rows.
 constexpr int kShortRows = 64;
 
 bool is_short(const Gemm& gemm, const GemmKernel& kernel) {
@@ -61,7 +62,7 @@ struct Blocking {
   const GemmKernel& kernel;
   const Plan plan;
   const int halves, parts;
-  const int task_cols;  // Of d.
+  const int task_cols;  // A task's columns of d.
   const int64_t tasks_m, tasks_n;
   int strip;
   int64_t sums_stride;
@@ -71,7 +72,8 @@ struct Blocking {
   std::optional<BlockSums::Buffers> blocks;
 };
 
-// Runs one thread's tasks. It keeps what it knows of its rows of a for as long as they stay the same.
+// Runs one thread's tasks. It reuses its packed rows of a for as long as consecutive tasks have the same
+// rows.
 class Worker {
  public:
   Worker(const Gemm& call, const Segments& segments, const RowKernels& row_kernels, const Blocking& blocking,
@@ -177,7 +179,7 @@ class Worker {
   std::optional<BlockSums> blocks_;
   int64_t matrix_ = 0;
   Range rows_ = {};
-  Stretch stretch_;  // The one that is packed.
+  Stretch stretch_;  // The stretch of a that is packed now.
 };
 
 Status multiply(const Gemm& gemm, const Segments& segments, const Blocking& blocking,

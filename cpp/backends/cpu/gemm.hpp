@@ -13,7 +13,8 @@ inline constexpr Features kDriverFeatures =
 
 Status run_gemm(const Gemm& gemm, const GemmKernel& kernel, const RowKernels& rows, int threads);
 
-// The same for many calls on one problem, which must have no group sizes. It plans only once.
+// Does what run_gemm() does, for many calls on one problem, which must have no group sizes. It plans only
+// once.
 std::unique_ptr<Launcher> prepare_gemm(const GemmKernel& kernel, const RowKernels& rows);
 
 }  // namespace fp8mm::cpu

@@ -55,7 +55,7 @@ Plan cut(const Gemm& gemm, const GemmKernel& kernel, int threads) {
         std::min(round_up(divide_up(gemm.m, parts_m), kernel.tile_m), round_up(gemm.m, kernel.step_m));
     const int64_t tasks_m = gemm.batch * divide_up(gemm.m, task_m);
     const int64_t fewest_n = divide_up(gemm.n, std::min(kMaxTaskN, kMaxSums / task_m));
-    // As many parts as fit in the rounds that the fewest would take.
+    // n is cut into as many parts as the threads can take without more rounds than the fewest parts need.
     const int64_t parts_n = round_up(tasks_m * fewest_n, threads) / tasks_m;
     const int64_t task_n = round_up(divide_up(gemm.n, parts_n), step_n);
     const int64_t tasks = tasks_m * divide_up(gemm.n, task_n);
@@ -98,7 +98,7 @@ Plan plan_gemm(const Gemm& gemm, const GemmKernel& kernel, int threads) {
 }
 
 int typical_threads(const Gemm& gemm, int threads) {
-  constexpr double kProductsPerNanosecond = 40, kCodesPerNanosecond = 10;  // A middling kernel's.
+  constexpr double kProductsPerNanosecond = 40, kCodesPerNanosecond = 10;  // The rates of a middling kernel.
   return threads_for(
       (gemm.m / kProductsPerNanosecond + 1 / kCodesPerNanosecond) * gemm.n * gemm.k * gemm.batch, threads);
 }

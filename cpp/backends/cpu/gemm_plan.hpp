@@ -13,17 +13,17 @@ struct Plan {
   int packed_k;        // How much of k is packed at once for a task's rows of a.
 };
 
-// The rows of a that suit the L2 cache when a tile_k of them is packed.
+// The most rows of a that suit the L2 cache when tile_k columns of them are packed.
 int most_task_rows(const Gemm& gemm, const GemmKernel& kernel);
 
-// For planning, groups are a batch of this many products of this many rows.
+// For planning, groups count as a batch of `batch` products with `m` rows each.
 Gemm as_batch(Gemm gemm, int64_t batch, int64_t m);
 
-// This and the next take no groups.
+// plan_gemm() and typical_threads() take no groups: pass them as_batch().
 Plan plan_gemm(const Gemm& gemm, const GemmKernel& kernel, int threads);
 
-// What every kernel's estimate is divided by. So the ratio between two kernels doesn't depend on `threads`,
-// and neither does the choice, nor the result.
+// The number of threads that every kernel's estimate is divided by. As it is the same for all kernels,
+// neither the choice nor the result depends on `threads`.
 int typical_threads(const Gemm& gemm, int threads);
 
 double gemm_nanoseconds(const Gemm& gemm, const GemmKernel& kernel, int threads);

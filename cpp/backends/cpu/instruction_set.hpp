@@ -11,11 +11,11 @@ namespace fp8mm::cpu {
 
 struct InstructionSet {
   std::string_view name;  // A value of FP8MM_CPU_ISA, and of Device::architecture.
-  bool (*usable)();       // Asked only if all before it are usable.
+  bool (*usable)();       // Called only if all earlier sets are usable.
   const RowKernels* rows;
 };
 
-// From the slowest. Each includes those before it.
+// The sets from slowest to fastest. Each includes those before it.
 std::span<const InstructionSet> instruction_sets();
 
 // The index in instruction_sets() of this name, or -1.

@@ -12,8 +12,8 @@
 namespace fp8mm::cpu {
 namespace {
 
-// Those in the file's first page. A stream would hide a failed allocation, and the wrong answer would be
-// kept.
+// The lines in the file's first page. This avoids iostreams, which would hide a failed allocation, so that a
+// wrong answer would be kept.
 std::vector<std::string> first_lines(const std::string& path) {
   char page[4096];
   ssize_t size = 0;
@@ -87,7 +87,8 @@ int usable_cpus() {
     const std::string controllers = line.substr(first + 1, second - first - 1);
     const bool version2 = controllers.empty();
     if (!version2 && (',' + controllers + ',').find(",cpu,") == std::string::npos) continue;
-    // Every ancestor's quota binds too. In a container only the root may exist, and is the container's own.
+    // Every ancestor's quota binds too. In a container only the root's folder may exist, and its quota is the
+    // container's own.
     for (std::string path = line.substr(second + 1);; path.erase(path.rfind('/'))) {
       const int64_t quota = quota_cpus((version2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu") + path, version2);
       if (quota > 0) cpus = std::min(cpus, quota);

@@ -18,7 +18,7 @@ inline constexpr int kCacheLine = 64;
 // The most elements of a row that are staged at once, in buffers on the stack. No tile_k may exceed it.
 inline constexpr int kPiece = 1024;
 
-// Contiguous rows of FP8, or in InputRows perhaps of floats.
+// Contiguous rows of FP8 codes. In InputRows they may be floats too.
 struct Codes {
   const uint8_t* data;
   int64_t stride;  // In bytes.
@@ -26,7 +26,7 @@ struct Codes {
   uintptr_t next;  // Where the following call's rows probably start. Only for prefetching.
 };
 
-// Gains bring the largest magnitude of each row of a float a up to this power of two.
+// Gains (rows_of_a.hpp) bring the largest magnitude of each row of a float a up to this power of two.
 inline constexpr int kExponentOfA = 26;
 
 // Rows of a to be packed. Floats, which are never float64, are multiplied by their row's gain. A kernel for
@@ -40,8 +40,8 @@ struct InputRows {
 // sums[col * sums_stride + row] += the product of a's row and b's col.
 struct Tile {
   const void* a;         // rows / step_m packed groups, one after the other.
-  const void* packed_b;  // If the kernel has pack_b.
-  Codes b;               // Otherwise.
+  const void* packed_b;  // Used if the kernel has pack_b.
+  Codes b;               // Used if it has no pack_b.
   int rows;              // A multiple of step_m, up to tile_m.
   int depth;             // Up to tile_k.
   float* sums;
@@ -68,25 +68,26 @@ struct Rates {
 struct GemmKernel {
   const char* name;
   int tile_m, tile_n;
-  int tile_k;        // k is always cut at its multiples, which fixes the order of every sum.
+  int tile_k;        // k is always cut at multiples of tile_k, which fixes the order of every sum.
   int step_m;        // The rows of a that are packed together.
   int block_m;       // block_m x tile_k packed elements suit the L2 cache of the CPUs that run this kernel.
-  int packed_bytes;  // Of one element.
+  int packed_bytes;  // The size of one packed element.
   Rates rates;
-  void (*pack_a)(const InputRows& a, int depth, void* packed);  // step_m rows.
-  // tile_n rows, each of which may take tile_k elements and a cache line. Null if b is decoded in registers.
+  void (*pack_a)(const InputRows& a, int depth, void* packed);  // Packs step_m rows.
+  // Packs tile_n rows, each of which may take tile_k elements and a cache line. Null if b is decoded in
+  // registers.
   void (*pack_b)(const Codes& b, int depth, void* packed);
   void (*multiply)(const Tile& tile);
-  // Optional, for a kernel whose tiles are too light to end at every change of scale.
+  // Optional, for a kernel whose tiles do too little work to be cut at every change of scale.
   void (*multiply_runs)(const Tile& tile, const RunScales& scales) = nullptr;
-  void (*enter)() = nullptr;  // Around a run of calls to multiply, on the same thread.
+  void (*enter)() = nullptr;  // enter and leave surround a run of calls to multiply on one thread.
   void (*leave)() = nullptr;
   bool needs_e4m3_b = false;
-  bool adds_parts = false;  // Otherwise multiply is called once for each part of a.
+  bool adds_parts = false;  // If false, multiply is called once for each part of a.
   bool bounds_a = false;    // Gains must also bring large rows down to kExponentOfA.
 };
 
-// An array that the caller will read next, as long as the one in hand. Only for prefetching.
+// An array that the caller will read next, as long as the one being encoded. It is used only for prefetching.
 struct Upcoming {
   uintptr_t address;
   int element_bytes;
@@ -97,7 +98,7 @@ struct Upcoming {
 struct ScaledTile {
   float* partial;
   int partial_stride;
-  int rows, cols;  // Any numbers.
+  int rows, cols;  // These need not be multiples of kStep.
   const float *a_scales, *b_scales;
   float* sums;
   int64_t sums_stride;
@@ -113,7 +114,7 @@ struct Columns {
   int count;  // The codes in each column.
   const float* a;
   int a_stride;
-  int rows;  // Any number.
+  int rows;  // It need not be a multiple of kStep.
   float* sums;
   int64_t sums_stride;
 };
@@ -122,7 +123,7 @@ struct Columns {
 struct RowKernels {
   void (*widen)(const void* source, fp8mm_type type, int count, float* values);
   void (*narrow)(const float* values, int count, fp8mm_type type, void* target);
-  // Reads `ups` only under a gate. `residuals` may be null, and so may the next function's `weights`.
+  // `ups` is read only under a gate. `residuals` may be null, and so may the `weights` of normalize.
   void (*finish)(fp8mm_activation activation, float* values, const float* ups, const float* residuals,
                  int count);
   void (*swiglu_gradient)(float* gates, const float* ups, const float* gradients, bool of_ups, int count);

@@ -7,7 +7,7 @@
 
 namespace fp8mm::cpu {
 
-// It remembers what the norm multiplies its latest row by, so each thread needs its own copy.
+// It remembers the norm's factor for the latest row, so each thread needs its own copy.
 class PreparedRows {
  public:
   // `cols` counts the columns after the activation.
@@ -15,10 +15,11 @@ class PreparedRows {
                fp8mm_activation activation)
       : kernels_(kernels), x_(x), cols_(cols), norm_(norm), activation_(activation) {}
 
-  // From now on, reads the gradient of x, given that of its swiglu. `cols` then counts the columns of x.
+  // From now on, read() gives the gradient of x, from `gradient`, which is that of swiglu(x). `cols` then
+  // counts the columns of x.
   void differentiate(const Matrix& gradient) { gradient_ = &gradient; }
 
-  // For a caller that keeps returning to rows: works out the norm of each just once, into `factors`.
+  // For a caller that keeps returning to rows: works out each row's norm just once, into `factors`.
   void tabulate_norm(int64_t rows, int threads, std::vector<float>& factors);
 
   // `values` gets padded(cols) floats, which end in zeros.

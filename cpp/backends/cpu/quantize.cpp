@@ -12,7 +12,8 @@
 namespace fp8mm::cpu {
 namespace {
 
-// The pieces of a block that stay activated between the passes.
+// How many pieces of a block are kept between the two passes, so that they needn't be read and activated
+// again.
 constexpr int kKeptPieces = 4;
 
 // Each thread works on its own copy.
@@ -49,7 +50,7 @@ class Quantizer {
     });
   }
 
-  // Neighbouring blocks that are one column wide, which are read along the rows of x all the same.
+  // Quantises neighbouring blocks that are one column wide together, so that x is still read along its rows.
   void quantize_columns(int64_t down, Range cols) {
     alignas(kCacheLine) float values[kPiece], scales[kPiece];
     const Range rows = rows_of(down);
@@ -78,7 +79,8 @@ class Quantizer {
                      for (float known = amax; found > known && !amax.compare_exchange_weak(known, found);) {
                      }
                    });
-    run_on_threads(1, [&] { write_scale(down, across, amax); });  // For the floating-point mode.
+    // run_on_threads() sets the default floating-point mode.
+    run_on_threads(1, [&] { write_scale(down, across, amax); });
   }
 
   void quantize_by_stored_scales(int64_t row, Range cols) {
@@ -115,7 +117,7 @@ class Quantizer {
     return kernels_.amax(values, padded(codes_of(cols)));
   }
 
-  // Encoding is all arithmetic, so meanwhile what will be read next comes from memory.
+  // Encoding is all arithmetic, so it prefetches the part of x that will be read next.
   void write(const float* values, float scale, int64_t row, Range cols) const {
     const Matrix& x = problem_.x;
     const int bytes = x.col_stride == 1 ? bytes_of(x.type) : 0;
@@ -135,7 +137,7 @@ class Quantizer {
   const Quantize& problem_;
   const RowKernels& kernels_;
   PreparedRows x_;
-  int64_t ahead_;  // From an element of x to the one to prefetch.
+  int64_t ahead_;  // The distance from an element of x to the one to prefetch.
 };
 
 int64_t count_blocks(int64_t size, int32_t block) {
@@ -167,7 +169,7 @@ void run_pass(const Quantize& quantize, const RowKernels& kernels, int threads) 
                              quantizer.quantize_columns(row, nth_part(all_of(across), strip, kStrip));
                            });
     }
-    // A block for each thread, unless there are too few to go round.
+    // Each block goes to one thread, unless there are fewer blocks than threads.
     if (quantize.scale.block_rows == 1 || down * across >= threads) {
       const int64_t elements = int64_t{quantizer.rows_of(0).count} * quantizer.cols_of(0).count;
       return for_each_cell(down, across, elements, threads, [quantizer](int64_t row, int64_t col) mutable {

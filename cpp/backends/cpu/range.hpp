@@ -16,7 +16,7 @@ struct Range {
 // No dimension is longer than an int.
 inline Range all_of(int64_t size) { return {0, static_cast<int>(size)}; }
 
-// Up to `size` from `offset` into the whole. The count isn't positive if that is past its end.
+// Up to `size` indices of `whole`, from `offset` on. The count isn't positive if `offset` is past the end.
 inline Range part_of(Range whole, int64_t offset, int size) {
   return {whole.first + offset, static_cast<int>(std::min<int64_t>(size, whole.count - offset))};
 }

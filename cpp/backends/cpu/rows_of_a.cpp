@@ -44,7 +44,7 @@ void RowsOfA::start(Range rows) {
   }
 }
 
-// A gain below 1 could lose a row's smallest values, so only a kernel that needs one gets it.
+// A gain below 1 could lose a row's smallest values, so only a kernel with bounds_a gets one.
 void RowsOfA::choose_gain(int row) {
   const Vector values = row_of(gemm_.a, source(rows_.first + row));
   float amax = 0;

@@ -10,7 +10,7 @@
 
 namespace fp8mm::cpu {
 
-// A kernel that multiplies bfloat16 takes a finer `a` as a sum of this many, which is exact.
+// A kernel that multiplies bfloat16 takes a more precise `a` as an exact sum of this many bfloat16 parts.
 inline int parts_of_a(const Gemm& gemm, const GemmKernel& kernel) {
   if (kernel.packed_bytes == sizeof(float) || !is_float(gemm.a.type)) return 1;
   return gemm.a.type == FP8MM_BFLOAT16 ? 1 : gemm.a.type == FP8MM_FLOAT16 ? 2 : 3;

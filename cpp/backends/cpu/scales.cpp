@@ -3,7 +3,7 @@
 namespace fp8mm::cpu {
 namespace {
 
-// In 32 bits, which many CPUs divide much faster.
+// This divides in 32 bits, which is much faster on many CPUs.
 int block_of(int64_t index, int32_t block) { return static_cast<int>(index) / block; }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace fp8mm::cpu {
 
-// Then a GEMM scales its partial sums, and not the finished ones.
+// If they do, a GEMM scales its partial sums, and not the finished ones.
 inline bool scales_change_along_k(const Gemm& gemm) {
   return gemm.a_scale.block_cols != FP8MM_WHOLE || gemm.b_scale.block_cols != FP8MM_WHOLE;
 }

@@ -9,14 +9,14 @@
 namespace fp8mm::cpu {
 
 struct Segment {
-  int64_t matrix;  // Its index in the batch.
-  Range rows;      // Of a, a_scale and d.
+  int64_t matrix;  // The matrix's index in the batch.
+  Range rows;      // The rows of a, a_scale and d.
 };
 
 class Segments {
  public:
-  // Reads each group size once, so no size, even one that changes meanwhile, leads outside the m rows. Groups
-  // are cut to `most_rows`, which keeps one large group from setting the size of all tasks.
+  // Reads each group size once, so not even a size that changes during the call can lead outside the m rows.
+  // Groups are cut to `most_rows`, which keeps one large group from setting the size of all tasks.
   explicit Segments(const Gemm& gemm, int most_rows = FP8MM_WHOLE);
 
   int64_t count() const { return has_sizes() ? static_cast<int64_t>(groups_.size()) : gemm_.batch; }

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kMinTaskN = 256, kMaxTaskN = 4096;
 constexpr int kMaxSums = 32 * 1024;
-constexpr int kBytesAhead = 8192;  // Of b, being prefetched.
+constexpr int kBytesAhead = 8192;  // How far ahead b is prefetched.
 constexpr double kNanosecondsPerCode = 0.15, kNanosecondsPerProduct = 0.08;
 
 // What fills a last, partial set of columns.
@@ -25,7 +25,7 @@ void read_a(const Gemm& gemm, const RowKernels& kernels, int64_t row, Range cols
   is_fp8(a.type) ? read_codes(kernels, a, cols, 1, values) : read_floats(kernels, a, cols, values);
 }
 
-// In order.
+// The columns where some row of a is not zero, in ascending order.
 std::vector<int> needed_columns(const Gemm& gemm, const RowKernels& kernels) {
   const DefaultFloatingPoint mode;
   std::vector<int> needed;

@@ -11,8 +11,9 @@ namespace fp8mm::cpu {
 
 struct Slice {
   Range k;
-  int offset;  // Into the stretch when packed, where every slice is padded.
-  // What to prefetch is a tile_k further on, or else at the start of the stretch in the next rows.
+  int offset;  // Where it starts in the packed stretch, in which every slice is padded.
+  // What to prefetch: `ahead` columns further on, and in the next rows if next_rows is set. That is the next
+  // tile_k or, after the last, the start of the stretch.
   bool next_rows;
   int ahead;
 };

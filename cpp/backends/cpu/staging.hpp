@@ -43,8 +43,8 @@ void write_codes(const RowKernels& kernels, const float* values, float scale, co
 
 float read_float(const RowKernels& kernels, const Vector& source, int64_t index);
 
-// The rows, padded to a multiple of row_step. `buffer` has room for each to take padded(cols) + kCacheLine
-// bytes.
+// Returns the rows, padded to a multiple of row_step. `buffer` has room for each to take padded(cols) +
+// kCacheLine bytes.
 Codes stage_codes(const Matrix& matrix, Range rows, int row_step, Range cols, uint8_t* buffer);
 
 }  // namespace fp8mm::cpu

@@ -20,7 +20,7 @@ class MemoryLayout {
   int64_t bytes_ = 0;
 };
 
-// Null if there isn't enough.
+// The calling thread's memory, grown to at least `bytes`. Null if that can't be allocated.
 uint8_t* thread_memory(size_t bytes);
 
 // Each thread that takes part makes a worker with make_worker(memory), and calls that with tasks below count.

@@ -11,9 +11,9 @@
 namespace fp8mm::cpu {
 namespace {
 
-// Waking a sleeping thread takes tens of microseconds, so none is woken for less work than this...
+// Waking a sleeping thread takes tens of microseconds, so none is woken for less work than this.
 constexpr double kNanosecondsPerThread = 40'000;
-// ...and one that runs out of work watches this long for more, which spans the gap between two layers.
+// A thread that runs out of work spins this long for more, which spans the gap between two layers.
 constexpr std::chrono::microseconds kWatch{100};
 
 template <class Condition>
@@ -125,8 +125,8 @@ class Pool {
   int threads_ = 0;
 };
 
-// Never destroyed, because another thread may be in a call while the process exits. A child of fork() has
-// none of its threads and may have its mutex locked, so it abandons the pool for a new one.
+// The pool is never destroyed, because another thread may be in a call while the process exits. A child of
+// fork() has none of the pool's threads and may find its mutex locked, so it abandons the pool for a new one.
 constinit std::atomic<Pool*> current_pool = nullptr;
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
 
@@ -169,7 +169,8 @@ void run_on_threads(int threads, void (*work)(void*), void* context) {
   if (threads > 1 && callers_pool.run) run_on_callers_pool(threads, job);
   const DefaultFloatingPoint mode;
   Pool* const shared = threads > 1 && !callers_pool.run ? pool() : nullptr;
-  // After the caller's pool, this finds work only if none of its threads had the memory for it.
+  // If the caller's pool has run the job, work() finds tasks left only if none of that pool's threads got the
+  // memory for them.
   shared ? shared->run(job) : work(context);
 }
 

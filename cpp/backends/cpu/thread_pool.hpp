@@ -14,14 +14,15 @@ inline constexpr int kMaxThreads = 1024;
 // From now on this thread's calls run on a copy of `pool`, or on the library's threads if it is null.
 void use_callers_pool(const fp8mm_thread_pool* pool);
 
-// The threads of the caller's pool, or else the library's `own`.
+// The threads of the caller's pool if it has set one, and otherwise `own`, the library's count.
 int available_threads(int own);
 
 // How many threads are worth waking for work that takes one thread this long.
 int threads_for(double nanoseconds, int available);
 
-// Runs work(context) on this thread, and on those of threads - 1 others that are free before it returns here.
-// All run in the default floating-point mode, whatever the caller's is. `work` must not throw.
+// Runs work(context) on this thread, and on up to threads - 1 others, as many as become free before this
+// thread's own call returns. All run in the default floating-point mode, whatever the caller's is. `work`
+// must not throw.
 void run_on_threads(int threads, void (*work)(void*), void* context);
 
 template <class Work>

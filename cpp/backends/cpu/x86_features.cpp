@@ -15,7 +15,8 @@ struct Leaf {
 
 }  // namespace
 
-// The built-in also checks that the system saves the registers, but not every compiler's knows F16C or AMX.
+// __builtin_cpu_supports also checks that the system saves the registers. Not every compiler's version of it
+// knows F16C or AMX, so those come from cpuid.
 bool has_avx2() {
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (Leaf(1).ecx & bit_F16C);
 }

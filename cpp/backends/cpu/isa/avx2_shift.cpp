@@ -9,7 +9,7 @@ namespace fp8mm::cpu {
 namespace {
 
 constexpr int kGroup = 16;  // The codes that are decoded together.
-// With a raised by this, every product of codes is a normal float32 and no sum overflows.
+// With a multiplied by this, every product of codes is a normal float32 and no sum overflows.
 constexpr float kGainOfA = 0x1p100f;
 static_assert(kGainOfA * (1 << kExponentOfA) < 0x1p127f);
 
@@ -41,7 +41,7 @@ class ShiftDecoder {
 
  private:
   static constexpr uint32_t kKeep = 0x87F00000;
-  __m128i largest_ = {};  // Of the codes, each shifted left to lose its sign.
+  __m128i largest_ = {};  // The largest code seen, shifted left to lose its sign.
 };
 
 // Which code of a group each lane of the decoder's first or second vector comes from.

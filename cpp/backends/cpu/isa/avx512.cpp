@@ -50,8 +50,8 @@ struct Avx512 : Avx512Lanes {
   using Decoder = FloatDecoder<kType, true>;
 };
 
-// The stream kernel decodes b without the shuffle that keeps its order, and reorders a to match, which is far
-// smaller.
+// The stream kernel decodes b without the shuffle that keeps its order, and instead reorders a, which is far
+// smaller, to match.
 struct Unordered : Avx512Lanes {
   template <fp8mm_type kType>
   using Decoder = FloatDecoder<kType, false>;

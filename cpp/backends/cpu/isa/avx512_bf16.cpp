@@ -1,5 +1,6 @@
 // AVX-512 BF16: one instruction adds two exact products to each float32 sum. It flushes subnormals, but no
-// FP8 value, product or sum of products is one in float32, and gains keep a float a far from them.
+// FP8 value, product or sum of products is subnormal in float32, and gains (rows_of_a.hpp) keep a float a far
+// from that range.
 #include "backends/cpu/isa/vbmi.hpp"
 #include "backends/cpu/simd/packed.hpp"
 #include "backends/cpu/simd/stream.hpp"

@@ -48,7 +48,7 @@ struct Portable : Vectors<4> {
 
   static void store_halves(void* target, Floats x) {
     const Floats magnitude = Floats(Rows<Portable>::magnitude_of(x));
-    // Beside 0.5, float32's last place is float16's smallest step, so the addition does the rounding.
+    // In a sum with 0.5, float32's last place is float16's smallest step, so the addition does the rounding.
     const Bits subnormal = Bits(magnitude + 0.5f) - Bits(splat<Floats>(0.5f));
     const Bits normal = Rows<Portable>::round_off(Bits(magnitude) - kHalfRebias, kHalfDropped);
     const Bits beyond = x == x ? splat<Bits>(kHalfInfinity) : splat<Bits>(kHalfNan);

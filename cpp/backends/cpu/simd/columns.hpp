@@ -20,7 +20,7 @@ FP8MM_INLINE void add_columns_with(const Columns columns, const Decoder& decoder
       FP8MM_UNROLL
       for (int col = 0; col < kColumnsAtOnce; ++col) {
         decoder(columns.b[col] + i, weights[col]);
-        // Not moved to a or to the sums: a may be any float32, with no range to spare.
+        // The gain can't be moved to a or to the sums: a may be any float32, with no range to spare.
         if constexpr (Decoder::kGain != 1) {
           FP8MM_UNROLL
           for (int v = 0; v < kVectors; ++v) weights[col][v] *= Decoder::kGain;

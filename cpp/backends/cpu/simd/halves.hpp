@@ -7,7 +7,8 @@
 namespace fp8mm::cpu {
 namespace {
 
-// Two to the power of float16's bias less the format's.
+// A code's value is this many times its float16: 2^(float16's bias - the format's). For e5m2fnuz, to_halves()
+// does the halving itself.
 template <fp8mm_type kType>
 constexpr float kHalfGain = kType == FP8MM_E4M3       ? 256
                             : kType == FP8MM_E4M3FNUZ ? 128

@@ -8,7 +8,8 @@
 namespace fp8mm::cpu {
 namespace {
 
-// As a template's argument, a type of this file keeps each instance private to the file and its flags.
+// Passing a type from this unnamed namespace as a template's argument keeps each instance private to the
+// including file, and so to its compiler flags.
 struct PrivateMath : ExactMath {};
 
 // Calls body(i) for each i below `count`. No call may depend on another.
@@ -59,7 +60,7 @@ struct Layers {
     of_ups ? loop(std::true_type()) : loop(std::false_type());
   }
 
-  // In an order that is the same for every vector width.
+  // The order of the additions is the same for every vector width.
   static float sum_squares(const float* values, int count) {
     float sums[kStep] = {};
     for (int step = 0; step < count; step += kStep) {

@@ -77,7 +77,8 @@ struct Packed {
       for (int v = 0; v < kUsed; ++v) {
         const float* vector = a + (v * depth + k) * kLanes;
         values[v] = load<Floats>(vector);
-        // a comes from L2, and at a line for every load it needs more notice than the hardware gives.
+        // a comes from L2, and when each load takes a whole line, the hardware's prefetcher doesn't run far
+        // enough ahead.
         if constexpr (kLanes == kLineLanes) __builtin_prefetch(vector + kLinesAhead * kLineLanes);
       }
       FP8MM_UNROLL
@@ -94,7 +95,7 @@ struct Packed {
     }
   }
 
-  // The last is for an instruction set that packs this way but has a multiply of its own.
+  // `product` is for an instruction set that packs this way but has a multiply of its own.
   static constexpr GemmKernel kernel(const char* name, int block_m, Rates rates,
                                      void (*product)(const Tile&) = multiply<>) {
     return {.name = name,

@@ -40,7 +40,8 @@ struct Rows {
     });
   }
 
-  // Which NaN an operation returns depends on the CPU and on the order of its operands, so all become one.
+  // Which NaN an operation returns depends on the CPU and on the order of its operands, so every NaN is
+  // replaced by the same one.
   static FP8MM_INLINE Floats load_with_one_nan(const float* values) {
     const Floats x = load<Floats>(values);
     return x == x ? x : Floats(splat<Bits>(kFloatNan));
@@ -63,7 +64,8 @@ struct Rows {
   }
 
   static float amax(const float* values, int count) {
-    // One more in the exponent overflows into the sign exactly for infinity and NaN.
+    // Adding one to the exponent overflows into the sign exactly for infinity and NaN, which then lose every
+    // comparison.
     Ints largest = splat<Ints>(kExponentOne);
     for (int i = 0; i < count; i += kLanes) {
       largest = larger(largest, Ints(Bits(magnitude_of(load<Floats>(values + i))) + kExponentOne));
@@ -77,9 +79,9 @@ struct Rows {
     constexpr int kDropped = kFloatMantissaBits - kMantissaBits;
     const Ints largest = Ints(all(format.largest));
     const int32_t smallest_normal = (kFloatBias + 1 - format.bias) * kExponentOne;
-    // Beside 2^kDropped times a value's power of two, float32's last place is the format's, so an addition
-    // does the rounding and leaves the significand in the low bits. The anchor's own low bits cancel the
-    // exponents' biases.
+    // The anchor is 2^kDropped times a value's power of two. In a sum with it, float32's last place is the
+    // format's, so an addition does the rounding and leaves the significand in the low bits. The anchor's own
+    // low bits cancel the exponents' biases.
     const int32_t to_anchor = kDropped * kExponentOne + (-(smallest_normal >> kDropped) & 0x7F);
     Ints peak = {};
     for (int step = 0; step < count; step += kStep) {

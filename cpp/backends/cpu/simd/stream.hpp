@@ -8,7 +8,8 @@
 namespace fp8mm::cpu {
 namespace {
 
-// kSums is how many vector registers can be spared for sums. `Single` multiplies lanes of float32.
+// kSums is how many vector registers can be spared for sums. `Single` supplies a multiply_add for lanes of
+// float32, where Isa's is for bfloat16 pairs.
 template <class Isa, int kSums, class Single = Isa>
 struct Stream {
   using Floats = typename Isa::Floats;
@@ -104,7 +105,7 @@ struct Stream {
     with_decoder<Isa>(tile.b.type, [&](auto decoder) { multiply_with(tile, decoder, scales...); });
   }
 
-  // The last three are for a kernel with a decoder of its own.
+  // The last three arguments are for a kernel with a decoder of its own.
   static constexpr GemmKernel kernel(const char* name, Rates rates,
                                      decltype(GemmKernel::pack_a) packer = pack_a,
                                      decltype(GemmKernel::multiply) product = multiply<>,

@@ -58,7 +58,7 @@ struct TwoOfFour {
     }
   }
 
-  // Whatever a nibble holds, it only says how far to shift within a lane.
+  // A nibble only says how far to shift within a lane, so a corrupt one can't cause an access out of bounds.
   static void expand(const uint8_t* kept, const uint8_t* meta, int count, uint8_t* codes) {
     constexpr int kWordNibbles = 8;
     Bits lanes = {};

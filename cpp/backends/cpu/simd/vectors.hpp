@@ -43,7 +43,7 @@ FP8MM_INLINE void store(void* target, Vector vector) {
   __builtin_memcpy(target, &vector, sizeof vector);
 }
 
-// Unlike adding zero, subtracting it changes no value, so the compiler drops it.
+// Puts `value` in every lane. Subtracting zero, unlike adding it, changes no value, so the compiler drops it.
 template <class Vector, class Scalar>
 FP8MM_INLINE Vector splat(Scalar value) {
   return value - Vector{};
@@ -186,7 +186,7 @@ FP8MM_INLINE void decode_step(const Decoder& decoder, const uint8_t* codes, floa
   }
 }
 
-// Into L2 only: rows a power of two apart would evict each other from L1. A prefetch never faults.
+// Prefetches into L2 only: rows a power of two apart would evict each other from L1. A prefetch never faults.
 FP8MM_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
