@@ -2,8 +2,8 @@
 # FP8MM_CORE_COMPILER.
 cmake_minimum_required(VERSION 3.24...4.1)
 
-# Strings cross between the plug-in and the core, so it takes the core's C++ library and not one that its own
-# compiler brings along.
+# Strings cross between the plug-in and the core, so the plug-in takes the core's C++ library and not one that
+# its own compiler brings along.
 execute_process(COMMAND ${FP8MM_CORE_COMPILER} -print-file-name=crtbegin.o OUTPUT_VARIABLE crtbegin
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 cmake_path(GET crtbegin PARENT_PATH gcc_folder)

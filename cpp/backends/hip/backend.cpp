@@ -10,7 +10,8 @@
 namespace fp8mm::hip {
 namespace {
 
-// Decided by name, as some releases of the runtime abort when they look for code that is not there.
+// This goes by the architecture's name, as some releases of the runtime abort when they look for code that is
+// not there.
 Status check_architecture(const Device& device) {
   const std::string built = FP8MM_HIP_ARCHITECTURES;  // Such as "gfx942, gfx950".
   if ((" " + built + ",").find(" " + device.architecture + ",") != built.npos) return {};
@@ -49,7 +50,8 @@ class HipBackend final : public GpuBackend {
     device.shared_bytes = static_cast<int>(properties.sharedMemPerBlock);
     // The clock is in kHz. On these chips HBM3 makes four transfers for each of its ticks.
     device.bytes_per_us = 4.0 * properties.memoryClockRate / 1000 * properties.memoryBusWidth / 8;
-    // A virtual machine may hide either figure, and the cost models divide by this one. An MI300X's will do.
+    // A virtual machine may hide the clock or the bus width, and the cost models divide by the bandwidth. An
+    // MI300X's bandwidth then stands in.
     constexpr double kTypicalBytesPerUs = 5.3e6;
     if (device.bytes_per_us <= 0) device.bytes_per_us = kTypicalBytesPerUs;
     return check_architecture(device);

@@ -4,7 +4,7 @@ namespace fp8mm::hip {
 
 Status check(hipError_t error, const char* doing) {
   if (error == hipSuccess) return {};
-  // The runtime is the caller's too, who would otherwise find this error after their own next launch.
+  // The caller shares the runtime, and would otherwise find this error after their own next launch.
   static_cast<void>(hipGetLastError());
   return {FP8MM_DEVICE_ERROR, std::string("HIP failed while ") + doing + ": " + hipGetErrorString(error)};
 }
@@ -44,7 +44,7 @@ Status load(const void* function) {
   return check(hipFuncGetAttributes(&attributes, function), "loading a kernel");
 }
 
-// Any kernel may have all of it.
+// On AMD's GPUs, a kernel needs no permission to use all shared memory.
 Status allow_all_shared_memory(const void*, const Device&) { return {}; }
 
 }  // namespace fp8mm::gpu

@@ -8,7 +8,7 @@
 namespace fp8mm::hip {
 namespace {
 
-// The functions below are alike in ROCm 7 and 6. Torch's wheels give their copy the last name.
+// The functions below are alike in ROCm 7 and 6. Torch's wheels call their copy libamdhip64.so.
 constexpr const char* kLibraries[] = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"};
 
 struct Runtime {
@@ -16,7 +16,7 @@ struct Runtime {
   std::string failures;
 };
 
-// One that the process already uses comes first, then the linker's search path, then ROCm's folder.
+// A runtime that the process already uses comes first, then the linker's search path, then ROCm's folder.
 Runtime find_runtime() {
   for (const char* name : kLibraries) {
     if (void* library = dlopen(name, RTLD_NOW | RTLD_NOLOAD)) return {library, {}};
@@ -28,7 +28,8 @@ Runtime find_runtime() {
     for (const char* name : kLibraries) {
       const std::string path = folder + name;
       if (void* library = dlopen(path.c_str(), RTLD_NOW)) return {library, {}};
-      // That it is absent goes without saying, but not that something which it needs is.
+      // A missing runtime needs no mention, but any other failure does, such as a missing library that it
+      // needs.
       const std::string failure = dlerror();
       if (!failure.starts_with(path + ": cannot open")) failures += " (" + failure + ")";
     }
@@ -37,13 +38,13 @@ Runtime find_runtime() {
 }
 
 const Runtime& runtime() {
-  // Never destroyed: kernels are unregistered while the process exits.
+  // This is never destroyed, because kernels are unregistered while the process exits.
   static const auto* found = new Runtime(find_runtime());
   return *found;
 }
 
-// Kernels are registered when the plug-in is loaded, runtime or not. Without the function, this gives
-// `absent`.
+// Calls `function`, or returns `absent` if it is null. That happens because kernels are registered when the
+// plug-in is loaded, even if there is no runtime.
 template <class Result, class... Arguments>
 Result forward_to(void* function, Result absent, Arguments... arguments) {
   return function ? reinterpret_cast<Result (*)(Arguments...)>(function)(arguments...) : absent;
@@ -94,7 +95,7 @@ hipError_t hipLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arg
   FP8MM_FORWARD(kAbsent, kernel, grid, block, arguments, shared_bytes, stream);
 }
 
-// The compiler generates the calls of the rest.
+// The functions below are called by code that the compiler generates.
 
 hipError_t __hipPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes, hipStream_t* stream) {
   FP8MM_FORWARD(kAbsent, grid, block, shared_bytes, stream);

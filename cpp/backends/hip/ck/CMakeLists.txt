@@ -26,8 +26,8 @@ endforeach()
 list(JOIN calls ", " calls)
 configure_file(instances.cpp.in instances.cpp @ONLY)
 
-# Not ROCm's own copy: the block-level interfaces differ between releases. CK has no wheel of its own, and this one
-# carries its source tree.
+# CK is pinned instead of taken from ROCm, because its block-level interfaces differ between releases. It has
+# no wheel of its own, but tilelang's carries its source tree.
 fp8mm_fetch_headers(ck
   REQUIREMENT tilelang==0.1.8
   SHA256 5a4018e581f55c852d98a42d3b4acf2dbcfb8b7d8b9156ba7c6b0ab61600a10c

@@ -42,7 +42,8 @@ class BlockMainloop {
     alignas(ck::float4_t) float a_scale[kTile.m], b_scale[kTile.n];
   };
 
-  // All threads of the block call it. The operands start at column `first_k` of the scales.
+  // All threads of the block must call this. `first_k` is the column of the whole problem at which `a` and
+  // `b` start, and is needed to find their scales.
   __device__ __forceinline__ void run(const Rows& a, auto a_source, const ScaleRow& a_scales, const Rows& b,
                                       auto b_source, const ScaleRow& b_scales, int first_k, Storage& lds) {
     if (a.k == 0) return;
@@ -67,7 +68,8 @@ class BlockMainloop {
         a_copier.RunWrite(A::by_packet(), a_lds, buffer);
         b_copier.RunWrite(B::by_packet(), b_lds, buffer);
         int thread = threadIdx.x;
-        asm volatile("" : "+v"(thread));  // Or the two tests' masks would each keep scalar registers.
+        // Without this, the masks of the two tests below would each keep scalar registers.
+        asm volatile("" : "+v"(thread));
         if (thread < kTile.m) lds.a_scale[thread] = a_scales.widen(a_bits[buffer]);
         if (thread < kTile.n) lds.b_scale[thread] = b_scales.widen(b_bits[buffer]);
         ck::block_sync_lds();
@@ -77,7 +79,7 @@ class BlockMainloop {
     }
   }
 
-  // As in Mainloop.
+  // See Mainloop::visit_slab().
   template <class Visit>
   __device__ __forceinline__ void visit_slab(int slab, Visit visit) {
     ck::static_for<0, kTile.repeats_m(), 1>{}([&](auto i) {

@@ -1,6 +1,6 @@
 // Moves an operand's rows from memory through registers to LDS, when CK's pipeline says so.
 //
-// It stands in for CK's ThreadGroupTensorSliceTransfer, and has its method names. That one holds single
+// It stands in for CK's ThreadGroupTensorSliceTransfer, and has its method names. CK's class holds single
 // bytes, which clang takes apart and joins again inside the loop.
 #pragma once
 
@@ -9,7 +9,7 @@
 
 namespace fp8mm::hip::xdl {
 
-// Rows of an operand, among which are those that a tile needs. Each has `k` bytes.
+// A range of an operand's rows that includes those that a tile needs. Each has `k` bytes.
 struct Rows {
   const void* data;
   int count, stride, k;

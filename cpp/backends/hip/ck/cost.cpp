@@ -15,7 +15,7 @@ namespace {
 constexpr double kClocksPerUs = 2000;
 constexpr double kLaunchUs = 4;
 
-// For one compute unit, per clock.
+// The rates of one compute unit, per clock.
 constexpr double kProductsPerClock = 2048;  // On gfx942; gfx950 doubles it.
 constexpr double kLoadBytesPerClock = 32;   // Half of L2's peak.
 constexpr double kStoreBytesPerClock = 32;
@@ -40,7 +40,8 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, in
   const double rounds = gpu::count_rounds(gpu::count_tiles(gemm, tile.m, tile.n) * split, gemm, device);
   const double busiest = rounds * clocks / kClocksPerUs;
   const double memory = gpu::memory_microseconds(gemm, device);
-  // The two never overlap fully, which also ranks the tiles that memory bounds.
+  // Computing and memory traffic never overlap fully. Counting a share of the shorter time also ranks the
+  // tiles that memory bounds.
   constexpr double kExposed = 0.25;
   const double adding =
       split > 1 ? kLaunchUs / 2 + 2 * gpu::bytes_of_parts(gemm, split) / device.bytes_per_us : 0;

@@ -49,7 +49,7 @@ class Epilogue {
                       : 0;
   }
 
-  // For rows past the last group.
+  // Writes zeros to a tile of rows past the last group.
   __device__ static void clear(const Gemm& gemm, const Window& window) {
     const int halves = is_gated(gemm.epilogue.activation);
     if (thread() >= window.cols >> halves) return;
@@ -78,8 +78,8 @@ class Epilogue {
   }
 
  private:
-  // The compiler would otherwise work out every test of `value` before the loops, and run out of registers
-  // for the masks.
+  // Hides `value` from the compiler, which would otherwise work out every test of it before the loops, and
+  // run out of registers for the masks.
   __device__ static int fresh(int value) {
     asm volatile("" : "+v"(value));
     return value;

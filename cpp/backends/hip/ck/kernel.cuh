@@ -18,7 +18,7 @@ namespace fp8mm::hip::xdl {
 __device__ inline const Gemm& argument() {
   auto* address = __builtin_amdgcn_kernarg_segment_ptr();
   asm volatile("" : "+s"(address));
-  return *(const Gemm*)address;  // Only this kind of cast leaves the constant address space.
+  return *(const Gemm*)address;  // Only a C-style cast can leave the constant address space.
 }
 
 // Tells the compiler that all lanes agree.
@@ -44,7 +44,7 @@ struct Columns {
   int first, count;
 };
 
-// Whole steps, so the last parts of a short k may be empty.
+// The columns of this block's part of k. Parts are whole steps, so the last parts of a short k may be empty.
 template <Tile kTile>
 __device__ Columns own_columns(int k) {
   if constexpr (!kTile.is_for_decode()) return {0, k};
@@ -59,7 +59,7 @@ __device__ inline Rows rows_of(const Matrix& operand, int64_t matrix, int64_t fi
   return {data + first * operand.row_stride, count, static_cast<int>(operand.row_stride), columns.count};
 }
 
-// Rows past the tile's last repeat it, and their sums are not stored.
+// Rows past the tile's last row repeat that row, and their sums are not stored.
 template <Tile kTile>
 __device__ __forceinline__ void multiply_window(const Gemm& gemm, const Window& window, auto& mainloop,
                                                 auto& lds) {

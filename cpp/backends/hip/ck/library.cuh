@@ -1,7 +1,7 @@
 // The parts of Composable Kernel that these kernels use.
 #pragma once
 
-// A load that isn't wanted is then sent out of the buffer's range, instead of being made and thrown away.
+// With this, an unwanted load gets an offset outside the buffer, instead of being made and thrown away.
 #define CK_EXPERIMENTAL_USE_BUFFER_LOAD_OOB_CHECK_OFFSET_TRICK 1
 
 // clang-format off: CK's headers rely on this order.

@@ -10,7 +10,7 @@
 
 namespace fp8mm::hip::xdl {
 
-// A step of k of an operand's kRows rows in LDS, which kWaves divide among them.
+// A step of k of an operand's kRows rows in LDS, which kWaves waves divide among them.
 template <Tile kTile, int kRows, int kWaves>
 struct Stage {
   static constexpr int kPackets = kTile.k / kPacket;
@@ -73,7 +73,7 @@ class Mainloop {
     alignas(kPacket) char bytes[kTile.step_bytes()];
   };
 
-  // All threads of the block call it. The sources are those of Copier.
+  // All threads of the block must call this. a_source and b_source are the Copiers' `source` functions.
   __device__ __forceinline__ void run(const Rows& a, auto a_source, const Rows& b, auto b_source,
                                       Storage& lds) {
     Copier<kTile, kTile.m, Pipe::GlobalBufferNum> a_copier(a, a_source);

@@ -3,10 +3,10 @@
 
 namespace fp8mm::hip::xdl {
 
-inline constexpr int kWave = 64;            // Lanes.
+inline constexpr int kWave = 64;            // The lanes in a wave.
 inline constexpr int kMfma = 16;            // The rows and columns of d that one matrix instruction computes.
 inline constexpr int kPacket = 16;          // The bytes of a row that a lane loads at once.
-inline constexpr int kLdsBytes = 64 << 10;  // Of a gfx942 compute unit; gfx950 has more.
+inline constexpr int kLdsBytes = 64 << 10;  // The LDS of a gfx942 compute unit; gfx950 has more.
 inline constexpr int kScaleCols = 128;      // The width of the blocks whose scales may vary along k.
 
 enum class Pipeline {
@@ -21,7 +21,7 @@ struct Tile {
   Pipeline pipeline;
 
   constexpr bool has_block_scales() const { return pipeline == Pipeline::kBlocks; }
-  constexpr bool is_for_decode() const { return m <= 32; }  // Its blocks can split k.
+  constexpr bool is_for_decode() const { return m <= 32; }  // Only such a tile can split k among blocks.
   constexpr int threads() const { return waves_m * waves_n * kWave; }
   // The matrix instructions that cover one wave's share of the tile.
   constexpr int repeats_m() const { return m / (waves_m * kMfma); }

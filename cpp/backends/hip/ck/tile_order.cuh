@@ -11,9 +11,9 @@ struct TileIndex {
   uint32_t matrix, m, n;
 };
 
-// Tiles that run together should share rows of a and b in a cache. The hardware deals blocks out to the dies
-// in turn, and each die has its own L2, so each gets one stretch of the order. That order goes down a narrow
-// strip of tiles, column after column.
+// Tiles that run together should share rows of a and b in a cache. The hardware assigns blocks to the dies in
+// turn, and each die has its own L2, so each die gets one contiguous stretch of the order. That order goes
+// down a narrow strip of tiles, column after column.
 __device__ inline TileIndex tile_at(uint32_t index, uint32_t matrices, uint32_t tiles_m, uint32_t tiles_n) {
   constexpr uint32_t kDies = 8, kStrip = 4;
   const uint32_t per_matrix = tiles_m * tiles_n;
