@@ -1,4 +1,4 @@
-# A project of its own, because it needs a SYCL compiler: see cmake/sycl.cmake.
+# The SYCL plug-in. It is a project of its own, because it needs a SYCL compiler: see cmake/sycl.cmake.
 cmake_minimum_required(VERSION 3.24...4.1)
 project(fp8mm_sycl LANGUAGES CXX)
 
@@ -33,7 +33,8 @@ function(fp8mm_add_sycl_plugin target xmx)
   # With a module for each kernel, a device compiles only those that it runs.
   target_link_options(${target} PRIVATE ${sycl_flags} "-fsycl-targets=$<JOIN:${sycl_targets},$<COMMA>>"
                       -fsycl-device-code-split=per_kernel -static-intel $<$<CONFIG:Release>:-s>)
-  # pip puts the SYCL runtime in its environment's lib folder, which is four above an installed plug-in.
+  # pip puts the SYCL runtime in its environment's lib folder, which is four levels above an installed
+  # plug-in.
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME fp8mm_sycl INSTALL_RPATH "$ORIGIN/../../../..;${toolchain}/lib")
   fp8mm_make_plugin(${target})

@@ -9,7 +9,7 @@
 namespace fp8mm::intel {
 namespace {
 
-// No kernel here overrides can_read(), so the core has no reason to plan one.
+// No kernel here overrides can_read(), so the core has no reason to plan a Repack.
 void enqueue(const Repack&, const Device&, Queue&) {
   fail_unsupported("SYCL kernels read their operands in place");
 }

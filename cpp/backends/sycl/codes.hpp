@@ -80,7 +80,8 @@ class Decoder {
     fields_ = kSign | place(0x7F, 0);
     special_ = place(type == FP8MM_E5M2 ? kE5m2Infinity : format.nan(), 0) & fields_;
     special_fields_ = format.fnuz ? fields_ : special_;
-    // The mantissa tells infinity from NaN, except in the fnuz formats.
+    // With all exponent bits set, the code's own mantissa tells infinity from NaN. The fnuz NaN has none, so
+    // it needs kFloatNan.
     not_finite_ = format.fnuz ? kFloatNan : kFloatInfinity;
   }
 
@@ -92,7 +93,7 @@ class Decoder {
  private:
   static constexpr uint32_t kSign = 0x80000000, kE5m2Infinity = 0x7C;
 
-  // The shift copies the sign along, so that it stays on top.
+  // Moves a code's bits to their place in a float32. The arithmetic shift keeps the sign on top.
   uint32_t place(uint32_t word, int index) const {
     return static_cast<int32_t>(word << (24 - 8 * index)) >> shift_;
   }

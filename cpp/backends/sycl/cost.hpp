@@ -9,7 +9,7 @@ namespace fp8mm::intel {
 
 inline constexpr int kDecodeOperations = 7;  // For one code.
 
-// Operations count each lane's.
+// `tile_operations` counts the operations of every lane separately.
 inline double microseconds(const Gemm& gemm, const Device& device, int64_t tiles, double tile_operations,
                            double bytes) {
   // An Xe core has 128 lanes, at 1.6 GHz or more.
@@ -18,7 +18,7 @@ inline double microseconds(const Gemm& gemm, const Device& device, int64_t tiles
   return kLaunchUs + std::max(rounds * tile_operations / kUnitOperationsPerUs, bytes / device.bytes_per_us);
 }
 
-// Of the matrices of b that the call can reach.
+// The bytes in the matrices of b that the call can reach.
 inline double weight_bytes(const Gemm& gemm) {
   const int64_t matrices = gemm.grouped() ? std::min(gemm.batch, gemm.m) : gemm.batch;
   return static_cast<double>(matrices) * static_cast<double>(gemm.n * gemm.k);

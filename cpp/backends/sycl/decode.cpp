@@ -1,6 +1,6 @@
 // The GEMM for a few rows of a, where reading b is all that matters. A sub-group streams a few rows of b,
-// each lane taking 16 bytes of every 256, and meets a in the cache. There is no local memory and no barrier,
-// and the lanes add up their sums only at the end.
+// each lane taking 16 bytes of every 256, and reads a from the cache. There is no local memory and no
+// barrier, and the lanes add up their sums only at the end.
 #include "backends/sycl/codes.hpp"
 #include "backends/sycl/cost.hpp"
 #include "backends/sycl/epilogue.hpp"
@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kWords = 4, kRun = kWords * kWordCodes, kStep = kLanes * kRun;
 
-// The scales of a run at column k, for the rows from `first` on. Those that don't vary along k wait for the
-// epilogue.
+// The scales of a run at column k, for the rows from `first` on. Scales that don't vary along k load as 1,
+// and are applied in the epilogue.
 template <int Count>
 void load_run_scales(const Gemm& gemm, const Scale& scale, int64_t first, int64_t end, uint32_t k,
                      float (&scales)[Count]) {
@@ -76,7 +76,7 @@ struct Stream {
     }
   }
 
-  // A lane for each element.
+  // Adds up the lanes' sums. Lane i then stores element i.
   static void store(const Item& item, const Gemm& gemm, int64_t row, int64_t col, const Sums& sums) {
     static_assert(Rows * Cols <= kLanes);
     float mine = 0;
@@ -113,7 +113,7 @@ class Decode final : public SyclKernel {
     if (gemm.b.col_stride != 1) return {.refusal = "the rows of b aren't contiguous"};
     if (splits_runs(gemm.a_scale) || splits_runs(gemm.b_scale))
       return {.refusal = "the width of a scale's block isn't a multiple of 16"};
-    // For each k: decoding, about two more for each code to load it, and the products.
+    // The operations for each k: decoding each code, about two more to load it, and the products.
     constexpr int kOperations = kSubGroups * ((Rows + Cols) * (kDecodeOperations + 2) + Rows * Cols);
     const auto operations = static_cast<double>(kOperations * round_up(gemm.k + 1, kStep));
     return {.microseconds =

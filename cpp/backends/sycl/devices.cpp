@@ -15,7 +15,7 @@ namespace info = sycl::info::device;
 
 using enum experimental::architecture;
 
-// Those of the Xe family. The list that the compiler knows only grows, so the newest may be missing.
+// The architectures of the Xe family. New ones keep appearing, so the newest may be missing.
 constexpr std::pair<experimental::architecture, const char*> kArchitectures[] = {
     {intel_gpu_acm_g10, "acm_g10"}, {intel_gpu_acm_g11, "acm_g11"}, {intel_gpu_acm_g12, "acm_g12"},
     {intel_gpu_pvc, "pvc"},         {intel_gpu_pvc_vg, "pvc_vg"},   {intel_gpu_mtl_u, "mtl_u"},

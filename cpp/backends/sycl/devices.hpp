@@ -6,10 +6,11 @@
 
 #include "core/backend.hpp"
 
-// Not fp8mm::sycl, which would hide ::sycl.
+// The namespace is not fp8mm::sycl, which would hide ::sycl.
 namespace fp8mm::intel {
 
-// The one size that Arc, Data Center Max and Battlemage all have besides 32, which halves the registers.
+// The sub-group size. Arc, Data Center Max and Battlemage all have only 16 and 32 in common, and 32 halves a
+// lane's registers.
 inline constexpr int kLanes = 16;
 
 const std::vector<sycl::device>& all_devices();
@@ -18,7 +19,8 @@ const std::vector<sycl::device>& all_devices();
 // "cpu". `units` counts a GPU's Xe cores. Throws a Status for a device that can't run the kernels.
 Device describe_device(int index);
 
-// That of the device's platform, which torch, dpctl and a queue made without a context all use.
+// The default context of the device's platform, which torch, dpctl and a queue made without a context all
+// use.
 sycl::context default_context(int index);
 
 // What a null stream stands for: an in-order queue on the default context.

@@ -5,7 +5,7 @@
 
 namespace fp8mm::intel {
 
-// As bits, which sort as the magnitudes do.
+// The largest finite magnitude as bits, which sort as the magnitudes do.
 template <int Count>
 uint32_t largest_finite(const float (&values)[Count]) {
   uint32_t largest = 0;
@@ -44,7 +44,7 @@ class DensePacket {
   Packet values_;
 };
 
-// It may lie in the format's padding at the end of a row, which counts as zeros.
+// A packet that is made 2:4. It may lie in the format's padding at the end of a row, which counts as zeros.
 class SparsePacket {
  public:
   SparsePacket(const Quantize& job, const Place& place, float inverse_rms) {

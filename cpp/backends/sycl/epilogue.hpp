@@ -16,7 +16,7 @@ inline float final_scale(const Gemm& gemm, const Scale& scale, uint32_t row) {
 // One column of d, which must exist.
 class Column {
  public:
-  // A gate needs two columns, so a pass applies that.
+  // The features that this epilogue fuses. A gate needs two columns, so it is left to a pass.
   static constexpr Features kTakes = kActivation | kResidual;
 
   Column(const Gemm& gemm, int64_t col)

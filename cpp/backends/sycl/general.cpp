@@ -13,11 +13,12 @@ namespace fp8mm::intel {
 namespace {
 
 constexpr int kTile = 64, kSlice = 32;
-constexpr int kSide = kTile / kLanes;  // The sub-groups that it takes to give each row of a tile a lane.
+constexpr int kSide = kTile / kLanes;  // The sub-groups needed to give each row of a tile a lane.
 // A lane's columns. More would not fit the 64 registers that a lane has on Arc.
 constexpr int kCols = kTile * kTile / (kItems * kLanes);
-constexpr int kAcross = kTile / (kCols * kLanes);             // Sub-groups side by side.
-constexpr int kWords = kTile * kSlice / kItems / kWordCodes;  // What a work-item decodes of each operand.
+constexpr int kAcross = kTile / (kCols * kLanes);  // Sub-groups side by side.
+// The words that a work-item decodes of each operand.
+constexpr int kWords = kTile * kSlice / kItems / kWordCodes;
 
 using Slice = float[kSlice][kTile];
 
@@ -95,8 +96,8 @@ struct Sums {
   }
 };
 
-// From local memory, so that the epilogue is one short loop and sub-groups side by side write whole cache
-// lines.
+// Stores the tile from local memory, so that the epilogue is one short loop and sub-groups side by side write
+// whole cache lines.
 void store_tile(const Item& item, const Gemm& gemm, int64_t first_row, int64_t first_col,
                 const Totals& totals) {
   const int col = item.sub_group() % kSide * kLanes + item.lane();
@@ -106,7 +107,8 @@ void store_tile(const Item& item, const Gemm& gemm, int64_t first_row, int64_t f
     column.store(first_row + row, totals[row][col], final_scale(gemm, gemm.a_scale, first_row + row));
 }
 
-// Scales that vary along k take a second set of sums, so the others have a function without it.
+// Scales that vary along k take a second set of sums, so problems without them get an instance that has only
+// one.
 template <bool Varying>
 struct Multiply {
   Gemm whole;
@@ -154,7 +156,7 @@ class General final : public SyclKernel {
   bool runs_on(const Device&) const override { return true; }
 
   Estimate estimate(const Gemm& gemm, const Device& device, int) const override {
-    // For each k. Staging and waiting at barriers cost about what a whole tile's products do.
+    // The operations for each k. Staging and waiting at barriers cost about what a whole tile's products do.
     const int64_t operations = kTile * kTile + round_up(std::min<int64_t>(gemm.m, kTile), kLanes) * kTile;
     return {.microseconds = microseconds(gemm, device, count_tiles(gemm, kTile, kTile),
                                          static_cast<double>(operations * gemm.k), weight_bytes(gemm))};

@@ -16,7 +16,7 @@ Status guarded(const char* doing, Body body) {
   } catch (Status& status) {
     return std::move(status);
   } catch (const std::bad_alloc&) {
-    return {FP8MM_OUT_OF_MEMORY, "out of memory"};  // Short enough to need none.
+    return {FP8MM_OUT_OF_MEMORY, "out of memory"};  // The text is short enough to need no allocation.
   } catch (const std::exception& error) {
     return {FP8MM_DEVICE_ERROR, concat("SYCL failed while ", doing, ": ", error.what())};
   }

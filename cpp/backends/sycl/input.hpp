@@ -6,7 +6,7 @@
 
 namespace fp8mm::intel {
 
-// A whole work-group calls it. Without a norm it is 1.
+// Returns 1 / rms of a row, or 1 without a norm. A whole work-group must call it.
 template <class Job>
 float find_inverse_rms(const Item& item, const Job& job, uint32_t row) {
   if (!job.norm.present) return 1.0f;
@@ -22,7 +22,7 @@ float find_inverse_rms(const Item& item, const Job& job, uint32_t row) {
   return sycl::rsqrt(sum / static_cast<float>(source.cols) + job.norm.eps);
 }
 
-// Element by element, as a packet may begin among the gates and end among the ups.
+// This goes element by element, as a packet may begin among the gates and end among the ups.
 inline Packet load_swiglu_gradient(const Quantize& job, const Place& place) {
   const uint32_t half = job.cols / 2;
   Packet values = repeat(0.0f);
@@ -55,7 +55,7 @@ Packet load_prepared(const Job& job, const Place& place, float inverse_rms) {
                                       : Place{row, static_cast<uint32_t>(place.col + job.cols), place.count};
     others = load_packet(job.norm.present ? job.norm.weight : job.x, at);
   }
-  // Rolled, so that a driver compiles each activation once.
+  // The loop is not unrolled, so that a driver compiles each activation once.
 #pragma nounroll
   for (int i = 0; i < kPacket; ++i) {
     const float value = values.at[0], other = others.rotate(0.0f);

@@ -28,7 +28,7 @@ class SyclKernel : public Kernel {
     });
   }
 
-  // All that enqueue() may submit, for preloading.
+  // Every device function that enqueue() may submit, for preloading.
   virtual Functions functions() const = 0;
 
  private:

@@ -6,7 +6,7 @@
 namespace fp8mm::intel {
 
 inline constexpr int kSubGroups = 8;
-inline constexpr int kItems = kSubGroups * kLanes;  // In a work-group.
+inline constexpr int kItems = kSubGroups * kLanes;  // The work-items in a work-group.
 
 // A work-item's place in the launch.
 struct Item {

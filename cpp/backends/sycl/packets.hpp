@@ -9,7 +9,8 @@ namespace fp8mm::intel {
 
 inline constexpr int kPacket = 8;
 
-// `count` of the eight from `col` on exist. It may be more than eight, or negative.
+// Where a packet lies. `count` is the number of columns from `col` to the end of the area, so it may be more
+// than eight, or negative.
 struct Place {
   uint32_t row, col;
   int count;
@@ -34,7 +35,7 @@ struct Rectangle {
 };
 
 // Calls body(place) for the packets that fall to one of `workers`. Neighbouring workers take neighbouring
-// packets. A GPU divides slowly, so the loop carries instead.
+// packets. A GPU divides slowly, so the loop steps the row and the column with a carry instead.
 template <class Body>
 void for_each_packet(const Rectangle& area, uint32_t worker, uint32_t workers, Body body) {
   const uint32_t across = (area.cols + kPacket - 1) / kPacket;

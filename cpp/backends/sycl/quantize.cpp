@@ -1,8 +1,8 @@
 // Quantising and sparsifying. A team, which is a sub-group for a small block and a work-group for a large
 // one, reads its block twice: for the scale, and then from the cache for the codes. Blocks that are too few
 // and too large for that, such as the whole tensor, take three kernels: the scales are reset, raised by many
-// work-groups, and applied. A norm needs a work-group for each row, so under one, scales other than a row's
-// own have a separate kernel.
+// work-groups, and applied. A norm needs a work-group for each row, so a norm with fixed scales, or with any
+// but row scales, has a kernel of its own.
 #include "backends/sycl/encoding.hpp"
 #include "backends/sycl/launch.hpp"
 #include "backends/sycl/portable.hpp"
@@ -16,7 +16,7 @@ class Blocks {
   explicit Blocks(const Quantize& job)
       : rows_(job.meta.type ? round_up(job.rows, FP8MM_SPARSE_PADDING) : job.rows),
         cols_(job.meta.type ? round_up(job.cols, FP8MM_SPARSE_PADDING) : job.cols),
-        // Padding can take a row past FP8MM_WHOLE.
+        // FP8MM_WHOLE is replaced by the real size, because padding can make a row longer than that number.
         height_(job.scale.block_rows == FP8MM_WHOLE ? rows_ : job.scale.block_rows),
         width_(job.scale.block_cols == FP8MM_WHOLE ? cols_ : job.scale.block_cols),
         across_(job.scale.block_cols == FP8MM_WHOLE ? 1 : divide_up(cols_, width_)),
@@ -96,7 +96,8 @@ struct ResetScales {
   }
 };
 
-// Scales are positive, so the largest as an integer is the largest, whatever the order of the work-groups.
+// Scales are positive, so they order like their bits, and an integer atomic finds the largest in any order of
+// the work-groups.
 struct RaiseScales {
   Quantize job;
   Blocks blocks;
@@ -155,13 +156,13 @@ struct QuantizeNormedStrips {
     }
   }
 
-  // Sub-groups take turns at a row's blocks, or share its only one. The same work-item writes a scale for
-  // every row.
+  // Sub-groups take turns at a row's blocks or, if it has only one, all work on that. In every row of the
+  // strip, the same work-item writes a given scale.
   void raise_scales(const Item& item, uint32_t row, float inverse_rms) const {
     const uint32_t cols = job.cols, width = std::min<uint32_t>(job.scale.block_cols, cols);
     const bool shared = width == cols;
     const uint32_t member = shared ? item.index() : item.lane(), team = shared ? 0 : item.sub_group();
-    // Every sub-group makes every round, so that all reach the work-group's reduction together.
+    // Every sub-group runs every iteration, so that all reach the work-group's reduction together.
     for (uint64_t first = 0; first * width < cols; first += kSubGroups) {
       const uint32_t block = first + team, col = std::min<uint64_t>((first + team) * width, cols);
       const Rectangle area{row, col, 1, std::min(width, cols - col)};
@@ -204,7 +205,8 @@ void enqueue(const Quantize& given, const Device& device, Queue& queue) {
   const Blocks blocks(job);
   if (job.meta.type) return quantize_by_teams<SparsePacket>(job, blocks, queue);
 
-  // The work-groups that fill an Xe core, and the rounds of one that are worth two more launches.
+  // kGroupsPerUnit work-groups fill an Xe core. Dividing a block among work-groups costs two more launches,
+  // which pays only if each work-item still gets kRounds packets.
   constexpr int kGroupsPerUnit = 8, kRounds = 32;
   const int64_t parts =
       std::min(kGroupsPerUnit * device.units / blocks.count(), blocks.packets_in_each() / (kItems * kRounds));

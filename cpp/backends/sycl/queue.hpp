@@ -15,7 +15,8 @@ class Queue {
   bool is_host_memory(const void* pointer) const;
 
   // Gives `enqueue` the sycl::queue. What it submits runs after all earlier work there and before all later
-  // work, on an out-of-order queue too. The caller can't wait for the queue of a null stream, so this does.
+  // work, on an out-of-order queue too. The caller can't wait for the queue of a null stream, so this
+  // function waits for it.
   template <class Enqueue>
   void in_order(Enqueue enqueue) {
     if (!fenced_) fence();

@@ -23,7 +23,7 @@ float load_activation(const Matrix& a, int64_t row, int64_t col) {
   return is_fp8(a.type) ? Decoder(a.type)(*element<uint8_t>(a, row, col), 0) : load_float(a, row, col);
 }
 
-// Adds the products of the 16 columns from `first_k` on. `rows` of the tile's exist.
+// Adds the products of the 16 columns from `first_k` on. The tile has `rows` rows inside d.
 void add_columns(const Item& item, const Gemm& gemm, int64_t row, int rows, int64_t col, uint32_t first_k,
                  Sums& sums) {
   const uint32_t k = first_k + item.lane();
@@ -59,8 +59,8 @@ void add_columns(const Item& item, const Gemm& gemm, int64_t row, int rows, int6
   }
 }
 
-// A zero of one row turns a weight that isn't finite into NaN if another needs it, so an invariant row gets a
-// tile to itself.
+// If one row needs a column with a weight that isn't finite, another row's zero there becomes NaN. So with
+// batch_invariant each row gets a tile to itself.
 int tile_height(const Gemm& gemm) { return gemm.batch_invariant ? 1 : kRows; }
 
 struct Gather {

@@ -9,8 +9,8 @@ namespace fp8mm::intel {
 
 using gpu::count_tiles;
 
-// The problem with the tile's matrices alone. Under groups, a and d are single matrices, which don't step.
-// Past the last group it is an empty sum, without scales or a bias.
+// The problem with the tile's matrices alone. With groups, a and d are single matrices, so they don't move.
+// Past the last group the result is an empty sum, without scales or a bias.
 inline Gemm narrow_to(Gemm gemm, const gpu::TileRows& rows) {
   gemm.m = rows.end;
   gemm.for_each_array([&](const char*, Matrix& array) { array = matrix_at(array, rows.b_matrix); });

@@ -1,5 +1,6 @@
-# Data Center Max, and each Xe2 and Xe3 GPU that the SYCL runtime can name. Alchemist and Arrow Lake have XMX units,
-# but for 8 lanes and without block loads; the Max 1550VG (pvc_vg) has none.
+# The GPUs that run the XMX kernels: Data Center Max, and each Xe2 and Xe3 GPU that the SYCL runtime can name.
+# Alchemist and Arrow Lake have XMX units, but for 8 lanes and without block loads; the Max 1550VG (pvc_vg)
+# has none.
 set(architectures pvc bmg_g21 bmg_g31 lnl_m ptl_h ptl_u wcl)
 
 # fp8mm_add_xmx_kernels(<target> <most registers> <architecture>...)

@@ -10,11 +10,11 @@ namespace fp8mm::intel::xmx {
 
 template <Tile kTile>
 struct Codes {
-  using Element = std::conditional_t<kTile.a_bytes() == 2, uint16_t, uint8_t>;  // Of a.
+  using Element = std::conditional_t<kTile.a_bytes() == 2, uint16_t, uint8_t>;  // An element of a.
   using Pair = std::conditional_t<kTile.a_bytes() == 2, uint32_t, uint16_t>;
 
-  Pair a[kTile.part_m];                           // Of each row, columns 2 * lane and the next.
-  uint32_t b[kTile.atoms_along_n()][kStepK / 4];  // Of one row in each atom, all columns.
+  Pair a[kTile.part_m];                           // Columns 2 * lane and 2 * lane + 1 of each row.
+  uint32_t b[kTile.atoms_along_n()][kStepK / 4];  // All the step's columns of one row in each atom.
 };
 
 // The rows of a or b that a tile needs, and where among them a sub-group's part begins. Strides are in bytes.
@@ -42,7 +42,7 @@ class BlockLoader {
   int columns() const { return std::min(a_.columns() / kTile.a_bytes(), b_.columns()); }
 
   [[gnu::always_inline]] void load(int col, Codes<kTile>& codes) const {
-    // Coordinates count a load's own elements.
+    // A load's coordinates count in its own element size.
     using Load = std::conditional_t<kTile.a_bytes() == 2, LoadWideRows<kTile.part_m>, LoadRows<kTile.part_m>>;
     Load::copy(a_.base, a_.width, a_.height, a_.pitch,
                Coordinate{(a_.lead + col * kTile.a_bytes()) / int{sizeof codes.a[0]}, a_first_}, codes.a);

@@ -7,17 +7,18 @@
 namespace fp8mm::intel::xmx {
 namespace {
 
-constexpr int kEngines = 8;  // In an Xe core. Each runs whole sub-groups, beside an XMX unit of its own.
+// The vector engines in an Xe core. Each runs whole sub-groups, beside an XMX unit of its own.
+constexpr int kEngines = 8;
 
-// Cycles of an engine.
+// These constants count the cycles of one engine.
 constexpr double kMultiplyCycles = 8;
-constexpr double kWidenCycles =
-    8;  // For a word in each lane: the instructions that Intel's compiler makes of it.
+// For a word in each lane: the instructions that Intel's compiler makes of it.
+constexpr double kWidenCycles = 8;
 constexpr double kElementCycles = 8;  // To load or store an element in each lane, with its address.
 
 double cycles_of_part(const Gemm& gemm, const Tile& tile, bool block_loads) {
   const int atoms = tile.atoms_along_m() * tile.atoms_along_n();
-  // In a step, a lane widens each of its words twice. One of a holds two codes, and one of b four.
+  // In a step, a lane widens each of its words twice. A word of a holds two codes, and a word of b four.
   const int a_words = tile.part_m, b_words = tile.atoms_along_n() * kStepK / 4;
   const double widening =
       2 * (tile.kind == Kind::kFloats ? 3 * b_words / 2 : a_words + b_words) * kWidenCycles;

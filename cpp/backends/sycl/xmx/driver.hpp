@@ -5,8 +5,8 @@
 
 namespace fp8mm::intel::xmx {
 
-// Compute runtime 25.35. Older ones, such as the long-term releases, may reject the kernels' two SPIR-V
-// extensions.
+// The build number of Intel's compute runtime 25.35. Older drivers, such as the long-term releases, may
+// reject the kernels' two SPIR-V extensions.
 inline constexpr int kOldestDriverBuild = 35096;
 
 // The build is the third number of Level Zero's version ("1.6.35096+9") and of OpenCL's ("25.35.35096").

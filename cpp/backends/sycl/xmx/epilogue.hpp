@@ -19,8 +19,8 @@ template <Tile kTile>
     const int rows = col < gemm.n ? std::min<int64_t>(gemm.m - first_row, kTile.part_m) : 0;
 #pragma unroll
     for (int i = 0; i < kTile.atoms_along_m(); ++i) {
-      // Rolled, so that an atom has one copy of the activations. An index would move the sums out of
-      // registers.
+      // The loop is not unrolled, so that an atom has one copy of the activations' code. It shifts the sums
+      // down, because an index would move them out of registers.
       AtomSums atom = sums[i][j];
 #pragma nounroll
       for (int row = 0; row < kAtomRows; ++row) {

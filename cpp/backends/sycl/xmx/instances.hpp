@@ -19,7 +19,7 @@ struct Instance {
 
 std::vector<Instance> instances();
 
-// Those that have the instructions, as Device names them.
+// The architectures that have the instructions, as Device names them.
 std::vector<std::string_view> architectures();
 
 }  // namespace fp8mm::intel::xmx

@@ -17,7 +17,8 @@ inline constexpr int kPrefetchAhead = 4 * kLineBytes;
 template <Tile kTile>
 using Sums = AtomSums[kTile.atoms_along_m()][kTile.atoms_along_n()];
 
-// Exact for widened codes, which have at most three bits of mantissa.
+// Converts two float16 to bfloat16 by truncating. That is exact for widened codes, which have at most three
+// bits of mantissa.
 inline uint32_t halves_to_bfloat16(uint32_t halves) {
   const auto widen = [](uint16_t half) { return to_bits(sycl::bit_cast<sycl::half>(half)); };
   return widen(halves) >> 16 | (widen(halves >> 16) & 0xFFFF0000);
@@ -53,13 +54,14 @@ template <Tile kTile, bool kBFloat16 = false>
   }
 }
 
-// Adds the columns from `col`, a multiple of kStepK, up to `stop`, which is another or k.
+// Adds the columns from `col`, a multiple of kStepK, up to `stop`, which is a multiple of kStepK too, or else
+// k.
 template <Tile kTile>
 [[gnu::always_inline]] inline void add_products(const Params& params, const Rows& a, const Rows& b, int k,
                                                 int col, int stop, int lane, Sums<kTile>& sums) {
   if (params.block_loads) {
     const BlockLoader<kTile> loader(a, b, k);
-    // Beyond a region are zeros, which are right only if the rows end there too.
+    // A block load gives zeros beyond its region, which is right only if the rows end there too.
     const int end = loader.columns() == k ? k : loader.columns() / kStepK * kStepK;
     for (int ahead = 0; col == 0 && ahead < std::min(end, kPrefetchAhead); ahead += kLineBytes)
       loader.prefetch(ahead);

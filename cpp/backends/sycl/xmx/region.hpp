@@ -20,7 +20,7 @@ inline constexpr int64_t kLongestRow = (1 << 24) - 2 * kLineBytes;
 
 struct Region {
   const uint8_t* base;
-  int width, height, pitch;  // In bytes, rows and bytes.
+  int width, height, pitch;  // width and pitch are in bytes, and height is in rows.
   int lead;                  // The bytes from `base` to column 0.
 
   // How many of the operand's columns block loads can read.

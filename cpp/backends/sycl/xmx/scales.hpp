@@ -9,7 +9,8 @@
 
 namespace fp8mm::intel::xmx {
 
-// A scale for each row of a part. Each lane reads one row's for all, with load(row).
+// A scale for each row of a part. Each lane reads one row's scale with load(row), and broadcasts it when it
+// is needed.
 template <Tile kTile>
 class RowScales {
  public:
@@ -29,8 +30,8 @@ class RowScales {
   float own_[divide_up(kTile.part_m, kLanes)];
 };
 
-// Sums each run of columns that shares its scales apart, and adds it with them. Scales that don't vary along
-// k are left to the epilogue.
+// Sums each run of columns that shares its scales separately, and adds that to `sums` times those scales.
+// Scales that don't vary along k are left to the epilogue.
 template <Tile kTile>
 [[gnu::always_inline]] inline void add_scaled_products(const Item& item, const Params& params,
                                                        const Gemm& gemm, const Rows& a, const Rows& b,

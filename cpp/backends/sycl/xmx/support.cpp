@@ -42,7 +42,8 @@ const char* refuse(const Gemm& gemm, Kind kind) {
   if (!is_widened(gemm.b.type)) return "b is not e4m3 or e5m2";
   if (gemm.k > kLongestRow / bytes_of(gemm.a.type)) return "the rows are 16 MiB long";
   if (const char* refusal = misfit(gemm.b, gemm.n, gemm.k, kOfB)) return refusal;
-  // One row of a can be aligned where several aren't, and another kernel would give those other bits.
+  // A single row of a can be aligned where several aren't. With batch_invariant both must get this kernel, as
+  // another would give different bits.
   return gemm.batch_invariant ? nullptr : misfit(gemm.a, gemm.m, gemm.k, kOfA);
 }
 

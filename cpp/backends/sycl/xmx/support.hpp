@@ -1,4 +1,5 @@
-// Which problems the XMX kernels take. All of a kind take the same ones, which batch_invariant relies on.
+// Which problems the XMX kernels take. All kernels of one Kind take the same problems, which batch_invariant
+// relies on.
 #pragma once
 
 #include "backends/sycl/xmx/tile.hpp"
@@ -6,7 +7,7 @@
 
 namespace fp8mm::intel::xmx {
 
-// Null if they take it.
+// Why the kernels of this kind can't take the problem, or null.
 const char* refuse(const Gemm& gemm, Kind kind);
 
 // The longest runs of columns in which neither scale changes, as a whole number of steps.

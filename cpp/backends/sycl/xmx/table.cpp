@@ -36,7 +36,7 @@ class XmxKernel final : public SyclKernel {
 
  private:
   void enqueue(const Gemm& gemm, const Device&, int, Queue& queue) const override {
-    // e5m2 has a float16's unit, so it stands for floats, which aren't widened.
+    // A float a isn't widened. It passes as e5m2 here, whose unit is 1.
     const Widening a(is_float(gemm.a.type) ? FP8MM_E5M2 : gemm.a.type), b(gemm.b.type);
     const Params params{gemm, a, b, a.unit() * b.unit(), scale_cols(gemm), allows_block_loads(gemm)};
     const size_t work_groups =
@@ -56,7 +56,7 @@ void mark_old_driver(Device& described, const sycl::device& device) {
 }
 
 std::span<const SyclKernel* const> kernels() {
-  // Never destroyed, since another thread may be in a call while the process exits.
+  // The table is never destroyed, since another thread may be in a call while the process exits.
   static const auto* const table = [] {
     auto* kernels = new std::vector<const SyclKernel*>;
     for (const Instance& instance : instances()) kernels->push_back(new XmxKernel(instance));

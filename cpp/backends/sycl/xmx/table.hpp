@@ -9,8 +9,8 @@ namespace fp8mm::intel::xmx {
 
 std::span<const SyclKernel* const> kernels();
 
-// Where the driver can't compile them, it renames the architecture, so that they aren't offered and `info`
-// shows why.
+// If the driver can't compile the XMX kernels, this renames the device's architecture, so that they aren't
+// offered and `info` shows why.
 void mark_old_driver(Device& described, const sycl::device& device);
 
 }  // namespace fp8mm::intel::xmx

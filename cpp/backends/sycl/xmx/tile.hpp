@@ -12,7 +12,7 @@ inline constexpr int kUsualRegisters = 128;
 
 enum class Kind : int {
   kDense,  // FP8 operands, with scales that don't vary along k.
-  kBlock,  // FP8 operands, with scales that do.
+  kBlock,  // FP8 operands, with scales that vary along k.
   kFloats  // A 16-bit float a, with any scales of b.
 };
 
@@ -21,9 +21,10 @@ struct Tile {
   Kind kind;
   int m, n;
   int part_m, part_n;
-  int registers;  // Of a sub-group. With twice the usual, an Xe core holds half as many sub-groups.
+  // A sub-group's registers. With twice the usual number, an Xe core holds half as many sub-groups.
+  int registers;
 
-  constexpr int a_bytes() const { return kind == Kind::kFloats ? 2 : 1; }  // Of an element.
+  constexpr int a_bytes() const { return kind == Kind::kFloats ? 2 : 1; }  // The size of an element of a.
   constexpr int parts_along_m() const { return m / part_m; }
   constexpr int parts_along_n() const { return n / part_n; }
   constexpr int sub_groups() const { return parts_along_m() * parts_along_n(); }
