@@ -11,7 +11,8 @@ set(soname libfp8mm.so.${abi_version})
 function(_fp8mm_add_forwarder)
   set(source ${PROJECT_BINARY_DIR}/empty.c)
   file(CONFIGURE OUTPUT ${source} CONTENT "typedef int empty;\n")
-  # The linker records a dependency by its SONAME, so this stands in for the library, with the plain name as that.
+  # The linker records a dependency by its SONAME. So the forwarder links this empty stand-in, whose SONAME is
+  # libfp8mm.so, instead of the real library.
   add_library(fp8mm_plain_name SHARED ${source})
   set_target_properties(fp8mm_plain_name PROPERTIES
     OUTPUT_NAME fp8mm LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/plain_name)

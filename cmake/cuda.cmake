@@ -62,7 +62,8 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)
                       "Run `pip install cmake`, or set FP8MM_CUDA=OFF.")
 endif()
 
-# Asked before the language is enabled, which fails outright with some old toolkits.
+# nvcc is asked for its release before the language is enabled, because enabling it fails outright with some
+# old toolkits.
 set(nvcc ${CMAKE_CUDA_COMPILER})
 if(NOT nvcc)
   separate_arguments(nvcc UNIX_COMMAND "$ENV{CUDACXX}")

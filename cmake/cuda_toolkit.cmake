@@ -11,7 +11,7 @@ function(fp8mm_fit_to_toolkit out_var mode version)
     set(level FATAL_ERROR)
   endif()
   set(${out_var} "" PARENT_SCOPE)
-  # The first with cudaGetDriverEntryPointByVersion.
+  # 12.5 is the first release with cudaGetDriverEntryPointByVersion.
   if(version VERSION_LESS 12.5)
     message(${level} "No CUDA plug-in: it needs CUDA 12.5 or later, and nvcc is ${version}. Install a later toolkit.")
     return()

@@ -25,8 +25,8 @@ function(fp8mm_make_plugin target)
   set(exports ${FP8MM_ROOT}/cmake/exports.map)
   target_link_libraries(${target} PRIVATE fp8mm_options)
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
-  # One that is a project of its own is installed as it was built. CMake would give it a run path of empty entries
-  # to overwrite later, and the loader takes those for the current folder.
+  # A plug-in that is a project of its own is installed as it was built. CMake would give it a run path of
+  # empty entries to overwrite later, and the loader takes those for the current folder.
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports} BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endfunction()

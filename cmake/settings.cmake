@@ -23,7 +23,7 @@ if(NOT CMAKE_LIBRARY_OUTPUT_DIRECTORY)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endif()
 set(CMAKE_INSTALL_RPATH $ORIGIN)
-# Not from GNUInstallDirs, whose default differs between systems.
+# This doesn't come from GNUInstallDirs, whose default differs between systems.
 if(NOT CMAKE_INSTALL_LIBDIR)
   set(CMAKE_INSTALL_LIBDIR lib)
 endif()

@@ -3,7 +3,8 @@ if(NOT TARGET fp8mm_cuda)
   return()
 endif()
 
-# Machine code too, since a driver older than the toolkit can't compile its PTX. sm_80's also runs on Ada.
+# The fatbin has machine code as well as PTX, since a driver older than the toolkit can't compile that PTX.
+# The code for sm_80 also runs on Ada.
 set(architectures 80 90)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
   list(APPEND architectures 100 120)

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kLoadsInFlight = 4;
 #if __CUDA_ARCH__ >= 1200
-constexpr int kResidentBlocks = 1;  // Its multiprocessors hold only 1536 threads.
+constexpr int kResidentBlocks = 1;  // A multiprocessor of sm120 holds only 1536 threads.
 #else
 constexpr int kResidentBlocks = 2;
 #endif
@@ -26,7 +26,7 @@ __device__ void wait_for_previous_kernel() {
 #endif
 }
 
-// Volatile, so that the compiler moves no load ahead of the wait.
+// The asm is volatile, so that the compiler moves no load ahead of the wait.
 __device__ uint4 load_once(const uint4* address) {
   uint4 value;
   asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"

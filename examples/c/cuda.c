@@ -49,7 +49,7 @@ int main(void) {
   const float w[N * K] = {1, 1, 1, 1, 2, -2, 1, -1, 0, 0, 0, 3};
   float y[M][N];
 
-  /* Optional. It also says what is missing: the plug-in, the driver or the GPU. */
+  /* Preloading is optional. If it fails, it says what is missing: the plug-in, the driver or the GPU. */
   check(fp8mm_preload(gpu));
   cudaStream_t stream;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));

@@ -88,7 +88,7 @@ int main() {
   args.scratch = memory.allocate(args.scratch_bytes);
   check(fp8mm_linear(&args));
 
-  // Nothing has waited so far.
+  // So far, work has only been enqueued.
   std::vector<float> y(kM * kN);
   queue.copy(static_cast<float*>(args.out.data), y.data(), y.size()).wait();
 
