@@ -30,16 +30,15 @@ nav:
   - index.md
   - install.md
   - Guides:
-      - transformers.md
-      - vllm.md
-      - python.md
+      - models.md
+      - layers.md
       - training.md
+      - distributed.md
       - c.md
-      - checkpoints.md
       - sparsity.md
+      - formats.md
       - migrating.md
-  - Frameworks: [frameworks.md, torch.md, jax.md]
-  - Hardware and speed: [hardware.md, performance.md, cpu.md, amd.md, intel.md]
+  - Hardware and speed: [hardware.md, performance.md]
   - Reference:
       - fp8mm: reference/fp8mm.md
       - fp8mm.torch: reference/fp8mm.torch.md
@@ -48,8 +47,10 @@ nav:
       - fp8mm.jax: reference/fp8mm.jax.md
       - fp8mm.reference: reference/fp8mm.reference.md
       - reference/c.md
+      - frameworks.md
+      - checkpoints.md
       - cli.md
       - numerics.md
       - glossary.md
-  - architecture.md
+  - Working on fp8mm: [contributing.md, architecture.md]
   - changelog.md
