@@ -123,29 +123,70 @@ def test_copies_casts_and_loads_keep_the_blocks_fused(model_type, block):
 def test_joined_layers_share_their_memory():
     model = convert(tiny_models.build("llama"), extended=True)
     layer = model.model.layers[0]
-    joined = layer.fp8_projections.weight.data
+    joined = layer.fp8_projections.weight().data
     assert isinstance(layer.self_attn.v_proj, Linear)
     assert layer.self_attn.v_proj.weight.untyped_storage().data_ptr() == joined.data_ptr()
     model.load_state_dict(copy.deepcopy(model.state_dict()))
-    assert layer.fp8_projections.weight.data is joined
+    assert layer.fp8_projections.weight().data is joined
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("block", ["row", "tensor"])
 @pytest.mark.parametrize(
     "change",
     [
         lambda layer: layer.weight_scale.mul_(8),
+        lambda layer: layer.weight_scale.data.mul_(8),
         lambda layer: setattr(layer.weight_scale, "data", layer.weight_scale * 8),
         lambda layer: setattr(layer.weight, "data", torch.zeros_like(layer.weight)),
         lambda layer: layer.load_state_dict({"weight": torch.eye(*layer.weight.shape)}),
     ],
 )
-def test_writing_to_a_joined_layer_counts(change, block):
-    models = [convert(tiny_models.build("llama"), block=block, extended=each) for each in (True, False)]
-    before = tiny_models.logits(models[0])
-    for model in models:
-        change(model.model.layers[0].self_attn.v_proj)
-    assert exact.error(*models) < 0.05 and exact.error(models[0], before) > 0.2
+def test_writing_to_a_joined_layer_counts(change, block, mode):
+    with mode():
+        models = [convert(tiny_models.build("llama"), block=block, extended=each) for each in (True, False)]
+        before = tiny_models.logits(models[0])
+        for model in models:
+            change(model.model.layers[0].self_attn.v_proj)
+        assert exact.error(*models) < 0.05 and exact.error(models[0], before) > 0.2
+
+
+class Gated(Block):
+    def forward(self, x):
+        return self.c(functional.silu(self.a(x)) * self.b(x))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("block", ["row", "tensor"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block: block.b.input_scale.mul_(0.01),
+        lambda block: [layer.input_scale.data.mul_(0.01) for layer in (block.a, block.b)],
+    ],
+)
+def test_writing_to_a_joined_layers_input_scale_counts(change, block, mode):
+    torch.manual_seed(0)
+    with mode():
+        model, x = convert(Gated(), block=block, extended=True), torch.randn(8, 32)
+        model.a.input_scale, model.b.input_scale = torch.tensor(0.01), torch.tensor(0.01)
+        model = copy.deepcopy(model)
+        with exact.counting_calls() as counts:
+            before = model(x)
+        change(model)
+        expected = Gated.forward(model, x)
+        assert counts["feed_forward"] == 1
+        assert (model(x) - expected).norm() < 0.05 * expected.norm() < 0.2 * (before - expected).norm()
+
+
+@torch.no_grad()
+def test_a_compiled_block_reads_its_layers_present_tensor_scales(fresh_compiler):
+    torch.manual_seed(0)
+    model, x = convert(Gated(), block="tensor", extended=True), torch.randn(8, 32)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    before = compiled(x)
+    model.b.weight_scale.mul_(4)
+    assert torch.equal(compiled(x), model(x)) and not torch.equal(model(x), before)
 
 
 @pytest.mark.parametrize("block", ["row", (128, 128)])

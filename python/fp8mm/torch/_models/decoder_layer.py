@@ -61,7 +61,7 @@ class DecoderLayer(Fused):
             return super().forward(x, *arguments, **options)
         modules: Any = self._modules
         first, second, mlp = modules["input_layernorm"], modules["post_attention_layernorm"], modules["mlp"]
-        qkv = fp8mm.linear(x, joined.weight, joined.bias(), norm=_norm(first), fast_accum=joined.fast_accum)
+        qkv = fp8mm.linear(x, joined.weight(), joined.bias(), norm=_norm(first), fast_accum=joined.fast_accum)
         projections = Projections(x.shape, qkv.split_with_sizes(joined.sizes, -1))
         x = x + modules["self_attn"](hidden_states=projections, **{**self.fp8_defaults, **options})[0]
         if isinstance(mlp, FeedForward) and not has_hooks(mlp) and mlp.is_joined():

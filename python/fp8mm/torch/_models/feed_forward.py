@@ -40,8 +40,8 @@ class FeedForward(Fused):
         assert up is not None and down is not None
         y: Tensor = fp8mm.feed_forward(
             x,
-            up.weight,
-            down.weight,
+            up.weight(),
+            down.weight(),
             activation=self.fp8_activation,
             up_bias=up.bias(),
             down_bias=down.bias(),

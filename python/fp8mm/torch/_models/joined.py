@@ -20,15 +20,25 @@ class Joined:
     def __init__(self, layers: dict[str, Any]) -> None:
         self._layers = list(layers.values())
         parts = [weight_of(layer) for layer in self._layers]
-        self.weight: Quantized = fp8mm.concatenate(parts) if len(parts) > 1 else parts[0]
+        self._weight: Quantized = fp8mm.concatenate(parts) if len(parts) > 1 else parts[0]
         self.sizes: list[int] = [layer.out_features for layer in self._layers]
         self.fast_accum: bool = self._layers[0].fast_accum
-        # Whether writing to a layer's scales in place changes those here too.
-        self.shares_scales = len(parts) == 1 or self._share_memory(parts)
+        # Views of the layers' own scales, where those can't be views of the joined ones.
+        self._separate_scales: list[Tensor] = []
+        if len(parts) > 1:
+            self._share_memory(parts)
         self._members: list[Any] = [
             (name, layer, *_buffers(layer), _settings(layer)) for name, layer in layers.items()
         ]
         self._contents = self._read_contents()
+
+    def weight(self) -> Quantized:
+        """Separate scales are joined anew at each call, as nothing shows a write through `.data`."""
+        if not self._separate_scales:
+            return self._weight
+        w = weight_of(self._layers[0])
+        w.data, w.scale, w.block = self._weight.data, torch.cat(self._separate_scales), self._weight.block
+        return w
 
     def bias(self) -> Tensor | None:
         """The layers' biases, joined anew at each call because training may change them."""
@@ -53,25 +63,28 @@ class Joined:
         return is_dynamo_compiling() or self._read_contents() == self._contents
 
     def _read_contents(self) -> list[int]:
-        """Addresses and write counts, which change when a tensor moves or a copied scale is written to."""
+        """Addresses, and write counts that show when the layers may no longer agree on `input_scale`."""
         contents = []
         for _, _, weight, scale, input_scale, _ in self._members:
             contents += [weight.data_ptr(), scale.data_ptr()]
-            if not self.shares_scales:
-                contents += [_writes(scale), _writes(input_scale)]
+            if input_scale is not None and len(self._members) > 1:
+                contents += [input_scale.data_ptr(), _writes(input_scale)]
         return contents
 
-    def _share_memory(self, parts: list[Quantized]) -> bool:
-        for layer, data in zip(self._layers, self.weight.data.split(self.sizes), strict=True):
+    def _share_memory(self, parts: list[Quantized]) -> None:
+        for layer, data in zip(self._layers, self._weight.data.split(self.sizes), strict=True):
             layer._buffers["weight"] = data
-        if any(
-            part.block != self.weight.block or part.scale.dtype != self.weight.scale.dtype for part in parts
-        ):
-            return False
-        scales = self.weight.scale.split([len(part.scale) for part in parts])
+            if layer.input_scale is not None and layer.input_scale.is_inference():
+                # Only an ordinary tensor counts its writes.
+                with torch.inference_mode(False):
+                    layer._buffers["input_scale"] = layer.input_scale.clone()
+        self._weight.input_scale = self._layers[0].input_scale
+        if any(part.block == "tensor" for part in parts):
+            self._separate_scales = [part.scale.view(-1, 1).expand(part.shape[0], 1) for part in parts]
+            return
+        scales = self._weight.scale.split([len(part.scale) for part in parts])
         for layer, scale in zip(self._layers, scales, strict=True):
             layer._buffers["weight_scale"] = scale
-        return self.weight.input_scale is None
 
 
 class Fused(Mixin):
@@ -107,7 +120,7 @@ class Fused(Mixin):
 def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) -> Joined | None:
     """Joins the children `names`, or returns None if one call wouldn't compute what they do apart."""
     # Keep the existing join where possible, because a captured graph goes on reading its memory.
-    if former is not None and former.shares_scales and former.is_current(parent):
+    if former is not None and former.is_current(parent):
         return former
     layers: dict[str, Any] = {name: parent._modules.get(name) for name in names}
     if not all(is_frozen(layer) and not any(_other_options(layer)) for layer in layers.values()):
@@ -115,7 +128,12 @@ def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) 
     tensors = [each for layer in layers.values() for each in (*layer.buffers(), *layer.parameters())]
     if len({each.device for each in tensors}) > 1 or tensors[0].is_meta:
         return None
-    if len({(_settings(layer), _fixed_input_scale(layer)) for layer in layers.values()}) > 1:
+    if (
+        len(
+            {(_settings(each), _fixed_input_scale(each), each.weight_scale.dtype) for each in layers.values()}
+        )
+        > 1
+    ):
         return None
     try:
         return Joined(layers)
@@ -147,9 +165,9 @@ def _other_options(layer: Any) -> tuple[Any, ...]:
     return *steps, layer.out_dtype, layer.batch_invariant, layer.max_sms, layer.kernel
 
 
-def _writes(tensor: Tensor | None) -> int:
+def _writes(tensor: Tensor) -> int:
     """How often the tensor was written to, or 0 for one made under `inference_mode`, which has no count."""
-    return 0 if tensor is None or tensor.is_inference() else int(tensor._version)
+    return 0 if tensor.is_inference() else int(tensor._version)
 
 
 def _fixed_input_scale(layer: Any) -> float | None:
