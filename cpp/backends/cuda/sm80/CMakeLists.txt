@@ -6,13 +6,21 @@ set(dense
   "16  32  256 1 1 4 4 e4m3"
   "32  32  256 1 1 4 4 e4m3"
   "32  64  256 1 1 4 4 e4m3"
-  "64  64  256 1 1 4 3 e4m3"
   # Only tiles whose warps don't split k serve batch_invariant.
   "16  64  256 1 4 1 4 e4m3"
   "64  64  128 2 2 1 4 e4m3"
-  "128 128 64  2 2 1 4 e4m3"
   "16  64  256 1 4 1 4 e5m2"
+)
+# The largest tiles differ by generation. Ada needs registers for the sums of each step too, so it has twice the warps.
+set(dense_80
+  "64  64  256 1 1 4 3 e4m3"
+  "128 128 64  2 2 1 4 e4m3"
   "128 128 64  2 2 1 4 e5m2"
+)
+set(dense_89
+  "64  64  256 2 1 4 3 e4m3"
+  "128 128 64  2 4 1 4 e4m3"
+  "128 128 64  2 4 1 4 e5m2"
 )
 set(block
   "16  32  256 1 1 4 4 e4m3"
@@ -44,7 +52,7 @@ foreach(family IN LISTS families)
   string(SUBSTRING ${family} 0 2 generation)
   string(SUBSTRING ${family} 3 -1 kind)
   string(COMPARE NOTEQUAL ${kind} dense block_scales)
-  foreach(tile IN LISTS ${kind})
+  foreach(tile IN LISTS ${kind} ${kind}_${generation})
     string(REGEX MATCHALL "[^ ]+" tile ${tile})
     list(POP_FRONT tile m n k warps_m warps_n warps_k stages format)
     string(TOUPPER ${format} a_format)
