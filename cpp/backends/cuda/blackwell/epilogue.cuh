@@ -96,6 +96,9 @@ class Epilogue {
   __device__ void operator()(auto /*problem*/, auto /*shape*/, auto tile, const auto& sums, auto multiplier,
                              auto /*residue*/, int thread, char* memory) const {
     auto& shared = *reinterpret_cast<SharedStorage*>(memory);
+    // Otherwise the compiler works out this thread's addresses once for all tiles, and holds them in
+    // registers that the mainloop needs.
+    asm volatile("" : "+r"(thread));
     const auto places = multiplier.get_slice(thread).partition_C(
         cute::make_identity_tensor(cute::Shape<cute::Int<kRows>, cute::Int<kCols>>{}));
     // This layout maps every slice of the tile to the same memory.
