@@ -3,8 +3,10 @@
 import json
 import re
 import shutil
+import sysconfig
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -12,14 +14,21 @@ from c.toolchain import CXX, REPOSITORY, run
 from guards import binaries
 from package.environment import PLATFORM, Environment, auditwheel
 
+ENTRY_POINTS = Path(__file__).with_name("entry_points.py")
+
 
 def assert_works(environment):
     assert environment.package.is_relative_to(environment.folder)
-    assert not [name for name in ("torch", "jax") if (environment.package.parent / name).exists()]
+    frameworks = ("torch", "jax", "transformers", "vllm")
+    assert not [name for name in frameworks if (environment.package.parent / name).exists()]
+    assert environment.run(environment.python, ENTRY_POINTS, sysconfig.get_path("purelib")).split() == [
+        "vllm",
+        "transformers",
+    ]
     environment.fp8mm("bench", "--shape", "4x64x64", "--json", "bench.json")
     (case,) = json.loads((environment.folder / "bench.json").read_text())["cases"]
     result = case["ours"][0]
-    assert result["microseconds"] > 0 and result["error"] < 2**-8  # The rounding to bfloat16.
+    assert 0 < result["error"] < 2**-8  # The rounding to bfloat16.
     assert binaries.faults(environment.package / "lib") == []
 
 
