@@ -74,11 +74,14 @@ def test_the_other_suites(bench):
     suites = ["--suite", "layouts", "--suite", "quantize", "--suite", "linear"]
     status, report, _ = bench(*suites, "--shape", "9x33x50", "--shape", "9x32x48")
     assert status == 0
-    cases = {(case["suite"], case["label"]): case["ours"][0] for case in report["cases"]}
-    for label in ("9x33x50", "9x33x50 a.T b.T", "9x32x48 a.T", "9x32x48 b.T", "9x32x48 a.T b.T"):
-        assert cases["layouts", label]["ratios"]["aligned"] > 0
-    assert cases["quantize", "9x50"]["ratios"]["copy"] > 0
-    assert cases["linear", "9x33x50"]["error"] < 2**-8
+    cases = {(case["suite"], case["label"]): case for case in report["cases"]}
+    layouts = ("9x33x50", "9x33x50 a.T b.T", "9x32x48 a.T", "9x32x48 b.T", "9x32x48 a.T b.T")
+    baselines = {("layouts", label): "aligned" for label in layouts} | {("quantize", "9x50"): "copy"}
+    for key, baseline in baselines.items():
+        ours = cases[key]["ours"][0]
+        (theirs,) = (other["microseconds"] for other in cases[key]["others"] if other["name"] == baseline)
+        assert ours["ratios"][baseline] == pytest.approx(theirs / ours["microseconds"])
+    assert cases["linear", "9x33x50"]["ours"][0]["error"] < 2**-8
 
 
 @pytest.mark.parametrize(

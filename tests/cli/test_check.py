@@ -62,7 +62,9 @@ def test_every_kernel_of_the_cpu_passes(capsys, tmp_path, monkeypatch):
     assert (report["fp8mm"], report["complete"], device["failure"]) == (fp8mm.__version__, True, None)
     assert device["checks"] == {name: {"passed": True, "detail": text} for name, (_, text) in found.items()}
     assert {timing["name"] for timing in device["timings"]} == {"rows", "blocks", "linear"}
-    assert all(timing["microseconds"] > 0 for timing in device["timings"])
+    for timing in device["timings"]:
+        assert timing["problem"] is None and timing["kernel"] in fp8mm.kernels("cpu")
+        assert isinstance(timing["microseconds"], float)
 
 
 @pytest.mark.parametrize(
@@ -147,5 +149,6 @@ def test_the_benchmark_uses_the_format_that_the_device_computes_in(planted, tmp_
     assert "e4m3fnuz" in result.stdout
     assert case["ours"][0]["kernel"].startswith("right/")
     assert 0 < case["ours"][0]["error"] < 2**-8
-    assert case["ours"][0]["ratios"]["tensor"] > 0
+    (tensor,) = (other["microseconds"] for other in case["others"] if other["name"] == "tensor")
+    assert case["ours"][0]["ratios"]["tensor"] == pytest.approx(tensor / case["ours"][0]["microseconds"])
     assert result.returncode == 0, result.stderr

@@ -51,7 +51,8 @@ def test_no_spills(any_ck, architecture):
         assert re.findall(rf"\.{key}: +(\d+)", notes) == ["0"], key
 
 
-def test_the_table_is_the_one_that_the_build_was_given():
-    table = Path(__file__).parents[2].joinpath("cpp/backends/hip/ck/CMakeLists.txt").read_text()
-    tiles = [tuple(map(int, tile)) for tile in re.findall(r'^  "(\d+) +(\d+) +(\d+)', table, re.MULTILINE)]
-    assert [(ck.tile_m, ck.tile_n, ck.tile_k) for ck in ck_kernels("ck_")] == tiles
+@pytest.mark.parametrize("architecture", GPUS)
+def test_every_compiled_kernel_is_offered(architecture):
+    images = b"".join(code_objects(architecture))
+    compiled = {tuple(map(int, tile)) for tile in re.findall(rb"TileELi(\d+)ELi(\d+)ELi(\d+)E", images)}
+    assert compiled == {(ck.tile_m, ck.tile_n, ck.tile_k) for ck in ck_kernels("ck_")} != set()
