@@ -3,6 +3,7 @@
 // output and its columns are packets of the other, so nothing but maxima and scales goes through shared
 // memory. Scales of 1x128 or 128x128 lie within a tile, so x is read once. Row scales span tiles, so a first
 // launch only measures.
+#include "backends/gpu/grid.cuh"
 #include "backends/gpu/input_kinds.cuh"
 #include "backends/gpu/quantize/block_scale.cuh"
 #include "backends/gpu/quantize/quantize.hpp"
@@ -223,7 +224,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   __shared__ float divisors[kThreads];
   const Quantize& job = tiles.job;
   const uint32_t across = divide_up(job.cols, kTile), team = threadIdx.x / (kLanesAcross * kLanesDown);
-  const uint32_t top = blockIdx.x / across * kTile, left = blockIdx.x % across * kTile;
+  const uint32_t tile = row_of_block(), top = tile / across * kTile, left = tile % across * kTile;
+  if (top >= job.rows) return;
   const uint32_t row = (team / 2 * kLanesDown + threadIdx.x / kLanesAcross % kLanesDown) * kPacket;
   const uint32_t col = (team % 2 * kLanesAcross + threadIdx.x % kLanesAcross) * kPacket;
   amax[threadIdx.x] = 0;
@@ -330,7 +332,7 @@ Status quantize_tiles(const Quantize& job, const Device& device, void* stream) {
   Tiles tiles = plan(job);
   const void* function = tile_quantizers(job.x.type)[static_cast<int>(source_of(tiles.job))];
   const int64_t count = divide_up(job.rows, kTile) * divide_up(job.cols, kTile);
-  const Launch each_tile{function, static_cast<unsigned>(count), kThreads};
+  const Launch each_tile = over_rows(function, count, kThreads);
   if (tiles.outputs[0].spans_tiles || tiles.outputs[1].spans_tiles) {
     const dim3 grid(divide_up(std::max(job.rows, job.cols), kThreads), std::size(tiles.outputs));
     tiles.only_measures = true;
