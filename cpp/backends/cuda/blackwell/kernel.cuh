@@ -23,12 +23,19 @@ template <class Config>
 using CutlassKernel = cutlass::gemm::kernel::GemmUniversal<
     Sizes, RoutedMainloop<Config, sizeof(typename Epilogue<Config>::SharedStorage)>, AdaptedEpilogue<Config>>;
 
-template <class Config, class Kernel = CutlassKernel<Config>>
-__global__ void __launch_bounds__(Kernel::MaxThreadsPerBlock, 1)
-    gemm(const __grid_constant__ typename Kernel::Params params) {
+// This keeps CUTLASS's types out of the kernel's symbol. nvcc and the host's compiler disagree on whether
+// some constants in them are signed, and the host would then name a kernel that was never compiled.
+template <class Config>
+struct Parameters {
+  typename CutlassKernel<Config>::Params cutlass;
+};
+
+template <class Config>
+__global__ void __launch_bounds__(CutlassKernel<Config>::MaxThreadsPerBlock, 1)
+    gemm(const __grid_constant__ Parameters<Config> parameters) {
   extern __shared__ __align__(1024) char shared[];
   wait_for_previous_kernel();
-  Kernel()(params, shared);
+  CutlassKernel<Config>()(parameters.cutlass, shared);
 }
 
 // The order in which staging.cu writes MXFP8's scales is the one in which CUTLASS reads them.
@@ -79,7 +86,8 @@ Status launch_gemm(const Staged& staged, const Device& device, void* stream) {
   arguments.epilogue = {problem, staged.routes};
   arguments.hw_info.device_id = device.index;
   arguments.hw_info.sm_count = device.units;
-  typename Kernel::Params params = Kernel::to_underlying_arguments(arguments, nullptr);
+  Parameters<Config> parameters{Kernel::to_underlying_arguments(arguments, nullptr)};
+  auto& params = parameters.cutlass;
 
   // The cluster's shape is fixed, so sm100 never uses its fallback descriptors, and only these need mending.
   const auto span = [&](const Matrix& matrix, int64_t rows) {
@@ -95,7 +103,7 @@ Status launch_gemm(const Staged& staged, const Device& device, void* stream) {
   }
   return cuda::launch({as_function(gemm<Config>), Kernel::get_grid_shape(params), Kernel::get_block_shape(),
                        kTile.blocks > 1 ? dim3(kTile.blocks) : kNoCluster, Kernel::SharedStorageSize},
-                      &params, device, stream);
+                      &parameters, device, stream);
 }
 
 template <class Config>
