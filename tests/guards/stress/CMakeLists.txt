@@ -4,6 +4,7 @@ project(fp8mm_stress LANGUAGES C CXX)
 enable_testing()
 
 set(SANITIZE "" CACHE STRING "address or thread, to build the library with it; if empty, find an installed library")
+set(PLUGIN "" CACHE STRING "With SANITIZE: cuda, hip or sycl, to stress that plug-in instead of the CPU")
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -61,6 +62,11 @@ function(add_fault fault words program)
   set_tests_properties(${program}_finds_${fault} PROPERTIES
     ENVIRONMENT "FP8MM_NUM_THREADS=4;PLANTED=${fault};TSAN_OPTIONS=halt_on_error=1")
 endfunction()
+
+if(PLUGIN)
+  add_subdirectory(plugins)
+  return()
+endif()
 
 add_program(soak SOURCES soak.cpp WITH caller cpu)
 add_program(plans SOURCES plans.cpp WITH caller cpu)

@@ -1,4 +1,4 @@
-// The device that a program calls, and its memory. Linking place_cpu.cpp or place_cuda.cpp picks it.
+// The device that a program calls, and its memory. Linking one of the place_*.cpp files picks it.
 #pragma once
 
 #include <fp8mm.h>
@@ -9,7 +9,7 @@ extern const fp8mm_device kDevice;
 
 void* allocate(size_t bytes);  // Aligned to 256 bytes, of which `bytes` is a multiple.
 void release(void* memory);
-int64_t device_bytes_in_use();  // 0 on the CPU, where that is the process's own memory.
+int64_t device_bytes_in_use();  // Only CUDA tells; elsewhere this is 0.
 
 void* create_stream();
 void destroy_stream(void* stream);

@@ -34,6 +34,13 @@ fp8mm_status race(const fp8mm_gemm_args* args) {
   return __real_fp8mm_gemm(args);
 }
 
+// For devices whose own memory the sanitizer doesn't watch.
+void race_on_the_host() {
+  [[maybe_unused]] static volatile int shared;
+  const std::jthread other([] { shared = 1; });
+  shared = 2;
+}
+
 // As a plan would that kept the address of the first weights of their shape.
 fp8mm_status stale(fp8mm_gemm_args args) {
   thread_local std::map<std::pair<int64_t, int64_t>, void*> first;
@@ -59,6 +66,7 @@ extern "C" fp8mm_status __wrap_fp8mm_gemm(const fp8mm_gemm_args* args) {
   if (fault == "overrun") return overrun();
   if (fault == "misalign") return misalign();
   if (fault == "race") return race(args);
+  if (fault == "host_race") race_on_the_host();
   if (fault == "stale") return stale(*args);
   if (fault == "leak_on_failure") return leak_on_failure(args);
   if (fault == "abort" && !allocate(1, 1)) std::abort();
