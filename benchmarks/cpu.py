@@ -1,4 +1,4 @@
-"""The CPU figures of docs/performance.md: products at N = K = 4096 beside numpy, torch and JAX, and quantising.
+"""The CPU figures of docs/performance.md: products at N = K = 4096 beside other libraries, and quantising.
 
 Every library takes its number of threads from the affinity mask, so choose them with taskset:
 
