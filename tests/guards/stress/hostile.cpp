@@ -46,8 +46,7 @@ void gemm(Draw& draw) {
   const size_t in_use = kind == kDense || selective ? kOldest
                         : by_row                    ? sizeof args
                                                     : offsetof(fp8mm_gemm_args, a_meta);
-  judge_product(draw, {fp8mm_gemm, fp8mm_gemm_scratch_bytes, fp8mm_gemm_explain},
-                sized(draw, args, kOldest, in_use), launch_must_fail,
+  judge_product(draw, kGemm, sized(draw, args, kOldest, in_use), launch_must_fail,
                 (1.0 + args.k) * args.m * args.n * batch <= kMostWork);
 }
 

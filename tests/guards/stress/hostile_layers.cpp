@@ -92,10 +92,7 @@ void block(Draw& draw, bool has_experts) {
   if (draw.wrong()) args.flags |= draw.random.pick({FP8MM_SELECTIVE, FP8MM_MASKED_GROUPS});
   if (draw.wrong()) args.reserved = draw.unknown(0);
 
-  using Block = Functions<fp8mm_feed_forward_args>;
-  const Block functions =
-      has_experts ? Block{fp8mm_moe, fp8mm_moe_scratch_bytes, fp8mm_moe_explain}
-                  : Block{fp8mm_feed_forward, fp8mm_feed_forward_scratch_bytes, fp8mm_feed_forward_explain};
+  const auto functions = has_experts ? kMoe : kFeedForward;
   const bool full = args.m > 0 && args.n > 0 && args.k > 0 && args.hidden > 0 && batch > 0;
   const double work =
       ((1.0 + args.m) * (1.0 + args.top) + batch) * (1.0 + args.hidden) * (1.0 + args.n + args.k);
@@ -134,8 +131,8 @@ void hostile_linear(Draw& draw) {
   if (kind == kMasked) args.flags |= FP8MM_MASKED_GROUPS;
   if (kind == kMasked ? draw.random.one_in(2) : draw.wrong()) args.flags |= FP8MM_ZERO_MASKED_ROWS;
   if (draw.wrong()) args.flags |= FP8MM_SPARSE_HIDDEN;
-  finish(draw, {fp8mm_linear, fp8mm_linear_scratch_bytes, fp8mm_linear_explain}, args, args.w,
-         args.m > 0 && width > 0 && args.k > 0, (1.0 + args.m) * (1.0 + args.n) * (1.0 + args.k) * batch);
+  finish(draw, kLinear, args, args.w, args.m > 0 && width > 0 && args.k > 0,
+         (1.0 + args.m) * (1.0 + args.n) * (1.0 + args.k) * batch);
 }
 
 void hostile_feed_forward(Draw& draw) { block(draw, false); }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "draw.hpp"
+#include "functions.hpp"
 
 inline constexpr double kMostWork = 1 << 22;
 
@@ -61,13 +62,6 @@ inline const char* draw_kernel(Draw& draw) {
   draw.may_fail = true;
   return kernel.name;
 }
-
-template <class Args>
-struct Functions {
-  fp8mm_status (*launch)(const Args*);
-  fp8mm_status (*scratch_bytes)(const Args*, size_t*);
-  fp8mm_status (*explain)(const Args*, const char**);
-};
 
 // Asks both queries, and makes the call if it must fail or is `affordable`.
 template <class Args>

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
-#include "core/numerics.hpp"
+#include "core/activations.hpp"
+#include "core/matrix.hpp"
 
 namespace {
+
+using fp8mm::divide_up;
 
 constexpr int64_t kLargest = INT32_MAX;
 
@@ -18,9 +21,8 @@ struct Blocks {
 
 constexpr Blocks kRows{1, FP8MM_WHOLE}, kTensor{FP8MM_WHOLE, FP8MM_WHOLE};
 
-int64_t count_blocks(int64_t size, int64_t block) { return (size + block - 1) / block; }
 int64_t widened(int64_t size, fp8mm_activation activation) {
-  return activation == FP8MM_SWIGLU || activation == FP8MM_GEGLU ? 2 * size : size;
+  return fp8mm::is_gated(activation) ? 2 * size : size;
 }
 
 class Drawing {
@@ -67,7 +69,7 @@ class Drawing {
     const int64_t pitch = (column_major ? extent.rows : extent.cols) + 3 * flaw();
     const int64_t elements = pitch * (column_major ? extent.cols : extent.rows);
     const uintptr_t first = next_ + flaw() * fp8mm::bytes_of(type);
-    next_ += 256 * (count_blocks(elements * extent.batch * fp8mm::bytes_of(type), 256) + 1);
+    next_ += fp8mm::round_up(elements * extent.batch * fp8mm::bytes_of(type), 256) + 256;
     return {reinterpret_cast<void*>(first), type,    0, column_major ? 1 : pitch,
             column_major ? pitch : 1,       elements};
   }
@@ -77,15 +79,15 @@ class Drawing {
                             : size.cols == 32   ? FP8MM_E8M0
                             : random_.one_in(8) ? float_type()
                                                 : FP8MM_FLOAT32;
-    return {matrix(type, {count_blocks(extent.rows, size.rows), count_blocks(extent.cols, size.cols),
-                          extent.batch}),
-            size.rows, size.cols};
+    return {
+        matrix(type, {divide_up(extent.rows, size.rows), divide_up(extent.cols, size.cols), extent.batch}),
+        size.rows, size.cols};
   }
 
   void sparse(Extent extent, fp8mm_matrix& values, fp8mm_matrix& meta) {
-    const int64_t sheets = count_blocks(extent.cols, FP8MM_SPARSE_PADDING);
+    const int64_t sheets = divide_up(extent.cols, FP8MM_SPARSE_PADDING);
     values = matrix(FP8MM_E4M3, {extent.rows, 64 * sheets});
-    meta = matrix(FP8MM_UINT8, {128 * count_blocks(extent.rows, FP8MM_SPARSE_PADDING), 16, sheets});
+    meta = matrix(FP8MM_UINT8, {128 * divide_up(extent.rows, FP8MM_SPARSE_PADDING), 16, sheets});
   }
 
   fp8mm_norm norm(int64_t cols) {

@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "../functions.hpp"
 #include "described.hpp"
 
 namespace {
@@ -17,24 +18,12 @@ constexpr int kForcedKernels = 12;
 // For each kernel, how many calls that named it have passed.
 using Tally = std::map<std::string, long>;
 
-template <class Args>
-struct Functions {
-  fp8mm_status (*launch)(const Args*);
-  fp8mm_status (*scratch_bytes)(const Args*, size_t*);
-  fp8mm_status (*explain)(const Args*, const char**);
-};
+Functions<fp8mm_gemm_args> functions(const fp8mm_gemm_args&) { return kGemm; }
 
-Functions<fp8mm_gemm_args> functions(const fp8mm_gemm_args&) {
-  return {fp8mm_gemm, fp8mm_gemm_scratch_bytes, fp8mm_gemm_explain};
-}
-
-Functions<fp8mm_linear_args> functions(const fp8mm_linear_args&) {
-  return {fp8mm_linear, fp8mm_linear_scratch_bytes, fp8mm_linear_explain};
-}
+Functions<fp8mm_linear_args> functions(const fp8mm_linear_args&) { return kLinear; }
 
 Functions<fp8mm_feed_forward_args> functions(const fp8mm_feed_forward_args& args) {
-  if (args.experts) return {fp8mm_moe, fp8mm_moe_scratch_bytes, fp8mm_moe_explain};
-  return {fp8mm_feed_forward, fp8mm_feed_forward_scratch_bytes, fp8mm_feed_forward_explain};
+  return args.experts ? kMoe : kFeedForward;
 }
 
 void require(fp8mm_status status) { CHECK(status == FP8MM_OK, "a valid call failed"); }
