@@ -80,7 +80,7 @@ def test_the_other_suites(bench):
     for key, baseline in baselines.items():
         ours = cases[key]["ours"][0]
         (theirs,) = (other["microseconds"] for other in cases[key]["others"] if other["name"] == baseline)
-        assert ours["ratios"][baseline] == pytest.approx(theirs / ours["microseconds"])
+        assert 0 < ours["ratios"][baseline] == pytest.approx(theirs / ours["microseconds"])
     assert cases["linear", "9x33x50"]["ours"][0]["error"] < 2**-8
 
 

@@ -64,7 +64,7 @@ def test_every_kernel_of_the_cpu_passes(capsys, tmp_path, monkeypatch):
     assert {timing["name"] for timing in device["timings"]} == {"rows", "blocks", "linear"}
     for timing in device["timings"]:
         assert timing["problem"] is None and timing["kernel"] in fp8mm.kernels("cpu")
-        assert isinstance(timing["microseconds"], float)
+        assert timing["microseconds"] > 0
 
 
 @pytest.mark.parametrize(
@@ -151,4 +151,5 @@ def test_the_benchmark_uses_the_format_that_the_device_computes_in(planted, tmp_
     assert 0 < case["ours"][0]["error"] < 2**-8
     (tensor,) = (other["microseconds"] for other in case["others"] if other["name"] == "tensor")
     assert case["ours"][0]["ratios"]["tensor"] == pytest.approx(tensor / case["ours"][0]["microseconds"])
+    assert case["ours"][0]["ratios"]["tensor"] > 0
     assert result.returncode == 0, result.stderr

@@ -28,7 +28,7 @@ def assert_works(environment):
     environment.fp8mm("bench", "--shape", "4x64x64", "--json", "bench.json")
     (case,) = json.loads((environment.folder / "bench.json").read_text())["cases"]
     result = case["ours"][0]
-    assert 0 < result["error"] < 2**-8  # The rounding to bfloat16.
+    assert result["microseconds"] > 0 and 0 < result["error"] < 2**-8  # The rounding to bfloat16.
     assert binaries.faults(environment.package / "lib") == []
 
 
