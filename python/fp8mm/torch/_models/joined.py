@@ -128,12 +128,8 @@ def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) 
     tensors = [each for layer in layers.values() for each in (*layer.buffers(), *layer.parameters())]
     if len({each.device for each in tensors}) > 1 or tensors[0].is_meta:
         return None
-    if (
-        len(
-            {(_settings(each), _fixed_input_scale(each), each.weight_scale.dtype) for each in layers.values()}
-        )
-        > 1
-    ):
+    kinds = {(_settings(each), _fixed_input_scale(each), each.weight_scale.dtype) for each in layers.values()}
+    if len(kinds) > 1:
         return None
     try:
         return Joined(layers)
