@@ -74,6 +74,9 @@ class Kernel {
     // Set if another family takes the same problems but rounds differently. Calls with batch_invariant prefer
     // that family.
     bool second_choice = false;
+    // Set for a weight-only kernel that also serves an FP8 a with e8m0 block scales, once a pass has widened
+    // that to bfloat16.
+    bool takes_widened_input = false;
   };
 
   explicit Kernel(Description description) : description_(std::move(description)) {}

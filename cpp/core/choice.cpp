@@ -21,10 +21,12 @@ constexpr Reasons kReasons[] = {
     {kBatch, "it is for a single product", "it is for batches"},
     {kGroups, "it doesn't take groups", "it is for groups"},
     {kFp8Result, "it doesn't write FP8", "it writes only FP8"},
+    {kSparseResult, "it doesn't write 2:4", "it writes only 2:4"},
     {kPrologue, "it doesn't prepare its input", "it is for inputs that it prepares itself"},
     {kActivation, "it doesn't fuse an activation", "it is for products with an activation"},
     {kGate, "it doesn't fuse a gate", "it is for gated products"},
     {kResidual, "it doesn't fuse a residual", "it is for products with a residual"},
+    {kSaturation, "it doesn't round its result to FP8", "it is for FP8 results"},
     {kMaskedGroups, "it doesn't take masked groups", "it is for masked groups"},
     {kGatheredRows, "it doesn't gather rows", "it is for gathered rows"}};
 

@@ -63,7 +63,7 @@ std::string describe_kind(const Gemm& gemm) {
   if (features & kWeightOnly) append_item(traits, "weight-only");
   if (gemm.epilogue.activation) append_item(traits, kActivationNames[gemm.epilogue.activation]);
   if (features & kResidual) append_item(traits, "a residual");
-  if (features & kFp8Result) append_item(traits, "an FP8 result");
+  if (is_fp8(gemm.d.type)) append_item(traits, features & kSparseResult ? "a 2:4 result" : "an FP8 result");
   if (gemm.selective) append_item(traits, "selective");
   return traits.empty() ? "" : concat(" (", traits, ")");
 }

@@ -16,14 +16,16 @@ enum Feature : Features {
   kSparseB = 1 << 4,
   kSelective = 1 << 5,
   kWeightOnly = 1 << 6,  // a is multiplied as floats, in a product that isn't selective.
-  kFp8Result = 1 << 7,
+  kFp8Result = 1 << 7,   // The kernel finds d's scales.
+  kSparseResult = 1 << 8,
   // Passes do the work of the rest, for a kernel that doesn't take them.
-  kPrologue = 1 << 8,
-  kActivation = 1 << 9,  // An activation of the output that isn't gated.
-  kGate = 1 << 10,
-  kResidual = 1 << 11,
-  kMaskedGroups = 1 << 12,
-  kGatheredRows = 1 << 13,
+  kPrologue = 1 << 9,
+  kActivation = 1 << 10,  // An activation of the output that isn't gated.
+  kGate = 1 << 11,
+  kResidual = 1 << 12,
+  kMaskedGroups = 1 << 13,
+  kGatheredRows = 1 << 14,
+  kSaturation = 1 << 15,  // d is FP8 without scales.
 };
 
 // What a general kernel for FP8 operands has to take, so that every valid problem runs.
@@ -36,7 +38,8 @@ constexpr Features features_of(const Gemm& gemm) {
          when(!gemm.row_scaled(), kBlockScales) | when(gemm.a_meta.type || gemm.prologue.sparsify, kSparseA) |
          when(gemm.b_meta.type, kSparseB) | when(gemm.selective, kSelective) |
          when(is_float(gemm.a.type) && !gemm.prologue.format && !gemm.selective, kWeightOnly) |
-         when(is_fp8(gemm.d.type), kFp8Result) | when(gemm.prologue.present(), kPrologue) |
+         when(is_fp8(gemm.d.type), gemm.quantizes_d() ? kFp8Result : kSaturation) |
+         when(gemm.epilogue.d_meta.type, kSparseResult) | when(gemm.prologue.present(), kPrologue) |
          when(activation, is_gated(activation) ? kGate : kActivation) |
          when(gemm.epilogue.residual.type, kResidual) | when(gemm.routing.masked, kMaskedGroups) |
          when(gemm.routing.a_rows.type, kGatheredRows);

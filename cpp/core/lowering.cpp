@@ -121,8 +121,8 @@ void repack(Lowered& lowered, Matrix& operand, int64_t rows, int64_t cols, const
       {Repack{batch, rows, cols, std::exchange(operand, target), target, lowered.gemm.max_sms}, purpose});
 }
 
-// Moves the activation, the residual and the mask to a pass after the kernel. The kernel leaves float32 sums
-// with their bias in scratch, so that the result is still rounded only once.
+// Moves the activation, the residual, the mask and the rounding to a pass after the kernel. The kernel leaves
+// float32 sums with their bias in scratch, so that the result is still rounded only once.
 void finish_apart(Lowered& lowered, Features fused, Scratch& scratch) {
   Gemm& gemm = lowered.gemm;
   const Transform job{.rows = gemm.m,
@@ -131,10 +131,11 @@ void finish_apart(Lowered& lowered, Features fused, Scratch& scratch) {
                       .y = gemm.d,
                       .activation = gemm.epilogue.activation,
                       .residual = gemm.epilogue.residual,
-                      .row_map = rows_in_use(gemm)};
-  lowered.after.push_back(
-      over_batch(job, gemm.a_batch(),
-                 "finish the result, because the kernel doesn't fuse its activation, residual or mask"));
+                      .row_map = rows_in_use(gemm),
+                      .factor = gemm.epilogue.d_factor};
+  lowered.after.push_back(over_batch(
+      job, gemm.a_batch(),
+      "finish the result, because the kernel doesn't fuse its activation, residual, mask or type"));
   gemm.d = job.x;
   gemm.epilogue = {.bias = gemm.epilogue.bias};
   if (gemm.routing.masked && !(fused & kMaskedGroups)) gemm.routing = {};
@@ -200,8 +201,9 @@ Lowered lower(const Gemm& given, const Kernel& kernel, Features fused, Scratch& 
              "copy the input, because its rows are not contiguous and 16-byte aligned", scratch);
     }
   }
-  if (!is_fp8(gemm.d.type) && features_of(gemm) & (kFinishing | kMaskedGroups) & ~fused)
+  if (!gemm.quantizes_d() && features_of(gemm) & (kFinishing | kMaskedGroups) & ~fused)
     finish_apart(lowered, fused, scratch);
+  gemm.follows_pass = !lowered.before.empty();
   return lowered;
 }
 

@@ -8,7 +8,7 @@
 namespace fp8mm {
 
 // The features that passes can do.
-inline constexpr Features kFinishing = kActivation | kGate | kResidual;
+inline constexpr Features kFinishing = kActivation | kGate | kResidual | kSaturation;
 inline constexpr Features kLowerable = kPrologue | kFinishing | kMaskedGroups | kGatheredRows;
 
 struct PassStage {

@@ -11,6 +11,11 @@ namespace fp8mm {
 constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
+// The blocks of scales along a dimension. A whole dimension is one block even if it is empty.
+constexpr int64_t count_blocks(int64_t size, int32_t block) {
+  return block == FP8MM_WHOLE ? 1 : block == 1 ? size : divide_up(size, block);
+}
+
 // Strides are in elements. Those of a dimension of size 1 mean nothing, so the core sets them: a single
 // column has col_stride 1, a single row has row_stride 0, and a single matrix has batch_stride 0.
 // An absent array has type 0. Only the CPU sees float64, or an address that is no multiple of the element's

@@ -58,11 +58,6 @@ std::string describe(Shape shape) {
   return concat("[", shape.batch == 1 ? "" : concat(shape.batch, ", "), shape.rows, ", ", shape.cols, "]");
 }
 
-// A whole dimension is one block even if it is empty.
-int64_t count_blocks(int64_t size, int32_t block) {
-  return block == FP8MM_WHOLE ? 1 : block == 1 ? size : (size + block - 1) / block;
-}
-
 }  // namespace
 
 std::string describe_layout(const Matrix& matrix, Shape shape) {

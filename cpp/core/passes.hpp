@@ -101,7 +101,8 @@ struct Dequantize {
 };
 
 // y = (norm(x) or activation(x)) + residual, between float types, in float32 and rounded once. It prepares
-// the input of a weight-only product, and finishes a product whose kernel doesn't.
+// the input of a weight-only product, and finishes a product whose kernel doesn't. Without a norm, y may also
+// be FP8, and then saturates.
 struct Transform {
   int64_t rows = 0, cols = 0;  // The shape of y.
   Matrix x = {};               // If it is absent, y becomes zero.
@@ -110,11 +111,12 @@ struct Transform {
   fp8mm_activation activation = FP8MM_NO_ACTIVATION;
   Matrix residual = {};  // May be absent, or the very same array as y.
   RowMap row_map = {};   // Rows of y that aren't in use stay as they are.
+  Matrix factor = {};    // [1, 1], float32; may be absent. It multiplies an FP8 y before that is rounded.
 
   template <class Visit>
   constexpr void for_each_array(Visit&& visit) {
     visit("x", x), visit("out", y), visit("norm.weight", norm.weight), visit("residual", residual);
-    visit("a_rows", row_map.sources), visit("group_sizes", row_map.counts);
+    visit("out_factor", factor), visit("a_rows", row_map.sources), visit("group_sizes", row_map.counts);
   }
 };
 

@@ -29,8 +29,9 @@ inline auto arrays_of(fp8mm_dequantize_args& args) {
 #define FP8MM_ARRAYS_OF(weight) \
   &weight.values, &weight.scale.values, &weight.bias, &weight.meta, &weight.input_scale
 inline auto arrays_of(fp8mm_linear_args& args) {
-  return std::array{&args.x,   &args.x_scale.values, &args.x_meta,      FP8MM_ARRAYS_OF(args.w),
-                    &args.out, &args.residual,       &args.norm.weight, &args.group_sizes};
+  return std::array{&args.x,         &args.x_scale.values, &args.x_meta,      FP8MM_ARRAYS_OF(args.w),
+                    &args.out,       &args.residual,       &args.norm.weight, &args.group_sizes,
+                    &args.out_factor};
 }
 inline auto arrays_of(fp8mm_feed_forward_args& args) {
   return std::array{&args.x,          FP8MM_ARRAYS_OF(args.up), FP8MM_ARRAYS_OF(args.down),

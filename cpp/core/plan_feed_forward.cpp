@@ -15,7 +15,6 @@ enum class Form {
   kSelective,         // Activated floats, whose zeros the second product skips.
 };
 
-constexpr int32_t kHiddenBlock = 128;
 // With more rows than this, nearly every column is needed even if nine in ten values are zero.
 constexpr int64_t kMostSelectiveRows = 16;
 

@@ -31,14 +31,22 @@ struct Prologue {
   constexpr bool present() const { return norm.present || activation || format; }
 };
 
+// The columns that share a scale in hidden values that a product writes as FP8: dense, and 2:4.
+inline constexpr int32_t kHiddenBlock = 128, kSparseHiddenBlock = 256;
+
 // What happens to the finished sums: see epilogue.hpp.
 struct Epilogue {
   Matrix bias = {};  // [1, n].
   // If it is gated, column j of d comes from rows j and n / 2 + j of b.
   fp8mm_activation activation = FP8MM_NO_ACTIVATION;
   Matrix residual = {};  // Of d's shape, and may be the same array as d. It is absent with groups.
-  // An output, present if d is e4m3: float32 scales in blocks of 1x128, found as the quantiser finds them.
+  // An output; may be absent. With it, d is e4m3 with these float32 scales, which are found as the quantiser
+  // finds them, in blocks of 1 x kHiddenBlock.
   Scale d_scale = {};
+  // An output; may be absent. With it, d is 2:4, and the blocks of d_scale are 1 x kSparseHiddenBlock.
+  Matrix d_meta = {};
+  // [1, 1], float32; may be absent. An FP8 d without d_scale is multiplied by this, and saturates.
+  Matrix d_factor = {};
 };
 
 // Which matrix of b each row of a meets. Without `sizes`, matrix g of a batch of a meets matrix g of b.
@@ -72,12 +80,14 @@ struct Gemm {
   bool batch_invariant = false;
   bool constant_weights = false;
   bool selective = false;
-  int max_sms = 0;          // 0 is all.
-  void* scratch = nullptr;  // Aligned to kScratchAlignment, and as large as the kernel's estimate asked.
+  bool follows_pass = false;  // A pass of the same call runs just before the kernel.
+  int max_sms = 0;            // 0 is all.
+  void* scratch = nullptr;    // Aligned to kScratchAlignment, and as large as the kernel's estimate asked.
 
   constexpr bool grouped() const { return routing.sizes.type != 0 && !routing.masked; }
   constexpr bool sparse() const { return a_meta.type != 0 || b_meta.type != 0; }
   constexpr bool row_scaled() const { return a_scale.by_row() && b_scale.by_row(); }
+  constexpr bool quantizes_d() const { return epilogue.d_scale.values.type != 0; }
   constexpr int64_t d_cols() const { return is_gated(epilogue.activation) ? n / 2 : n; }
   // The number of matrices in a and in d.
   constexpr int64_t a_batch() const { return grouped() ? 1 : batch; }
@@ -90,8 +100,9 @@ struct Gemm {
     visit("a", a), visit("b", b), visit("d", d);
     visit("a_scale", a_scale.values), visit("b_scale", b_scale.values);
     visit("a_meta", a_meta), visit("b_meta", b_meta), visit("norm.weight", prologue.norm.weight);
-    visit("bias", epilogue.bias), visit("residual", epilogue.residual),
-        visit("d_scale", epilogue.d_scale.values);
+    visit("bias", epilogue.bias), visit("residual", epilogue.residual);
+    visit("d_scale", epilogue.d_scale.values), visit("d_meta", epilogue.d_meta);
+    visit("out_factor", epilogue.d_factor);
     visit("group_sizes", routing.sizes), visit("a_rows", routing.a_rows);
   }
 };

@@ -84,7 +84,8 @@ void check_float_input(const fp8mm_linear_args& args, Function function, const N
   gemm.a_scale = operands.scale(names.x_scale, args.x_scale, {gemm.m, gemm.k});
 }
 
-void check_output(const fp8mm_linear_args& args, const Names& names, Gemm& gemm, Operands& operands) {
+void check_output(const fp8mm_linear_args& args, Function function, const Names& names, Gemm& gemm,
+                  Operands& operands) {
   if (gemm.n % check_activation("output_activation", args.output_activation)) {
     fail_invalid("w has ", gemm.n, " rows, but the output_activation ",
                  kActivationNames[args.output_activation],
@@ -94,7 +95,13 @@ void check_output(const fp8mm_linear_args& args, const Names& names, Gemm& gemm,
   const Shape shape{gemm.m, gemm.d_cols(), gemm.a_batch()};
   gemm.epilogue.residual =
       operands.optional("residual", args.residual, kFloatTypes, shape, Access::kReadOrOutput);
-  gemm.d = operands.matrix(names.out, args.out, kFloatTypes, shape, Access::kWrite);
+  const bool saturates = function == Function::kLinear && is_fp8(args.out.type) && !gemm.routing.sizes.type;
+  gemm.d = operands.matrix(names.out, args.out, saturates ? kFp8Types : kFloatTypes, shape, Access::kWrite);
+  if (!saturates && is_given(args.out_factor)) {
+    fail_invalid("out_factor is set, but out is ", kTypes[args.out.type].name,
+                 "; leave it zero, or pass an FP8 out");
+  }
+  gemm.epilogue.d_factor = operands.optional("out_factor", args.out_factor, 1u << FP8MM_FLOAT32, {1, 1});
 }
 
 }  // namespace
@@ -137,7 +144,7 @@ Linear validate(const fp8mm_linear_args& args, Function function, bool in_place,
     check_by_row(names.w.scale, gemm.b_scale, args.w.scale, name_of_kind(gemm.selective));
   }
   if (gemm.selective) check_column_major(names.w.values, gemm);
-  check_output(args, names, gemm, operands);
+  check_output(args, function, names, gemm, operands);
   if (in_place && gemm.k > 0) gemm.d.data = gemm.a.data;
   return {gemm, (args.flags & FP8MM_ZERO_MASKED_ROWS) != 0};
 }

@@ -410,8 +410,9 @@ typedef struct fp8mm_linear_args {
   fp8mm_scale x_scale;
   fp8mm_matrix x_meta; /* Optional: with it, an FP8 x is 2:4. */
   fp8mm_weight w;
-  /* [m, n], or [m, n / 2] under a gated output_activation, whose gates are the first rows of w; float. It may
-   * be the very same array as x, the residual or both. */
+  /* [m, n], or [m, n / 2] under a gated output_activation, whose gates are the first rows of w. A float `out`
+   * may be the very same array as x, the residual or both. Without group_sizes it may also be FP8, and then
+   * saturates. */
   fp8mm_matrix out;
   fp8mm_matrix residual; /* Of the shape of `out`, float; optional, and not with group_sizes. */
   fp8mm_norm norm;
@@ -423,6 +424,7 @@ typedef struct fp8mm_linear_args {
   size_t scratch_bytes;
   int64_t batch;
   fp8mm_matrix group_sizes;
+  fp8mm_matrix out_factor; /* [1, 1], float32; optional. It multiplies an FP8 `out` before that is rounded. */
 } fp8mm_linear_args;
 
 /* out = output_activation(prepared(x) * w^T + bias) + residual in float32, rounded once. prepared(x) applies

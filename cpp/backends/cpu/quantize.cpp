@@ -140,10 +140,6 @@ class Quantizer {
   int64_t ahead_;  // The distance from an element of x to the one to prefetch.
 };
 
-int64_t count_blocks(int64_t size, int32_t block) {
-  return block == FP8MM_WHOLE ? 1 : divide_up(size, block);
-}
-
 }  // namespace
 
 void run_pass(const Quantize& quantize, const RowKernels& kernels, int threads) {

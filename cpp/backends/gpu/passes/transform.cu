@@ -3,11 +3,22 @@
 #include "backends/gpu/grid.cuh"
 #include "backends/gpu/input_kinds.cuh"
 #include "backends/gpu/passes/passes.hpp"
+#include "backends/gpu/quantize/encoder.cuh"
 
 namespace fp8mm::gpu {
 namespace {
 
 using AnyPacket = RawPacket<AnyFloat>;
+
+__device__ void store_saturated(const Transform& job, Packet packet, int64_t row, int64_t col) {
+  const float factor = job.factor.type ? *static_cast<const float*>(job.factor.data) : 1.0f;
+  const Format format = format_of(job.y.type);
+  uint64_t codes = 0;
+#pragma unroll 1
+  for (int i = 0; i < kPacket; ++i, packet.shift_in(0.0f))
+    codes |= uint64_t{encode(packet.at[0] * factor, format)} << 8 * i;
+  store_codes<false>(job.y, codes, row, col, job.cols - col);
+}
 
 __device__ void store_sum(const Transform& job, Packet packet, const AnyPacket& residual, int64_t row,
                           int64_t col) {
@@ -17,6 +28,7 @@ __device__ void store_sum(const Transform& job, Packet packet, const AnyPacket& 
     for (int i = 0; i < kPacket; ++i)
       packet.at[i] = finish(FP8MM_NO_ACTIVATION, packet.at[i], 0.0f, added.at[i]);
   }
+  if (is_fp8(job.y.type)) return store_saturated(job, packet, row, col);
   store_packet(job.y, packet, row, col, job.cols - col);
 }
 

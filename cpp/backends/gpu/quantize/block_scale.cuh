@@ -47,8 +47,4 @@ inline bool has_blocks_across_lanes(const Quantize& job) {
          std::has_single_bit<uint32_t>(width) && has_whole_packets(job);
 }
 
-constexpr int64_t count_blocks(int64_t size, int32_t block) {
-  return block == FP8MM_WHOLE ? 1 : divide_up(size, block);
-}
-
 }  // namespace fp8mm::gpu
