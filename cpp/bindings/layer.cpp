@@ -70,8 +70,8 @@ Layer::Layer(Caller& caller, const Options& options, bool x_is_fp8)
 
 void Layer::read_output(Caller& caller, const Options& options, int64_t cols) {
   const Shape shape = x.shape.with_cols(cols);
-  const auto expect_result = [&](const Array& array) {
-    expect_floats(array);
+  const auto expect_result = [&](Array& array) {
+    options.saturates && &array == &out ? expect_fp8(array, 0) : expect_floats(array);
     expect_same_device(array, x);
     if (array.shape != shape)
       invalid(array.name, " is ", array.shape, ", but the result is ", shape, "; pass that shape");

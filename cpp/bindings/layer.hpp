@@ -82,6 +82,8 @@ class LinearLayer : public Layer {
   void expect_shapes(const Shape& input, const Options& options) const;
   void read_groups(Caller& caller);
   bool gains_by_joining() const;
+  // gemm goes through fp8mm_gemm where it can, so that the core's errors use its names.
+  bool is_bare_product() const { return operation_ == Operation::kGemm && !is_fp8(out.type); }
   fp8mm_gemm_args as_gemm() const;
 
   const Operation operation_;

@@ -26,6 +26,11 @@ LinearLayer::LinearLayer(Caller& caller, Operation operation, const Options& opt
     args.flags |= FP8MM_SELECTIVE;
   }
   read_output(caller, options, activated_rows(w_, "output_activation", options.output_activation));
+  if (caller.has(kOutFactor)) {
+    const Array factor = caller.read(kOutFactor);
+    expect_one_element(factor, x);
+    args.out_factor = fp8mm_vector(factor.data, factor.type);
+  }
 
   const Array* scales = x_scale_ ? &x_scale_->values : nullptr;
   const Walk walk = w_.is_stack() && x.shape.rank == 3 ? Walk::kBatch
@@ -103,7 +108,6 @@ void LinearLayer::select_run(int64_t run) {
   if (x_scale_ || joined) args.x_scale = runs_->scale(joined ? joined->scale : *x_scale_, run);
 }
 
-// gemm goes through fp8mm_gemm, so that the core's errors use its names.
 fp8mm_gemm_args LinearLayer::as_gemm() const {
   fp8mm_gemm_args gemm{};
   gemm.struct_size = sizeof gemm, gemm.device = args.device, gemm.stream = args.stream;
@@ -116,13 +120,13 @@ fp8mm_gemm_args LinearLayer::as_gemm() const {
 }
 
 fp8mm_status LinearLayer::launch() const {
-  if (operation_ != Operation::kGemm) return fp8mm_linear(&args);
+  if (!is_bare_product()) return fp8mm_linear(&args);
   const fp8mm_gemm_args gemm = as_gemm();
   return fp8mm_gemm(&gemm);
 }
 
 fp8mm_status LinearLayer::scratch_bytes(size_t* bytes) const {
-  if (operation_ != Operation::kGemm) return fp8mm_linear_scratch_bytes(&args, bytes);
+  if (!is_bare_product()) return fp8mm_linear_scratch_bytes(&args, bytes);
   const fp8mm_gemm_args gemm = as_gemm();
   // The only fault of the output that a query finds is that it overlaps itself. A failed query is repeated as
   // fp8mm_linear, whose message calls the output `out`, as Python does.

@@ -43,6 +43,7 @@ constexpr ArrayField kArrays[] = {// An operation's input.
                                   {"down_bias", slot_of(kDown, kBias)},
                                   // The rest.
                                   {"out", kOut},
+                                  {"scale_result", kOutFactor},
                                   {"residual", kResidual},
                                   {"gradient", kResidual},
                                   {"norm.weight", kNormWeight},
@@ -92,6 +93,7 @@ constexpr OptionField kOptions[] = {
     {"per_tensor", Kind::kNumber, set_number<&Options::per_tensor>},
     {"both", Kind::kNumber, set_number<&Options::both>},
     {"out_type", Kind::kNumber, set_number<&Options::out_type>},
+    {"saturates", Kind::kNumber, set_number<&Options::saturates>},
     {"flags", Kind::kNumber, set_number<&Options::flags>},
     {"max_sms", Kind::kNumber, set_number<&Options::max_sms>},
     {"kernel", Kind::kText, [](Options& options, Value value) { options.kernel = value.text; }},

@@ -40,6 +40,7 @@ enum Slot {
   kW = kMeta + 1,
   kDown = kW + static_cast<int>(kParts),
   kOut = kDown + static_cast<int>(kParts),
+  kOutFactor,
   kResidual,
   kNormWeight,
   kGroupSizes,
@@ -84,6 +85,7 @@ struct Options {
   bool power_of_two = false, per_tensor = false;
   bool both = false;  // Quantises the transpose too.
   fp8mm_type out_type = 0;
+  bool saturates = false;  // The call has an `out` that is FP8.
   uint32_t flags = 0;
   int32_t max_sms = 0;
   std::string kernel;

@@ -71,6 +71,30 @@ def test_scale_result_applies_to_fp8_and_saturates(place):
     assert torch.equal(scaled_mm(*operands, scale_result=scale).float(), expected.float())
 
 
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"])
+@pytest.mark.parametrize("blocks", [("row", "row"), (STRIP, TILE)], ids=["rows", "blocks"])
+@pytest.mark.parametrize("m", [3, 200])
+def test_an_fp8_result_is_the_float_result_rounded(place, dtype, blocks, m):
+    operands, dtype = exact_operands(place, m, 256, 256, *blocks), getattr(torch, dtype)
+    bias = torch.zeros(256, device=place.torch_device)
+    bias[:3] = torch.tensor([torch.inf, -torch.inf, torch.nan])
+    d, largest = scaled_mm(*operands, bias, out_dtype=torch.float32), torch.finfo(dtype).max
+    compiled = torch.compile(scaled_mm, backend="aot_eager", fullgraph=True)
+    for call, factor in ((scaled_mm, None), (scaled_mm, torch.tensor(-0.3)), (compiled, torch.tensor(700.0))):
+        expected = (d if factor is None else d * factor).clamp(-largest, largest).to(dtype).float()
+        result = call(*operands, bias, factor, dtype)
+        assert result.dtype == dtype
+        torch.testing.assert_close(result.float(), expected, rtol=0, atol=0, equal_nan=True)
+    torch.compiler.reset()
+
+
+def test_an_fp8_result_may_overwrite_the_input(place):
+    a, *others = exact_operands(place, 40, 32, 32)
+    expected = scaled_mm(a, *others)
+    assert scaled_mm(a, *others, out=a) is a
+    assert torch.equal(a.float(), expected.float())
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2"])
 @pytest.mark.parametrize("shape", [(5, 7), (0,)])
 def test_out(place, dtype, shape):

@@ -60,9 +60,9 @@ def as_weight(
 ) -> Quantized:
     """The weight as a Quantized. Without a `scale` it is float, and is quantised by rows or in `block`."""
     if scale is None:
-        return fp8mm.quantize(weight, block=_pair(block) or "row", format=_encodings.native_format(weight))
+        return fp8mm.quantize(weight, block=pair(block) or "row", format=_encodings.native_format(weight))
     # fp8mm.linear checks the arrays, so the constructor's checks would only cost time.
-    w = assemble(weight, scale, _pair(block) or "row", FORMATS.get(weight.dtype, "e4m3"))
+    w = assemble(weight, scale, pair(block) or "row", FORMATS.get(weight.dtype, "e4m3"))
     w.input_scale, w.input_amax_limit = input_scale, input_amax_limit
     w.input_power_of_two = input_power_of_two
     return w
@@ -115,7 +115,7 @@ def gemm_into(
     if a_block is None and b_block is None:
         d = fp8mm.gemm(a, b, a_scale, b_scale, bias=bias, out=out, out_dtype=out_dtype, fast_accum=fast_accum)
     else:
-        x, w = Quantized(a, a_scale, block=_pair(a_block)), Quantized(b, b_scale, block=_pair(b_block))
+        x, w = Quantized(a, a_scale, block=pair(a_block)), Quantized(b, b_scale, block=pair(b_block))
         d = fp8mm.linear(x, w, bias, out=out, out_dtype=out_dtype, fast_accum=fast_accum)
     return cast(Tensor, d)
 
@@ -123,11 +123,13 @@ def gemm_into(
 gemm_operator = torch.library.custom_op("fp8mm::gemm", gemm, mutates_args=())
 
 
-@gemm_operator.register_fake
-def _gemm_result(
+def gemm_result(
     a: Tensor, b: Tensor, a_scale: Any, b_scale: Any, bias: Any, out_dtype: torch.dtype, *options: Any
 ) -> Tensor:
     return a.new_empty((a.shape[0], b.shape[0]), dtype=out_dtype)
+
+
+gemm_operator.register_fake(gemm_result)
 
 
 def _no_gradients(ctx: Any, dd: Tensor) -> None:
@@ -167,7 +169,12 @@ def differentiable(
     return call
 
 
-watched_gemm = differentiable(gemm, gemm_operator, lambda ctx, inputs, output, **_: None, _no_gradients)
+def without_gradients(function: Callable[..., Tensor], operator: Any) -> Callable[..., Tensor]:
+    """Like `differentiable`, for an operator whose backward pass is an error."""
+    return differentiable(function, operator, lambda ctx, inputs, output, **_: None, _no_gradients)
+
+
+watched_gemm = without_gradients(gemm, gemm_operator)
 
 
 def _has_tangent(tensor: Tensor | None) -> bool:
@@ -176,5 +183,5 @@ def _has_tangent(tensor: Tensor | None) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
-def _pair(block: Sequence[int] | None) -> tuple[int, int] | None:
+def pair(block: Sequence[int] | None) -> tuple[int, int] | None:
     return None if block is None else (block[0], block[1])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fp8mm import InvalidArgument
-from fp8mm.torch import _operators
+from fp8mm.torch import _operators, _saturation
 
 # torch._scaled_mm infers blocks from the scales' shapes, and knows only this size.
 _BLOCK = 128
@@ -67,17 +67,17 @@ def multiply(
     out: Tensor | None = None,
 ) -> Tensor:
     """The product behind both `scaled_mm`s. `operands` is (a, b, a_scale, b_scale, bias), as in `gemm`."""
-    to_fp8, bias = dtype in _operators.FORMATS, operands[4]
+    bias = operands[4]
     operands = *operands[:4], None if bias is None else bias.reshape(-1)
-    arguments = *operands, torch.float32 if to_fp8 else dtype, fast_accum, *blocks
+    arguments = *operands, dtype, fast_accum, *blocks
+    is_watched = _operators.is_watched(*operands, scale_result, out)
     d: Tensor
-    if _operators.is_watched(*operands, scale_result, out):
-        d = _operators.watched_gemm(*arguments)
+    if dtype not in _operators.FORMATS:
+        d = _operators.watched_gemm(*arguments) if is_watched else _operators.gemm_into(out, *arguments)
+    elif is_watched:
+        d = _saturation.watched_gemm(*arguments, scale_result)
     else:
-        d = _operators.gemm_into(None if to_fp8 else out, *arguments)
-    if to_fp8:
-        largest = torch.finfo(dtype).max
-        d = (d if scale_result is None else d * scale_result.reshape(())).clamp(-largest, largest).to(dtype)
+        d = _saturation.gemm_into(out, *arguments, scale_result)
     return d if out is None or d is out else out.copy_(d)
 
 
