@@ -5,6 +5,7 @@
 #include "backends/cuda/occupancy.hpp"
 #include "backends/cuda/selective/selective.hpp"
 #include "backends/cuda/sm80/table.hpp"
+#include "backends/cuda/sm90/quantizer.hpp"
 #include "backends/cuda/sm90/table.hpp"
 #include "backends/cuda/sm90_registers/table.hpp"
 #include "backends/gpu/entry.hpp"
@@ -65,6 +66,19 @@ class CudaBackend final : public GpuBackend {
                                      device.architecture + "); " + way_out};
     }
     return properties.clusterLaunch ? count_clusters(device) : Status{};
+  }
+
+  Status preload(const Device& device) const override {
+    const DeviceScope scope(device.index);
+    const Status status = GpuBackend::preload(device);
+    return status.ok() ? sm90::load_quantizer(device) : status;
+  }
+
+  Status run(const Pass& pass, const Device& device, void* stream) const override {
+    const auto* job = std::get_if<Quantize>(&pass);
+    if (!job || !sm90::suits_quantizer(*job, device)) return GpuBackend::run(pass, device, stream);
+    const DeviceScope scope(device.index);
+    return scope.status().ok() ? sm90::quantize(*job, device, stream) : scope.status();
   }
 };
 

@@ -10,9 +10,9 @@ class GpuBackend : public Backend {
   // The table holds the kernels that these functions make, and then the general ones.
   explicit GpuBackend(std::initializer_list<KernelList (*)()> families);
 
-  Status preload(const Device& device) const final;
+  Status preload(const Device& device) const override;
   std::span<const Kernel* const> kernels() const final { return table_; }
-  Status run(const Pass& pass, const Device& device, void* stream) const final;
+  Status run(const Pass& pass, const Device& device, void* stream) const override;
 
  private:
   KernelList kernels_;

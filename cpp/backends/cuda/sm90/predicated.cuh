@@ -11,11 +11,17 @@ namespace fp8mm::cuda::sm90 {
 
 template <class T>
 __device__ void store_if(bool condition, T* address, T value) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 1) {
+    asm volatile(FP8MM_IF("st.global.b8 [%0], %2")::"l"(address), "r"(int{condition}),
+                 "r"(uint32_t{reinterpret_cast<uint8_t&>(value)}));
+  } else if constexpr (sizeof(T) == 2) {
     asm volatile(FP8MM_IF("st.global.b16 [%0], %2")::"l"(address), "r"(int{condition}),
                  "h"(reinterpret_cast<uint16_t&>(value)));
   } else if constexpr (sizeof(T) == 4) {
     asm volatile(FP8MM_IF("st.global.f32 [%0], %2")::"l"(address), "r"(int{condition}), "f"(value));
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile(FP8MM_IF("st.global.v2.b32 [%0], {%2, %3}")::"l"(address), "r"(int{condition}), "r"(value.x),
+                 "r"(value.y));
   } else {
     asm volatile(FP8MM_IF("st.global.v4.b32 [%0], {%2, %3, %4, %5}")::"l"(address), "r"(int{condition}),
                  "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
@@ -43,6 +49,14 @@ __device__ uint32_t load_if(bool condition, const void* data, int64_t index) {
                  : "memory");
   }
   return bits;
+}
+
+__device__ inline uint4 load_if(bool condition, const uint4* address, uint4 otherwise) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%5]; }"
+               : "+r"(otherwise.x), "+r"(otherwise.y), "+r"(otherwise.z), "+r"(otherwise.w)
+               : "r"(int{condition}), "l"(address)
+               : "memory");
+  return otherwise;
 }
 
 #undef FP8MM_IF
