@@ -1,5 +1,6 @@
 #include "core/lowering.hpp"
 
+#include <tuple>
 #include <utility>
 
 namespace fp8mm {
@@ -57,12 +58,10 @@ PassStage quantize_input(Gemm& gemm, const InputRows& rows, Scratch& scratch) {
   const bool fixed = gemm.a_scale.values.type;
   const int64_t batch = gemm.a_batch();
   const Matrix x = gemm.a;
-  const int64_t sheets = divide_up(gemm.k, kMetaCols);
-  gemm.a =
-      scratch.matrix(prologue.format, rows.count, prologue.sparsify ? sheets * kMetaCols / 2 : gemm.k, batch);
   if (prologue.sparsify) {
-    const int64_t sheet = fp8mm_sparse_meta(nullptr, rows.count).batch_stride;
-    gemm.a_meta = {scratch.take(sheet, sheets), FP8MM_UINT8, kMetaBytes, 1, sheets == 1 ? 0 : sheet};
+    std::tie(gemm.a, gemm.a_meta) = scratch.sparse(prologue.format, rows.count, gemm.k);
+  } else {
+    gemm.a = scratch.matrix(prologue.format, rows.count, gemm.k, batch);
   }
   if (!fixed) gemm.a_scale = scratch.scale(rows.count, gemm.k, gemm.a_scale.block_cols, batch);
   const Quantize job{.rows = rows.count,
@@ -167,10 +166,15 @@ double bytes_moved(const auto&) { return 0; }
 }  // namespace
 
 double PassStage::microseconds(const Device& device) const {
-  constexpr double kLaunchUs = 2.0, kShareOfBandwidth = 0.8, kCpuBytesPerUs = 10e3;
+  constexpr double kLaunchUs = 1.7, kShareOfBandwidth = 0.8, kCpuBytesPerUs = 10e3;
+  // On a GPU, the instructions of an activation or of 2:4 take longer than the bytes.
+  constexpr double kArithmeticUs = 1.2, kArithmeticSlowdown = 1.3;
   const double bytes = std::visit([](const auto& job) { return bytes_moved(job); }, pass);
-  return repeats * (device.bytes_per_us ? kLaunchUs + bytes / (kShareOfBandwidth * device.bytes_per_us)
-                                        : bytes / kCpuBytesPerUs);
+  if (!device.bytes_per_us) return repeats * bytes / kCpuBytesPerUs;
+  const double moving_us = bytes / (kShareOfBandwidth * device.bytes_per_us);
+  const auto* quantize = std::get_if<Quantize>(&pass);
+  const bool computes = quantize && (quantize->activation || quantize->meta.type);
+  return repeats * (kLaunchUs + (computes ? kArithmeticUs + kArithmeticSlowdown * moving_us : moving_us));
 }
 
 PassStage over_batch(Pass pass, int64_t batch, const char* purpose) {

@@ -1,6 +1,8 @@
 // Plans a feed-forward block: two products with the hidden values between them. A mixture of experts adds a
 // sort before them and a weighted sum after. The hidden values can take several forms. Each is a pair of
 // ordinary problems, and the cheapest pair wins.
+#include <tuple>
+
 #include "core/errors.hpp"
 #include "core/plan.hpp"
 
@@ -12,11 +14,12 @@ enum class Form {
   kActivated,         // Floats. The first product's epilogue applies the activation.
   kQuantized,         // e4m3 in blocks of kHiddenBlock columns, straight from the first product.
   kSparse,            // Activated floats, which the second product's prologue makes 2:4.
+  kSparseQuantized,   // 2:4 e4m3 in blocks of kSparseHiddenBlock columns, straight from the first product.
   kSelective,         // Activated floats, whose zeros the second product skips.
 };
 
-// With more rows than this, nearly every column is needed even if nine in ten values are zero.
-constexpr int64_t kMostSelectiveRows = 16;
+// With more rows than this, too many columns are needed even if 19 in 20 values are zero.
+constexpr int64_t kMostSelectiveRows = 8;
 
 bool allows(const FeedForward& block, Form form) {
   const Gemm& down = block.down;
@@ -34,6 +37,7 @@ bool allows(const FeedForward& block, Form form) {
            (down.a_scale.block_cols == FP8MM_WHOLE || down.a_scale.block_cols == kHiddenBlock);
   }
   if (!block.sparse_hidden || !down.row_scaled()) return false;
+  if (form == Form::kSparseQuantized) return rule.format == FP8MM_E4M3;
   return form == Form::kSparse ? rule.format != 0 : down.b.row_stride == 1 && down.m <= kMostSelectiveRows;
 }
 
@@ -47,12 +51,19 @@ Products with_hidden_values(const FeedForward& block, Form form, Scratch scratch
   (form == Form::kBeforeActivation ? down.prologue.activation : up.epilogue.activation) = block.activation;
   // The hidden values are never float16, because those of some models overflow it.
   const fp8mm_type floats = bytes_of(up.a.type) == 2 ? FP8MM_BFLOAT16 : FP8MM_FLOAT32;
-  down.a = up.d = scratch.matrix(form == Form::kQuantized ? FP8MM_E4M3 : floats, up.m, up.d_cols());
-  if (form == Form::kQuantized) {
-    down.a_scale = up.epilogue.d_scale = scratch.scale(up.m, down.k, kHiddenBlock);
-    if (down.k <= kHiddenBlock) down.a_scale.block_cols = FP8MM_WHOLE;
+  const bool is_fp8 = form == Form::kQuantized || form == Form::kSparseQuantized;
+  if (form == Form::kSparseQuantized) {
+    std::tie(up.d, up.epilogue.d_meta) = scratch.sparse(FP8MM_E4M3, up.m, down.k);
+  } else {
+    up.d = scratch.matrix(is_fp8 ? FP8MM_E4M3 : floats, up.m, up.d_cols());
   }
-  if (form == Form::kQuantized || form == Form::kSelective) down.prologue = {};
+  down.a = up.d, down.a_meta = up.epilogue.d_meta;
+  if (is_fp8) {
+    const int32_t width = form == Form::kQuantized ? kHiddenBlock : kSparseHiddenBlock;
+    down.a_scale = up.epilogue.d_scale = scratch.scale(up.m, down.k, width);
+    if (down.k <= width) down.a_scale.block_cols = FP8MM_WHOLE;
+  }
+  if (is_fp8 || form == Form::kSelective) down.prologue = {};
   down.prologue.sparsify = form == Form::kSparse;
   down.selective = form == Form::kSelective;
   return {up, down, scratch};
@@ -114,8 +125,8 @@ bool add_stages(Plan& plan, const FeedForward& given, const char* kernel, size_t
   if (block.route) route_through(block, scratch);
 
   std::optional<Way> best;
-  for (const Form form :
-       {Form::kBeforeActivation, Form::kActivated, Form::kQuantized, Form::kSparse, Form::kSelective}) {
+  for (const Form form : {Form::kBeforeActivation, Form::kActivated, Form::kQuantized, Form::kSparse,
+                          Form::kSparseQuantized, Form::kSelective}) {
     if (!allows(block, form)) continue;
     const Way way = weigh_form(target, with_hidden_values(block, form, scratch), forced, scratch_bytes);
     if (!best || (way.accepted && (!best->accepted || way.microseconds < best->microseconds))) best = way;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "core/errors.hpp"
 #include "core/symbols.hpp"
@@ -41,6 +42,13 @@ class Scratch {
     const int64_t stride = across == 1 ? 1 : round_up(across, kAlignment / sizeof(float));
     void* const data = take(stride * sizeof(float), rows * batch);
     return {{data, FP8MM_FLOAT32, rows == 1 ? 0 : stride, 1, batch == 1 ? 0 : rows * stride}, 1, block_cols};
+  }
+
+  // The kept values and the metadata of a 2:4 matrix.
+  std::pair<Matrix, Matrix> sparse(fp8mm_type format, int64_t rows, int64_t cols) {
+    const int64_t sheets = divide_up(cols, kMetaCols), sheet = fp8mm_sparse_meta(nullptr, rows).batch_stride;
+    const Matrix values = matrix(format, rows, sheets * kMetaCols / 2);
+    return {values, {take(sheet, sheets), FP8MM_UINT8, kMetaBytes, 1, sheets == 1 ? 0 : sheet}};
   }
 
   Matrix integers(int64_t count) { return {take(sizeof(int32_t), count), FP8MM_INT32, 0, 1}; }

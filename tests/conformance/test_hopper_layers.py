@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from fp8mm import Unsupported
 from fp8mm._check.gemm import CheckedGemm
 from fp8mm._check.layers import make_feed_forward, make_layer, random_ids
 from fp8mm._check.problems import make_problem
@@ -38,6 +39,32 @@ def test_a_first_product_that_writes_fp8(device, variants, activation, scaling, 
         assert taken
         for options in taken:
             gemm.check(**options)
+
+
+@pytest.mark.edge
+@pytest.mark.parametrize(("m", "hidden"), [(70, 208), (140, 272), (270, 1416)])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_a_first_product_that_writes_2_of_4(device, variants, m, hidden, activation):
+    """Each call has too little scratch for the hidden values as floats."""
+    layer = make_feed_forward(m, 264, 80, hidden, activation, sparse_hidden=True, residual_dtype="bfloat16")
+    layer.a[1, -1] = np.nan
+    # The second block of hidden values is zero, and the fourth is far smaller than those beside it.
+    layer.bias[256:512], layer.bias[768:1024] = -1000, 0
+    layer.b_scale[768:1024] *= 2.0**-100
+    gemm = CheckedGemm(device, layer)
+    sparse = [each for each in kernel_table(device) if each.name.startswith("sm90_sparse_a")]
+
+    def runs(first, second):
+        try:
+            gemm.check(kernel=f"{first},{second}", fast_accum=True, max_sms=8, scratch=2 * m * hidden)
+        except Unsupported:
+            return False
+        return True
+
+    firsts = [name for name in variants if runs(name, sparse[0].name)]
+    assert firsts
+    for kernel in sparse:
+        assert sum(runs(firsts[0], name) for name in kernel.variants), kernel.name
 
 
 @pytest.mark.edge

@@ -70,15 +70,21 @@ class CudaBackend final : public GpuBackend {
 
   Status preload(const Device& device) const override {
     const DeviceScope scope(device.index);
-    const Status status = GpuBackend::preload(device);
-    return status.ok() ? sm90::load_quantizer(device) : status;
+    Status status = GpuBackend::preload(device);
+    if constexpr (FP8MM_HAS_SM90) {
+      if (status.ok()) status = sm90::load_quantizer(device);
+    }
+    return status;
   }
 
   Status run(const Pass& pass, const Device& device, void* stream) const override {
-    const auto* job = std::get_if<Quantize>(&pass);
-    if (!job || !sm90::suits_quantizer(*job, device)) return GpuBackend::run(pass, device, stream);
-    const DeviceScope scope(device.index);
-    return scope.status().ok() ? sm90::quantize(*job, device, stream) : scope.status();
+    if constexpr (FP8MM_HAS_SM90) {
+      if (const auto* job = std::get_if<Quantize>(&pass); job && sm90::suits_quantizer(*job, device)) {
+        const DeviceScope scope(device.index);
+        return scope.status().ok() ? sm90::quantize(*job, device, stream) : scope.status();
+      }
+    }
+    return GpuBackend::run(pass, device, stream);
   }
 };
 

@@ -21,7 +21,7 @@ class Form(NamedTuple):
     """A form that hidden values may take."""
 
     rounded: str | None  # "before" or "after" the activation.
-    scaling: str | None  # "asked" by the second product's weights, or "1x128".
+    scaling: str | int | None  # "asked" by the second product's weights, or the width of a block.
     pruned: bool
 
 
@@ -73,7 +73,7 @@ class Layer(Problem):
         for rounded, pruned in itertools.product(("before", "after", None), prunings):
             yield Form(rounded, "asked", pruned)
             if free:
-                yield Form(rounded, "1x128", pruned) if rounded is None else Form(rounded, None, pruned)
+                yield Form(rounded, None if rounded else 256 if pruned else 128, pruned)
 
     @functools.cached_property
     def _groups(self) -> Array:
@@ -145,7 +145,7 @@ class Layer(Problem):
         y = y.rounded(dtype) if form.rounded == "after" or not quantizes else y
         y = intervals.pruned(y) if form.pruned else y
         if quantizes:
-            scaling = down.input_scaling | ({"block": (1, 128)} if form.scaling == "1x128" else {})
+            scaling = down.input_scaling | ({} if form.scaling == "asked" else {"block": (1, form.scaling)})
             y = intervals.quantized(y.widened(bounds.FUSED_QUOTIENT_ERROR * y.magnitudes().high), **scaling)
         # A few hidden values may outweigh the rest, so the sums get the wider of the statistical bounds.
         share = bounds.sum_error(down.shape[2], narrow and quantizes, fast_accum=True, zero_mean=True)

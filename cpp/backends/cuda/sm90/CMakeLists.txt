@@ -53,8 +53,10 @@ set(tiles
   "sparse a    128 192 128 2        fast         e4m3"
   "sparse a    128 256 128 2        fast         e4m3"
 )
+set(quantizer quantizer.cu)
 if(NOT 90 IN_LIST FP8MM_CUDA_CAPABILITIES)
   set(tiles "")
+  set(quantizer "")
 endif()
 
 foreach(tile IN LISTS tiles)
@@ -106,4 +108,4 @@ foreach(tile IN LISTS tiles)
 endforeach()
 set_property(SOURCE quantizer.cu PROPERTY COMPILE_OPTIONS
   -Xptxas=-warn-spills --generate-code=arch=compute_90,code=sm_90)
-fp8mm_add_family(sm90 cost.cpp params.cpp plan.cpp quantizer.cu support.cpp table.cpp)
+fp8mm_add_family(sm90 cost.cpp params.cpp plan.cpp support.cpp table.cpp ${quantizer})

@@ -31,7 +31,8 @@ class BufferedPatch {
       }
     } else {
 #pragma unroll
-      for (int i = 0; i < Values::kSquares; ++i) values.add(i, {*own(i, 0), *own(i, 1)});
+      for (int i = 0; i < Values::kSquares; ++i)
+        values.add(i, {static_cast<float>(*own(i, 0)), static_cast<float>(*own(i, 1))});
     }
   }
 
@@ -48,7 +49,7 @@ class BufferedPatch {
     } else {
 #pragma unroll
       for (int i = 0; i < Values::kSquares; ++i)
-        *own(i, 0) = values.pairs[i].x, *own(i, 1) = values.pairs[i].y;
+        *own(i, 0) = from_float<T>(values.pairs[i].x), *own(i, 1) = from_float<T>(values.pairs[i].y);
     }
   }
 

@@ -36,6 +36,8 @@ struct Config {
   static constexpr int kSegmentRows = kTile.segment_rows(), kScaleBatches = kTile.scale_batches();
   static constexpr int kAScalePitch = kTile.a_scale_pitch(), kBScalePitch = kTile.b_scale_pitch();
   static constexpr bool kCanGate = kTile.can_gate(), kCanWriteFp8 = kTile.can_write_fp8();
+  static constexpr bool kCanWriteSparse = kTile.can_write_sparse(),
+                        kSparseActivations = kSparse && Transposed;
   static constexpr bool kCanGather = kTile.can_gather(), kCanQuantize = kTile.can_quantize();
   static constexpr bool kBuffered = kTile.buffered(), kBorrowsRegisters = kTile.borrows_registers();
   static constexpr int kThreads = kTile.threads(false), kMostThreads = kTile.threads(kCanQuantize);

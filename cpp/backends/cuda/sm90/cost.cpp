@@ -45,7 +45,7 @@ constexpr double kPowerPerCacheByte = 2.67e-10;
 
 constexpr double kEpilogue = 0.165, kPerValue = 5.56e-05, kPerDirectValue = 9.19e-05;
 constexpr double kLoneGroup = 0.443, kTransposedStores = 0.318;
-constexpr double kActivating = 1.28, kGating = 0.4, kAdding = 0.994, kEncoding = 0.543;
+constexpr double kActivating = 1.28, kGating = 0.4, kAdding = 0.994, kEncoding = 0.543, kSparsifying = 2.5;
 // Ping-pong's factors for the epilogues that it hides: within the blend, and outside it.
 constexpr double kHiddenEpilogue = 1.23, kExposedEpilogue = 0.112;
 constexpr double kExchange = 0.195, kPerValueReceived = 0.000141, kPerPart = 0.000712;
@@ -88,6 +88,7 @@ double finish_tile(const Gemm& gemm, const Tile& tile, const Plan& plan) {
   const Epilogue& epilogue = gemm.epilogue;
   const int values = plan.owned_chunks * tile.chunk_rows() * tile.n, others = plan.cluster.split - 1;
   const double work = 1 + tile.transposed * kTransposedStores + is_fp8(gemm.d.type) * kEncoding +
+                      (epilogue.d_meta.type != 0) * kSparsifying +
                       (is_gated(epilogue.activation) ? kGating
                        : epilogue.activation         ? kActivating
                                                      : 0) +

@@ -9,6 +9,7 @@
 #include "backends/cuda/sm90/exchange.cuh"
 #include "backends/cuda/sm90/fp8_result.cuh"
 #include "backends/cuda/sm90/math.cuh"
+#include "backends/cuda/sm90/sparse_result.cuh"
 #include "backends/cuda/sm90/turns.cuh"
 
 namespace fp8mm::cuda::sm90 {
@@ -96,19 +97,19 @@ class Epilogue {
 
   template <class T, bool Gated, bool Residual>
   __device__ __forceinline__ void write_plain(const typename C::Sums& sums) {
-    const auto activated = [](const Chunk& values) {
+    const auto finished = [](const Chunk& values) {
       Results<C, Gated> results;
       activate_all(values, Gated ? FP8MM_SWIGLU : FP8MM_NO_ACTIVATION, results);
       return results;
     };
     if constexpr (C::kBuffered) {
       const auto finish = [&](const Chunk& values, int) {
-        buffer<T>(activated(values), Residual, [](auto&) {});
+        buffer<T>(finished(values), Residual, [](auto&) {});
       };
       // A tile that holds the end of a group needs copy_out(). A call with groups never has a residual.
       if (!Residual && scales().target.mapped_rows < C::kActivationRows) {
         loop_over_steps(sums, [&](const Chunk& values, int step) {
-          buffer<T>(activated(values), false, [&](const auto& patch) {
+          buffer<T>(finished(values), false, [&](const auto& patch) {
             const Place at = C::place(origin_of(step));
             if (at.row + C::kPatchRows > scales().target.mapped_rows)
               patch.template copy_out<uint4>(scales().target, {at.row, at.col >> Gated});
@@ -121,7 +122,7 @@ class Epilogue {
       const NarrowTile<C, Gated, T> tile(thread_, scales().target);
       typename NarrowTile<C, Gated, T>::Bits residual[C::kChunks];
       const auto finish = [&](const Chunk& values, int chunk, const auto& added) {
-        Results<C, Gated> results = activated(values);
+        Results<C, Gated> results = finished(values);
         if constexpr (Residual) tile.add_residual(results, added);
         tile.store(results, chunk);
       };
@@ -140,12 +141,22 @@ class Epilogue {
   }
 
   __device__ __forceinline__ void write_any(const typename C::Sums& sums) {
+    if constexpr (C::kCanWriteSparse) {
+      if (params_.d_meta.type) return write_sparse(sums);
+    }
     Fp8Result<C> fp8(block_, thread_);
     loop_over_steps(sums, [&](const Chunk& values, int step) {
       if constexpr (C::kCanGate) {
         if (block_.gate_rows()) return finish_patch<true>(values, C::place(origin_of(step)), fp8);
       }
       finish_patch<false>(values, C::place(origin_of(step)), fp8);
+    });
+  }
+
+  __device__ __forceinline__ void write_sparse(const typename C::Sums& sums) {
+    SparseResult<C> sparse(block_, thread_);
+    loop_over_steps(sums, [&](const Chunk& values, int step) {
+      sparse.take(activated<false>(values), scales().target, C::place(origin_of(step)));
     });
   }
 
@@ -216,15 +227,39 @@ class Epilogue {
   }
 
   template <bool Gated>
-  __device__ __forceinline__ void finish_patch(const Chunk& values, Place at, Fp8Result<C>& fp8) {
+  __device__ __forceinline__ Results<C, Gated> activated(const Chunk& values) const {
     Results<C, Gated> results;
     with_activation<Gated>(params_.activation,
                            [&](auto activation) { activate_all(values, activation, results); });
+    return results;
+  }
+
+  template <bool Gated>
+  __device__ __forceinline__ void finish_patch(const Chunk& values, Place at, Fp8Result<C>& fp8) {
+    Results<C, Gated> results = activated<Gated>(values);
     at.col >>= Gated;
     if constexpr (C::kCanWriteFp8) {
       if (params_.d_scale.type) return fp8.take(results, scales().target, at);
     }
+    if constexpr (!Gated && !C::kSparse) {
+      if (is_fp8(params_.d.type)) return store_saturated(results, at);
+    }
     with_float_type(params_.d.type, [&]<class T>(T) { store<T>(results, at); });
+  }
+
+  // Such a result has no residual and, from a wide tile, is always written by TMA.
+  __device__ void store_saturated(Results<C, false>& results, Place at) {
+    const float factor = params_.d_factor ? *params_.d_factor : 1.0f;
+#pragma unroll
+    for (float2& pair : results.pairs) pair = {pair.x * factor, pair.y * factor};
+    const auto store_as = [&]<class T>(T) {
+      if constexpr (C::kBuffered) {
+        buffer<T>(results, false, [](auto&) {});
+      } else {
+        DirectPatch<C, false>(thread_, scales().target, at).template store<T>(results);
+      }
+    };
+    params_.d.type == FP8MM_E4M3 ? store_as(__nv_fp8_e4m3()) : store_as(__nv_fp8_e5m2());
   }
 
   template <class T, bool Gated>

@@ -21,10 +21,9 @@ class Fp8Result {
     const int cols = target.cols - at.col;
 #pragma unroll
     for (int i = 0; i < kFragments; ++i) {
-      // An infinity becomes NaN, which fmaxf ignores and the encoding keeps.
-      const auto finite = [](float value) { return fmaf(value, 0.0f, value); };
       const float2 top = values.pairs[2 * i], bottom = values.pairs[2 * i + 1];
-      const float4 four{finite(top.x), finite(top.y), finite(bottom.x), finite(bottom.y)};
+      const float4 four{nan_unless_finite(top.x), nan_unless_finite(top.y), nan_unless_finite(bottom.x),
+                        nan_unless_finite(bottom.y)};
       parked(first + i, thread_.in_tile()) = four;
       if (i * kFragmentRows < cols) {
         amax_ = {fmaxf(amax_.x, fmaxf(fabsf(four.x), fabsf(four.y))),

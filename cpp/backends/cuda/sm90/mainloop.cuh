@@ -3,6 +3,7 @@
 
 #include "backends/cuda/dependent_launch.cuh"
 #include "backends/cuda/sm90/block_scales.cuh"
+#include "backends/cuda/sm90/sparse_scales.cuh"
 #include "backends/cuda/sm90/turns.cuh"
 #include "backends/cuda/sm90/wgmma.cuh"
 
@@ -22,14 +23,16 @@ class Mainloop {
     aim();
   }
 
-  __device__ void multiply(typename C::Sums& sums, int k_tiles, bool last_work) {
+  __device__ void multiply(typename C::Sums& sums, const TileScheduler<C>& tiles) {
+    const int k_tiles = tiles.k_tiles();
+    if constexpr (C::kSparseActivations) sparse_scales_.start(block_, thread_, tiles);
 #pragma unroll
     for (auto& strip : sums) {
 #pragma unroll
       for (float& sum : strip) sum = 0.0f;
     }
     pin(sums);
-    handover_ = last_work ? max(k_tiles - 1 - block_.plan.lead, 0) : -1;
+    handover_ = tiles.is_last() ? max(k_tiles - 1 - block_.plan.lead, 0) : -1;
     running_ = -1;
     turn_.take();
     if constexpr (C::kTakesE5m2) {
@@ -91,13 +94,16 @@ class Mainloop {
           const int stage = cursor_.index;
           accumulate<Formats>(sums);
           move_on(k);
+          const bool converts = C::kSparseActivations && sparse_scales_.prepare_conversion(k);
           cute::warpgroup_wait<kRunsAhead>();
           if (!kRunsAhead || running_ >= 0) release(kRunsAhead ? running_ : stage);
+          if (converts) sparse_scales_.convert(sums);
           running_ = stage;
         } else {
           if constexpr (!kReadsAhead) read_scales();
 #pragma unroll
           for (int part = 0; part < C::kStrips * kPasses; ++part) promote<Formats>(sums, part, k);
+          if constexpr (C::kSparseActivations) sparse_scales_.advance(k);
         }
         ++k;
       } while (can_go_on_);
@@ -203,7 +209,7 @@ class Mainloop {
 #pragma unroll
       for (int i = 0; i < C::kMmaM / 2; ++i) {
         float& sum = sums[strip][first_row / 2 + i];
-        sum = fmaf(partials[p][i], C::kBlockScales ? products[p][i] : 1.0f, sum);
+        sum = fmaf(partials[p][i], C::kBlockScales ? products[p][i] : sparse_scales_.of_sum(i), sum);
       }
     }
     pin(sums);
@@ -213,6 +219,7 @@ class Mainloop {
   const MathThread& thread_;
   BlockScaleReader<C> scales_;
   ThreadScales<C> stage_scales_[C::kBlockScales ? C::kPartials : 1];
+  SparseScales<C> sparse_scales_;
   Turn<C> turn_;
   const int sharer_;  // The block that this thread tells of a free stage, or -1.
   Cursor cursor_;

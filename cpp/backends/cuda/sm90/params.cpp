@@ -139,7 +139,7 @@ ParamsBuilder::ParamsBuilder(const Gemm& gemm, const Tile& tile, const Plan& pla
   const Scale& weight_scale = transposed ? gemm.a_scale : gemm.b_scale;
   params_.a = describe(gemm.a, gemm.m, tile.m, gated && transposed, grouped && !transposed);
   params_.b = describe(gemm.b, gemm.n, tile.n, gated && !transposed, grouped && transposed);
-  params_.d_mapped = tile.buffered() && !is_fp8(gemm.d.type) && can_store(gemm.d, rows, cols);
+  params_.d_mapped = tile.buffered() && !gemm.quantizes_d() && can_store(gemm.d, rows, cols);
   params_.plain = params_.d_mapped || !tile.buffered() ? plain_epilogue(gemm, tile) : Plain::kNone;
   params_.formats = (gemm.a.type == FP8MM_E5M2) + 2 * (gemm.b.type == FP8MM_E5M2);
   params_.activation = epilogue.activation;
@@ -171,7 +171,10 @@ Status ParamsBuilder::update(const Gemm& gemm) {
                                   !params_.weight_scale_by_row || is_linear);
   params_.usual_block_scales = params_.activation_scale.is_simple && !params_.weight_scale_by_row &&
                                (params_.weight_scale.is_simple || !params_.weight_scale.values.type);
+  params_.sparse_scale = tile_.sparse() && !gemm.b_scale.by_row() ? gemm.b_scale.values : Matrix{};
   params_.d_scale = epilogue.d_scale.values;
+  params_.d_meta = epilogue.d_meta;
+  params_.d_factor = epilogue.d_factor.type ? static_cast<const float*>(epilogue.d_factor.data) : nullptr;
 
   Status status;
   const bool maps_activations = !params_.plan.gathers && !params_.plan.quantizes;

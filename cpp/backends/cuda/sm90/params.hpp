@@ -76,8 +76,10 @@ struct Params {
   bool weight_scale_by_row;  // If false, the weights' scales go by segment.
   // The activations' scales are simple, and the weights' go by segment and are simple or absent.
   bool usual_block_scales;
-  int scale_blocks;  // The blocks of scales along k.
-  Matrix d_scale;
+  int scale_blocks;     // The blocks of scales along k.
+  Matrix sparse_scale;  // The scales of 2:4 activations, if they change along k.
+  Matrix d_scale, d_meta;
+  const float* d_factor;  // May be null.
   OperandMaps a_maps, b_maps;
   CUtensorMap d_map, residual_map, meta_map;
 };

@@ -30,7 +30,7 @@ bool lay_out(const Gemm& gemm, const Tile& tile, int bytes, int fewest, Plan& pl
   const int exchange = (split - 1) * plan.owned_chunks * tile.chunk_rows() * tile.n * floats;
   const int table = plan.groups ? (plan.groups + 2) * 2 * static_cast<int>(sizeof(int)) : 0;
   const int room = bytes - tile.control_bytes() - exchange - table;
-  if (is_fp8(d_type)) {
+  if (gemm.quantizes_d()) {
     plan.patch_bytes = kMmaN * kScaleBlockK * floats;
     plan.buffers = 1;
   } else {
@@ -163,7 +163,7 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   const bool gated = is_gated(gemm.epilogue.activation);
   if (gated && tile.transposed && tile.m % (cluster.n * 2 * kGateRows) != 0)
     return "its cluster would part gates from their ups";
-  if (is_fp8(gemm.d.type) && cluster.split > 1) return "it writes FP8 only without a split";
+  if (gemm.quantizes_d() && cluster.split > 1) return "it writes FP8 only without a split";
   plan.cluster = cluster;
   plan.groups = gemm.routing.sizes.type ? static_cast<int>(gemm.batch) : 0;
   plan.masked = gemm.routing.masked;

@@ -7,6 +7,9 @@
 
 namespace fp8mm::cuda::sm90 {
 
+// Makes NaN of an infinity. fmaxf ignores that, and the encoding keeps it.
+__device__ inline float nan_unless_finite(float value) { return fmaf(value, 0.0f, value); }
+
 // A warp's values are squares of 8x8, of which each thread holds two neighbours along m. Positions count
 // elements of d, so a gate has halved those along the weights.
 template <class C, bool Gated>

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cuda/tma.hpp"
+#include "core/numerics.hpp"
 
 namespace fp8mm::cuda::sm90 {
 namespace {
@@ -49,7 +50,7 @@ const char* refuse_routing(const Gemm& gemm) {
 
 const char* refuse_block_scales(const Gemm& gemm, const Tile& tile) {
   // A row-scaled problem is taken only for an FP8 result, which no other kernel writes from accurate sums.
-  if (gemm.row_scaled() && !is_fp8(gemm.d.type)) return "it is for block scales";
+  if (gemm.row_scaled() && !gemm.quantizes_d()) return "it is for block scales";
   if (!changes_with_blocks_of_k(gemm.a_scale) || !changes_with_blocks_of_k(gemm.b_scale))
     return "the blocks are not 128 columns wide";
   if (gemm.a_scale.block_rows != 1) return "a's blocks are not single rows";
@@ -63,11 +64,24 @@ const char* refuse_metadata(const Matrix& meta) {
   return whole ? nullptr : "the metadata's rows are not adjacent and 16-byte aligned";
 }
 
+const char* refuse_saturation(const Gemm& gemm, const Tile& tile) {
+  if (format_of(gemm.d.type).fnuz) return "it rounds its result only to e4m3 or e5m2";
+  if (is_gated(gemm.epilogue.activation) || gemm.epilogue.residual.type)
+    return "it rounds its result to FP8 only without a gate or a residual";
+  return !tile.buffered() || can_store(gemm.d, gemm.m, gemm.n) ? nullptr
+                                                               : "it writes FP8 only in whole 16 bytes";
+}
+
 const char* refuse_epilogue(const Gemm& gemm, const Tile& tile) {
   const Matrix& residual = gemm.epilogue.residual;
   if (is_gated(gemm.epilogue.activation) && gemm.d_cols() % kGateRows != 0)
     return "under a gate, it needs a multiple of 8 columns";
-  if (is_fp8(gemm.d.type)) {
+  if (gemm.epilogue.d_meta.type) {
+    const bool whole = !is_gated(gemm.epilogue.activation) && gemm.n % kFragmentRows == 0;
+    return whole ? nullptr : "it writes 2:4 only without a gate, and for a multiple of 8 columns";
+  }
+  if (is_fp8(gemm.d.type) && !gemm.quantizes_d()) return refuse_saturation(gemm, tile);
+  if (gemm.quantizes_d()) {
     if (residual.type || !can_store(gemm.d, gemm.m, gemm.d_cols()))
       return "it writes FP8 only in whole 16 bytes";
     const bool whole_blocks = !is_gated(gemm.epilogue.activation) || tile.m % (2 * kScaleBlockK) == 0;

@@ -33,11 +33,13 @@ Kernel::Description describe(const Instance& instance) {
     description.schedules.push_back(std::to_string(m) + "x" + std::to_string(n) + "x" +
                                     std::to_string(cluster.split));
   }
-  description.takes = kActivation | kResidual | (tile.sparse() ? 0 : kBatch | kGroups | kMaskedGroups);
+  description.takes =
+      kActivation | kResidual | (tile.sparse() ? 0 : kBatch | kGroups | kMaskedGroups | kSaturation);
   if (tile.can_gate()) description.takes |= kGate;
   if (tile.can_write_fp8()) description.takes |= kFp8Result;
+  if (tile.can_write_sparse()) description.takes |= kSparseResult;
   if (tile.sparse()) description.needs = tile.transposed ? kSparseA : kSparseB;
-  if (tile.block_scales()) description.takes |= kBlockScales;
+  if (tile.block_scales() || (tile.sparse() && tile.transposed)) description.takes |= kBlockScales;
   if (tile.can_quantize()) description.takes |= kPrologue;
   if (tile.can_gather()) description.takes |= kGatheredRows;
   return description;

@@ -100,6 +100,7 @@ struct Tile {
   constexpr bool can_write_fp8() const {
     return transposed && !sparse() && m % kScaleBlockK == 0 && strips() == 1;
   }
+  constexpr bool can_write_sparse() const { return can_write_fp8() && m == kSparseHiddenBlock; }
 
   // A quantising warp fills a stage with eight columns from each lane.
   constexpr bool can_quantize() const { return kind == Kind::kDense && m == 16 && k == 8 * kWarpThreads; }
