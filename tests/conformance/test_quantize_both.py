@@ -81,7 +81,7 @@ def test_layouts_formats_and_values_that_are_not_finite(device, block):
 @each_block
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_swiglu_and_its_gradient(device, block, dtype):
-    for rows, half in SHAPES:
+    for rows, half in (*SHAPES, (1160, 192)):
         x, gradient = make_rows(rows, half, dtype, "swiglu"), make_rows(rows, half, dtype)[::-1]
         gate, up = np.hsplit(x.astype(np.float64), 2)
         sigmoid = 1 / (1 + np.exp(-gate))
@@ -92,6 +92,28 @@ def test_swiglu_and_its_gradient(device, block, dtype):
         slopes = np.hstack([up * sigmoid * (1 + gate * (1 - sigmoid)), gate * sigmoid])
         results = quantize_both(device, x, block, activation="swiglu", gradient=gradient)
         assert_nearest(results, slopes * np.tile(gradient.astype(np.float64), 2), block)
+
+
+@each_block
+def test_more_tiles_than_the_device_holds_and_very_long_columns(device, block):
+    x = make_rows(15_000, 272)
+    assert_exact(quantize_both(device, x, block), x, block)
+    check_quantize(device, x.T, {"x": COLUMN_MAJOR}, block=block)
+
+
+@pytest.mark.parametrize("width", [256, 264, 1536])
+def test_long_blocks_of_a_column_major_input(device, width):
+    x = make_rows(40, 3 * width + 20)
+    x[2, :width], x[5, width], x[39, -1] = 0, np.nan, np.inf
+    check_quantize(device, x, {"x": COLUMN_MAJOR}, block=(1, width))
+
+
+@each_block
+def test_rows_and_columns_that_are_zero_tiny_or_not_finite(device, block):
+    x = make_rows(136, 15_000, "bfloat16").T.copy()
+    x[128:300], x[:, 9], x[3], x[:, 70], x[700, 7], x[900, 135] = 0, 0, 1e-37, -1e-36, np.nan, -np.inf
+    x[3, 9], x[128:300, 70] = -0.0, 0
+    assert_exact(quantize_both(device, x, block), x, block)
 
 
 def test_what_a_second_output_does_not_go_with(device):

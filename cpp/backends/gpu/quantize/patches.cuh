@@ -31,8 +31,13 @@ class Patches {
   static constexpr int kRows = kPieceBytes / sizeof(T);
   using Maxima = uint32_t[kRows];
 
-  __device__ Patches(const Transposed& arguments, Step* held, int64_t row, uint32_t first_col)
-      : arguments_(arguments), job_(arguments.job), held_(held), row_(row), first_col_(first_col) {}
+  __device__ Patches(const Transposed& arguments, Step* held, int64_t row, uint32_t first_col, uint32_t end)
+      : arguments_(arguments),
+        job_(arguments.job),
+        held_(held),
+        row_(row),
+        first_col_(first_col),
+        end_(end) {}
 
   __device__ void load() const {
     for_each_step([&](int step, uint32_t col) {
@@ -110,7 +115,7 @@ class Patches {
 #pragma unroll 1
     for (int step = warp_index(); step < arguments_.steps; step += kWarps) {
       const uint32_t col = first_col_ + step * kStepCols;
-      if (col >= job_.cols) break;
+      if (col >= end_) break;
       body(step, col);
     }
   }
@@ -150,7 +155,7 @@ class Patches {
   const Quantize& job_;
   Step* const held_;
   const int64_t row_;
-  const uint32_t first_col_;
+  const uint32_t first_col_, end_;  // A patch never straddles `end_`, unless that is the end of x.
 };
 
 }  // namespace fp8mm::gpu::transposed

@@ -109,13 +109,13 @@ Launch row_launch(const Quantize& job, const Device& device) {
 
 Status enqueue(const Quantize& job, const Device& device, void* stream) {
   if (job.meta.type) return sparsify(job, device, stream);
-  if (suits_tiles(job)) return quantize_tiles(job, device, stream);
+  if (suits_tiles(job, device)) return quantize_tiles(job, device, stream);
   if (job.transposed.type) {
     const Status status = enqueue(job.first_output(), device, stream);
     return status.ok() ? enqueue(job.second_output(), device, stream) : status;
   }
+  if (suits_transposing(job)) return quantize_transposed(job, device, stream);
   if (!job.fixed_scale && job.scale.by_row()) {
-    if (suits_transposing(job)) return quantize_transposed(job, device, stream);
     return job.rows ? launch(row_launch(job, device), &job, device, stream) : Status{};
   }
   if (job.norm.present) return quantize_normed(job, device, stream);

@@ -21,13 +21,15 @@ bool has_block_scales(const Quantize& job);
 Status quantize_blocks(const Quantize& job, const Device& device, void* stream);
 Status load_block_quantizers();
 
-// Jobs that find row scales for a column-major x.
+// Jobs with a column-major x that find scales for its rows, or for long parts of them.
 bool suits_transposing(const Quantize& job);
+// Whether such a job would read x only once.
+bool holds_its_strips(const Quantize& job, const Device& device);
 Status quantize_transposed(const Quantize& job, const Device& device, void* stream);
 Status load_transposing_quantizers();
 
-// Jobs with two outputs, blocks of 128x128, or blocks of 1x128 for a column-major x.
-bool suits_tiles(const Quantize& job);
+// Jobs with two outputs or blocks of 128x128, and for a column-major x, blocks of 1x128 or very long rows.
+bool suits_tiles(const Quantize& job, const Device& device);
 Status quantize_tiles(const Quantize& job, const Device& device, void* stream);
 Status load_tile_quantizers();
 
