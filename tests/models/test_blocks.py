@@ -84,6 +84,8 @@ def doubled(module, arguments, result):
     "change",
     [
         lambda layer: layer.self_attn.k_proj.register_forward_hook(doubled),
+        lambda layer: layer.self_attn.o_proj.register_forward_hook(doubled),
+        lambda layer: layer.self_attn.register_forward_hook(lambda module, x, y: (2 * y[0], y[1])),
         lambda layer: layer.input_layernorm.register_forward_hook(doubled),
         lambda layer: layer.mlp.register_forward_hook(doubled),
         lambda layer: layer.mlp.act_fn.register_forward_hook(doubled),
@@ -142,9 +144,12 @@ def test_joined_layers_share_their_memory():
         lambda layer: layer.load_state_dict({"weight": torch.eye(*layer.weight.shape)}),
     ],
 )
-def test_writing_to_a_joined_layer_counts(change, block, mode):
+def test_writing_to_a_joined_layer_counts(change, block, mode, device):
     with mode():
-        models = [convert(tiny_models.build("llama"), block=block, extended=each) for each in (True, False)]
+        models = [
+            convert(tiny_models.build("llama").to(device), block=block, extended=each)
+            for each in (True, False)
+        ]
         before = tiny_models.logits(models[0])
         for model in models:
             change(model.model.layers[0].self_attn.v_proj)
@@ -180,13 +185,33 @@ def test_writing_to_a_joined_layers_input_scale_counts(change, block, mode):
 
 
 @torch.no_grad()
-def test_a_compiled_block_reads_its_layers_present_tensor_scales(fresh_compiler):
+def test_a_compiled_block_reads_its_layers_present_tensor_scales(fresh_compiler, device):
     torch.manual_seed(0)
-    model, x = convert(Gated(), block="tensor", extended=True), torch.randn(8, 32)
+    model, x = convert(Gated().to(device), block="tensor", extended=True), torch.randn(8, 32, device=device)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     before = compiled(x)
     model.b.weight_scale.mul_(4)
     assert torch.equal(compiled(x), model(x)) and not torch.equal(model(x), before)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block: setattr(block.b, "output_activation", "relu"),
+        lambda block: setattr(block.c, "input_amax_limit", 0.01),
+        lambda block: setattr(block, "b", copy.deepcopy(block.a)),
+        lambda block: block.b._buffers.update(weight_scale=block.b.weight_scale * 4),
+    ],
+)
+@torch.no_grad()
+def test_a_change_after_compiling_counts(change, fresh_compiler):
+    torch.manual_seed(0)
+    model, x = convert(Gated(), extended=True), torch.randn(8, 32)
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    before = compiled(x)
+    change(model)
+    expected = Gated.forward(model, x)
+    assert torch.equal(compiled(x), expected) and (before - expected).norm() > 0.2 * expected.norm()
 
 
 @pytest.mark.parametrize("block", ["row", (128, 128)])

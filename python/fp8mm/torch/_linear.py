@@ -208,6 +208,9 @@ class Linear(Freezable, nn.Linear):
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__.pop("_ready", None)
+        # `Joined` leaves this mark, which says that no option has been set since.
+        if name != "training" and not name.startswith("_"):
+            self.__dict__.pop("_is_as_joined", None)
         super().__setattr__(name, value)
 
     def _forward_with_care(self, input: Tensor, residual: Tensor | None) -> Tensor:

@@ -9,6 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 import fp8mm
 from fp8mm import InvalidArgument, Quantized
+from fp8mm._quantized import assemble
 from fp8mm.torch._models.formulas import has_hooks
 from fp8mm.torch._models.mixins import Mixin
 from fp8mm.torch._models.sites import is_frozen, weight_of
@@ -27,37 +28,53 @@ class Joined:
         self._separate_scales: list[Tensor] = []
         if len(parts) > 1:
             self._share_memory(parts)
-        self._members: list[Any] = [
-            (name, layer, *_buffers(layer), _settings(layer)) for name, layer in layers.items()
-        ]
+        self._members: list[Any] = [(name, *_buffers(layer)) for name, layer in layers.items()]
+        self._settings = _settings(self._layers[0])
         self._contents = self._read_contents()
+        self._has_bias = self._layers[0]._parameters["bias"] is not None
+        w = self._weight
+        self._form = w.block, w.format, w.weight_only, w.input_amax_limit, w.input_power_of_two
+        for layer in self._layers:
+            layer._is_as_joined = True
 
     def weight(self) -> Quantized:
         """Separate scales are joined anew at each call, as nothing shows a write through `.data`."""
-        if not self._separate_scales:
+        if not self._separate_scales and not is_dynamo_compiling():
             return self._weight
-        w = weight_of(self._layers[0])
-        w.data, w.scale, w.block = self._weight.data, torch.cat(self._separate_scales), self._weight.block
+        # The compiler checks a tuple of constants in one step, and attributes one by one.
+        block, format, weight_only, limit, power_of_two = self._form
+        scale = torch.cat(self._separate_scales) if self._separate_scales else self._weight.scale
+        w = assemble(self._weight.data, scale, block, format)
+        w.input_scale, w.weight_only = self._weight.input_scale, weight_only
+        w.input_amax_limit, w.input_power_of_two = limit, power_of_two
         return w
 
     def bias(self) -> Tensor | None:
         """The layers' biases, joined anew at each call because training may change them."""
-        first: Tensor | None = self._layers[0]._parameters["bias"]
-        if first is None or len(self._layers) == 1:
-            return first
-        return torch.cat([layer._parameters["bias"] for layer in self._layers])
+        if not self._has_bias:
+            return None
+        biases: list[Tensor] = [layer._parameters["bias"] for layer in self._layers]
+        return torch.cat(biases) if len(biases) > 1 else biases[0]
 
     def is_current(self, parent: Any) -> bool:
-        """False once a layer is wrapped, hooked, offloaded, or given other tensors or settings."""
-        for name, layer, weight, scale, input_scale, settings in self._members:
+        """False once a layer is wrapped, hooked, offloaded, or given other tensors or settings.
+
+        Whatever this reads while compiling is checked again before each run of the graph, when the device is
+        idle. So settings are compared only after one has been set.
+        """
+        for index, (name, weight, scale, input_scale) in enumerate(self._members):
+            layer = parent._modules[name]
+            if "_is_as_joined" not in layer.__dict__ and (
+                layer is not self._layers[index] or _settings(layer) != self._settings
+            ):
+                return False
             buffers = layer._buffers
             if (
-                parent._modules[name] is not layer
-                or buffers["weight"] is not weight
+                buffers["weight"] is not weight
                 or buffers["weight_scale"] is not scale
                 or buffers["input_scale"] is not input_scale
+                or (layer._parameters["bias"] is not None) != self._has_bias
                 or has_hooks(layer)
-                or _settings(layer) != settings
             ):
                 return False
         return is_dynamo_compiling() or self._read_contents() == self._contents
@@ -65,7 +82,7 @@ class Joined:
     def _read_contents(self) -> list[int]:
         """Addresses, and write counts that show when the layers may no longer agree on `input_scale`."""
         contents = []
-        for _, _, weight, scale, input_scale, _ in self._members:
+        for _, weight, scale, input_scale in self._members:
             contents += [weight.data_ptr(), scale.data_ptr()]
             if input_scale is not None and len(self._members) > 1:
                 contents += [input_scale.data_ptr(), _writes(input_scale)]
@@ -123,7 +140,7 @@ def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) 
     if former is not None and former.is_current(parent):
         return former
     layers: dict[str, Any] = {name: parent._modules.get(name) for name in names}
-    if not all(is_frozen(layer) and not any(_other_options(layer)) for layer in layers.values()):
+    if not all(is_frozen(layer) and not any(other_options(layer)) for layer in layers.values()):
         return None
     tensors = [each for layer in layers.values() for each in (*layer.buffers(), *layer.parameters())]
     if len({each.device for each in tensors}) > 1 or tensors[0].is_meta:
@@ -152,10 +169,10 @@ def _buffers(layer: Any) -> tuple[Any, ...]:
 def _settings(layer: Any) -> tuple[Any, ...]:
     """What joined layers have to agree on."""
     inputs = layer.input_amax_limit, layer.input_power_of_two, layer.weight_only
-    return layer._parameters["bias"] is None, layer.fast_accum, inputs, _other_options(layer)
+    return layer._parameters["bias"] is None, layer.fast_accum, inputs, other_options(layer)
 
 
-def _other_options(layer: Any) -> tuple[Any, ...]:
+def other_options(layer: Any) -> tuple[Any, ...]:
     """The options that keep a layer from being joined, if any of them is set."""
     steps = layer.norm_eps, layer.activation, layer.output_activation
     return *steps, layer.out_dtype, layer.batch_invariant, layer.max_sms, layer.kernel
