@@ -21,7 +21,7 @@ from torch.nn import functional
 
 import fp8mm.torch
 
-ROUNDS, CALLS = 5, 2
+ROUNDS, CALLS = 5, 4
 RECIPES = ("row", "block")
 # FP8 moves a product by about 4% of its norm, and a gradient here is three products deep.
 TOLERANCE = 0.12
@@ -48,6 +48,9 @@ def blocks(width: int, hidden: int, fast_accum: bool) -> dict[str, Contender]:
     for recipe in RECIPES:
         options: Any = {"trainable": True, "recipe": recipe, "fast_accum": fast_accum}
         models[f"convert, {recipe}"] = fp8mm.torch.convert(copy.deepcopy(block), **options)
+        models[f"convert, extended, {recipe}"] = fp8mm.torch.convert(
+            copy.deepcopy(block), extended=True, **options
+        )
     if importlib.util.find_spec("torchao"):
         from torchao import float8
 

@@ -1,12 +1,17 @@
 """What grouped_linear, feed_forward and moe must give in any framework, with their gradients.
 
-Each model is written out by hand, in float64, on operands that are rounded as the recipe says.
+Each model is written out by hand, on operands that are rounded as the recipe says. A product's result is
+often rounded to FP8 again, where an error of 1 in 30,000 can tip a value to the next code, a tenth away.
+Hopper's sums err that much. So the models take such products from the device, check each against float64,
+and do everything else in float64.
 """
 
 import numpy as np
 
-from fp8mm import reference
+from fp8mm import Quantized, reference
 from fp8mm._check.compare import assert_within
+from fp8mm._check.gemm import CheckedGemm
+from fp8mm._check.problem import Problem
 from jax_layers.expected import normal, rounded
 
 BLOCKS = {"row": ("row", "row"), "block": ((128, 128), (1, 128))}
@@ -46,13 +51,28 @@ def q(x, block):
     return rounded(x.astype(np.float32), block)
 
 
-def grouped(x, w, bias, owners, recipe="row", frozen=False):
+def quantized(x, block):
+    return reference.quantize(x.astype(np.float32), block=block)
+
+
+def product(device, a, b):
+    """`a @ b.T` for two Quantized, as the device sums it."""
+    scales = [each.scale.ravel() if each.block == "row" else each.scale for each in (a, b)]
+    blocks = {
+        f"{name}_block": None if each.block == "row" else each.block for name, each in (("a", a), ("b", b))
+    }
+    return CheckedGemm(device, Problem(a.data, b.data, *scales, **blocks, accuracy="any")).check()
+
+
+def grouped(device, x, w, bias, owners, recipe="row", frozen=False):
     """Row i meets expert owners[i]. Returns the result, and a function from its gradient to the others."""
     weights, rows = BLOCKS[recipe]
     groups = [owners == expert for expert in range(len(w))]
     y = np.zeros((len(x), w.shape[1]))
-    for expert, own in enumerate(groups):
-        y[own] = q(x[own], rows) @ q(w[expert], weights).T + (0 if bias is None else bias[expert])
+    used = [(expert, own) for expert, own in enumerate(groups) if own.any()]
+    for expert, own in used:
+        y[own] = product(device, quantized(x[own], rows), quantized(w[expert], weights))
+        y[own] += 0 if bias is None else bias[expert]
 
     def columns(matrix, own):
         # Row scales span the rows of all experts, and blocks start anew for each.
@@ -64,12 +84,12 @@ def grouped(x, w, bias, owners, recipe="row", frozen=False):
 
     def backward(dy):
         dx = np.zeros(x.shape)
-        for expert, own in enumerate(groups):
+        for expert, own in used:
+            a, b = dy[own], quantized(w[expert].T, weights)
             if frozen and recipe == "row":
-                scale = reference.quantize(w[expert]).scale.T
-                dx[own] = q(dy[own] * scale, rows) / scale @ q(w[expert], weights)
-            else:
-                dx[own] = q(dy[own], rows) @ q(w[expert].T, weights).T
+                stored = quantized(w[expert], weights)
+                a, b = a * stored.scale.T, Quantized(stored.data.T.copy(), np.ones_like(b.scale))
+            dx[own] = product(device, quantized(a, rows), b)
         dw = np.stack([columns(dy, own) @ columns(x, own).T for own in groups])
         return dx, dw, np.stack([dy[own].sum(0) for own in groups])
 
@@ -83,12 +103,12 @@ def swiglu(x):
     return gate * sigmoid * up, lambda dy: np.tile(dy, 2) * slopes
 
 
-def mixture(ids, weights, biases=False, **options):
+def mixture(device, ids, weights, biases=False, **options):
     """The result on this file's arrays, and the gradients."""
     top, owners = ids.shape[1], ids.ravel()
-    z, through_up = grouped(X.repeat(top, 0), UP, UP_BIAS if biases else None, owners, **options)
+    z, through_up = grouped(device, X.repeat(top, 0), UP, UP_BIAS if biases else None, owners, **options)
     hidden, through_swiglu = swiglu(z)
-    each, through_down = grouped(hidden, DOWN, DOWN_BIAS if biases else None, owners, **options)
+    each, through_down = grouped(device, hidden, DOWN, DOWN_BIAS if biases else None, owners, **options)
     each = each.reshape(ROWS, top, -1)
     dhidden, ddown, ddown_bias = through_down((DY[:, None] * weights[..., None]).reshape(ROWS * top, -1))
     dx, dup, dup_bias = through_up(through_swiglu(dhidden))
@@ -104,7 +124,7 @@ def mixture(ids, weights, biases=False, **options):
     }
 
 
-def case(call, recipe="row", biases=False, frozen=False):
+def case(device, call, recipe="row", biases=False, frozen=False):
     """The arrays with gradients, those without, the options, the result's gradient, and what must come."""
     arrays, fixed, options, dy = {"x": X}, {}, {"recipe": recipe}, DY
     if call in ("moe", "feed_forward"):
@@ -113,9 +133,11 @@ def case(call, recipe="row", biases=False, frozen=False):
         options["activation"] = "swiglu"
     if call == "moe":
         arrays["expert_weights"], fixed["expert_ids"] = WEIGHTS, IDS
-        expected = mixture(IDS, WEIGHTS, biases, recipe=recipe, frozen=frozen)
+        expected = mixture(device, IDS, WEIGHTS, biases, recipe=recipe, frozen=frozen)
     elif call == "feed_forward":
-        expected = mixture(np.zeros((ROWS, 1), int), np.ones((ROWS, 1)), biases, recipe=recipe, frozen=frozen)
+        expected = mixture(
+            device, np.zeros((ROWS, 1), int), np.ones((ROWS, 1)), biases, recipe=recipe, frozen=frozen
+        )
         for name in arrays.keys() - {"x", "residual"}:
             arrays[name], expected[name] = arrays[name][0], expected[name][0]
     else:
@@ -126,7 +148,7 @@ def case(call, recipe="row", biases=False, frozen=False):
             owners = np.repeat([0, -1, 2, -1], [50, 50, 7, 43])
         else:
             sizes, leading, owners = [130, 0, 9], (ROWS,), np.repeat([0, 2, -1], [130, 9, 11])
-        z, backward = grouped(X, UP, arrays.get("bias"), owners, recipe, frozen)
+        z, backward = grouped(device, X, UP, arrays.get("bias"), owners, recipe, frozen)
         y, through_swiglu = swiglu(z)
         dx, dw, dbias = backward(through_swiglu(DY[:, :HIDDEN]))
         arrays["x"], dy, y, dx = (each.reshape(*leading, -1) for each in (X, DY[:, :HIDDEN], y, dx))

@@ -35,7 +35,7 @@ def both_passes(function, arrays, fixed, dy):
     ],
 )
 def test_results_and_gradients(place, call, recipe, biases, frozen):
-    arrays, fixed, options, dy, expected = case(call, recipe, biases, frozen)
+    arrays, fixed, options, dy, expected = case(place.device, call, recipe, biases, frozen)
     step = functools.partial(both_passes, functools.partial(function_of(fp8mm.jax, call), **options))
     results = jax.jit(step)(*jax.tree.map(place.put, (arrays, fixed, dy)))
     assert_all_close(jax.tree.map(place.get, results), expected)

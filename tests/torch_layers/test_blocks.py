@@ -6,20 +6,22 @@ import numpy as np
 import pytest
 
 import fp8mm
-from fp8mm import InvalidArgument, Unsupported
+from fp8mm import InvalidArgument, Unsupported, reference
+from fp8mm._check.compare import assert_same_bits
 from jax_layers import blocks
 from jax_layers.blocks import DOWN, IDS, UP, WEIGHTS, X, assert_all_close, case, function_of
+from jax_layers.expected import assert_product
 
 torch = pytest.importorskip("torch")
 
 from torch.nn import functional  # noqa: E402
 
 import fp8mm.torch  # noqa: E402
-from fp8mm.torch import feed_forward, moe  # noqa: E402
+from fp8mm.torch import _sum_by_groups, _weights, feed_forward, moe  # noqa: E402
 
 
 def check(place, call, transform=lambda function: function, **kind):
-    arrays, fixed, options, dy, expected = case(call, **kind)
+    arrays, fixed, options, dy, expected = case(place.device, call, **kind)
     tensors = {name: place.put(array).requires_grad_() for name, array in arrays.items()}
     for name, each in fixed.items():
         options[name] = each.to(tensors["x"]) if isinstance(each, fp8mm.Quantized) else place.put(each)
@@ -61,13 +63,46 @@ def test_a_layer_with_either_recipe(place, recipe):
     layer = torch.nn.Linear(blocks.WIDTH, blocks.HIDDEN, False, place.torch_device)
     layer.load_state_dict({"weight": place.put(UP[0, : blocks.HIDDEN])})
     layer, x = fp8mm.torch.convert(layer, trainable=True, recipe=recipe), place.put(X).requires_grad_()
-    y, backward = blocks.grouped(X, UP[:1, : blocks.HIDDEN], None, np.zeros(len(X)), recipe)
+    y, backward = blocks.grouped(place.device, X, UP[:1, : blocks.HIDDEN], None, np.zeros(len(X)), recipe)
     dx, dweight, _ = backward(dy := blocks.DY[:, : blocks.HIDDEN])
     for create_graph in False, True:
         result = layer(x)
         gradients = torch.autograd.grad(result, [x, layer.weight], place.put(dy), create_graph=create_graph)
         for actual, expected in zip((result, *gradients), (y, dx, dweight[0]), strict=True):
             blocks.assert_close(place.get(actual.detach()), expected, f"create_graph={create_graph}")
+
+
+@pytest.mark.parametrize("block", ["row", (128, 128)])
+@pytest.mark.parametrize("rows", [256, 136])
+def test_a_stack_is_quantised_as_each_expert_would_be(place, rows, block):
+    stack = blocks.normal(3, rows, 144) * np.float32([[[1]], [[100]], [[0.01]]])
+    forward = _weights.for_forward(place.put(stack), block)
+    for q, floats in (
+        (forward, stack),
+        (_weights.for_backward(place.put(stack), block, forward.format), stack.mT),
+    ):
+        expected = reference.quantize(floats, block=block, format=q.format)
+        assert_same_bits(place.get(q.data), expected.data, "codes")
+        assert_same_bits(place.get(q.scale), expected.scale, "scales")
+
+
+@pytest.mark.parametrize("block", ["row", (1, 128)])
+@pytest.mark.parametrize("width", [0, 1, 2, 3])
+def test_the_gradient_of_a_stack_in_a_batch_of_any_width(place, block, width, monkeypatch):
+    monkeypatch.setattr(_sum_by_groups, "_batch_width", lambda *_: width)
+    sizes = np.array([256, 0, 384, 128])
+    floats = (blocks.normal(rows, 1024) * (np.arange(1024) < sizes.sum()) for rows in (48, 32))
+    a, b = (reference.quantize(each, block=block, format=place.format) for each in floats)
+    arrays = map(place.put, (a.data, a.scale, b.data, b.scale, sizes))
+    stack = place.get(_sum_by_groups.sum_by_groups(*arrays, block != "row", torch.float32))
+    parts = (np.split(reference.dequantize(each), sizes.cumsum(), 1)[:-1] for each in (a, b))
+    for actual, *operands in zip(stack, *parts, strict=True):
+        assert_product(actual, *operands, None, place.device)
+
+
+def test_only_small_experts_share_a_batch():
+    assert _sum_by_groups._batch_width([4] * 127 + [100], 1536, 2048) == 4
+    assert _sum_by_groups._batch_width([16] * 8, 28672, 4096) == 0
 
 
 @pytest.mark.parametrize("activation", [None, "relu2", "gelu", "geglu"])
@@ -143,3 +178,6 @@ def test_bad_input():
     y = feed_forward(x.requires_grad_(), up[0], down[0], activation="swiglu")
     with pytest.raises(Unsupported, match="no second derivatives"):
         torch.autograd.grad(y.sum(), x, create_graph=True)
+    y = moe(x, fp8mm.quantize(up), fp8mm.quantize(down), ids, weights.requires_grad_())
+    with pytest.raises(Unsupported, match="no second derivatives"):
+        torch.autograd.grad(y.sum(), weights, create_graph=True)

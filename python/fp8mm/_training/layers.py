@@ -52,12 +52,16 @@ class Layers(abc.ABC):
     def normalize(self, x: Array, weight: Array | None, eps: float) -> Array: ...
 
     @abc.abstractmethod
-    def take(self, x: Array, index: Array, inverse: Array) -> Array:
-        """Rows `index` of `x`, and zeros past its end. Row i of `inverse` lists where row i of `x` goes."""
+    def spread(self, x: Array, items: Array, slots: Array) -> Array:
+        """Copies the rows of `x` to the slots of a `Routing`, given as [M, top]. Empty slots are zero."""
 
     @abc.abstractmethod
-    def weighted_sum(self, x: Array, weights: Array) -> Array:
-        """Sums `x` [M, top, N] over `top`, weighted by `weights` [M, top]."""
+    def combine(self, y: Array, items: Array, slots: Array, weights: Array | None) -> Array:
+        """The way back: for each row, the sum of its slots, weighted by `weights` [M, top] if it has several.
+
+        Items without an expert have the last slot, so that row of `y` must be zero, as must that of the
+        gradient that reaches `spread`.
+        """
 
     def grouped_linear(
         self,
@@ -165,7 +169,7 @@ class Layers(abc.ABC):
         else:
             ids = xp.searchsorted(xp.cumsum(sizes, 0), rows, side="right")
         sizes, slots, items = routing.route(xp, ids, experts)
-        y = self.take(as_rows(x), items, slots[:, None])
+        y = self.spread(as_rows(x), items, slots[:, None])
         if activation is not None:
             y = self.activate(cast(y, xp.float32), activation)
         if output_activation is None:
@@ -173,7 +177,7 @@ class Layers(abc.ABC):
         else:
             y = self._with_bias(y, layer, sizes, Options(xp.float32, options.recipe, options.fast_accum))
             y = cast(self.activate(y, output_activation), options.dtype)
-        return self.take(y, slots, items[:, None]).reshape(*x.shape[:-1], y.shape[-1])
+        return self.combine(y, items, slots[:, None], None).reshape(*x.shape[:-1], y.shape[-1])
 
     def block(
         self, x: Array, up: Layer, down: Layer, activation: str | None, sizes: Array | None, options: Options
@@ -195,10 +199,10 @@ class Layers(abc.ABC):
     ) -> Array:
         rows, top, experts = math.prod(x.shape[:-1]), ids.shape[-1], up.w.shape[0]
         sizes, slots, items = routing.route(self.xp, ids.reshape(-1), experts)
-        y = self.take(as_rows(x), items // top if top else items + rows, slots.reshape(rows, top))
-        y = self.take(self.block(y, up, down, activation, sizes, options), slots, items[:, None])
+        slots = slots.reshape(rows, top)
+        y = self.block(self.spread(as_rows(x), items, slots), up, down, activation, sizes, options)
         weights = self.xp.where((ids >= 0) & (ids < experts), weights, 0).reshape(rows, top)
-        y = self.weighted_sum(y.reshape(rows, top, y.shape[-1]), weights)
+        y = self.combine(y, items, slots, weights)
         return y.reshape(*x.shape[:-1], y.shape[-1])
 
     def options(self, x: Array, recipe: Any, fast_accum: Any) -> Options:
@@ -253,7 +257,9 @@ class Layers(abc.ABC):
             x, Layer(layer.w, None), sizes, Options(self.xp.float32, options.recipe, options.fast_accum)
         )
         owners = routing.experts_of_blocks(self.xp, sizes, x.shape[0])
-        blocks = y.reshape(owners.shape[0], BLOCK, y.shape[1]) + cast(layer.bias, y.dtype)[owners][:, None]
+        is_used = arange(self.xp, owners.shape[0], owners) * BLOCK < sizes.sum()
+        bias = self.xp.where(is_used[:, None], cast(layer.bias, y.dtype)[owners], 0)
+        blocks = y.reshape(owners.shape[0], BLOCK, y.shape[1]) + bias[:, None]
         return cast(blocks.reshape(y.shape), options.dtype)
 
     def _normalized(self, x: Array, norm: RMSNorm | None) -> Array:

@@ -7,15 +7,15 @@ rows, so no block of its scales may span two experts, and its fast kernels need 
 from typing import Any, NamedTuple
 
 from fp8mm._bindings import Array
-from fp8mm._training.arrays import arange
+from fp8mm._training.arrays import arange, cast
 from fp8mm._training.recipes import BLOCK
 
 
 class Routing(NamedTuple):
     """Where each item lies once the rows are sorted by expert.
 
-    An item is one choice of an expert for one row. A slot is a row of the sorted and padded array. An index
-    past the end stands for no item or no slot.
+    An item is one choice of an expert for one row. A slot is a row of the sorted and padded array. An empty
+    slot has the number of items for its item. The last slot is in no group, and stands for no slot.
     """
 
     sizes: Array  # The number of each expert's slots, a multiple of BLOCK.
@@ -26,17 +26,20 @@ class Routing(NamedTuple):
 def route(xp: Any, ids: Array, experts: int) -> Routing:
     """`ids` has the expert of each item. An id outside [0, experts) gets no slot. `xp` is torch or jnp."""
     count = ids.shape[0]
-    capacity = (count // BLOCK + experts) * BLOCK
+    capacity = ((count + experts * (BLOCK - 1)) // BLOCK + 1) * BLOCK
     # An extra item without an expert keeps every array from being empty. It sorts last.
     ids = xp.concatenate([xp.where((ids >= 0) & (ids < experts), ids, experts), arange(xp, 1, ids) + experts])
-    order = xp.argsort(ids, stable=True)
+    # A GPU sorts by digits, so narrow keys take less time.
+    order = xp.argsort(cast(ids, xp.int32), stable=True)
     starts = xp.searchsorted(ids[order], arange(xp, experts + 1, ids))
     sizes = (starts[1:] - starts[:-1] + BLOCK - 1) // BLOCK * BLOCK
     ends = xp.cumsum(sizes, 0)
     # Adding its expert's shift to an item's place in the sorted order gives its slot.
     shifts = ends - sizes - starts[:-1]
 
-    slots = xp.where(ids < experts, xp.argsort(order) + shifts[xp.clip(ids, 0, experts - 1)], capacity)
+    slots = xp.where(
+        ids < experts, xp.argsort(cast(order, xp.int32)) + shifts[xp.clip(ids, 0, experts - 1)], capacity - 1
+    )
     owners = xp.clip(xp.searchsorted(ends, arange(xp, capacity, ids), side="right"), 0, experts - 1)
     places = arange(xp, capacity, ids) - shifts[owners]
     return Routing(sizes, slots[:count], order[xp.where(places < starts[1:][owners], places, count)])

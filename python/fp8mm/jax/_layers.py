@@ -20,8 +20,8 @@ class _JaxLayers(Layers):
     xp = jnp
     activate = staticmethod(_steps.activate)
     normalize = staticmethod(_steps.normalize)
-    take = staticmethod(_steps.take)
-    weighted_sum = staticmethod(_steps.weighted_sum)
+    spread = staticmethod(_steps.spread)
+    combine = staticmethod(_steps.combine)
 
     def array(self, value: Any, name: str) -> Array:
         if isinstance(value, np.ndarray):

@@ -43,13 +43,31 @@ def normalize(x: Array, weight: Array | None, eps: float) -> Array:
     return y
 
 
+def spread(x: Array, items: Array, slots: Array) -> Array:
+    """As `Layers.spread`."""
+    rows, top = slots.shape
+    return _gather(x, items // top if top else items + rows, slots)
+
+
+def combine(y: Array, items: Array, slots: Array, weights: Array | None) -> Array:
+    """As `Layers.combine`."""
+    chosen = _gather(y, slots.reshape(-1), items[:, None])
+    result: Array = (
+        chosen if weights is None else _weighted_sum(chosen.reshape(*slots.shape, y.shape[1]), weights)
+    )
+    return result
+
+
 @jax.checkpoint
-def weighted_sum(x: Array, weights: Array) -> Array:
+def _weighted_sum(x: Array, weights: Array) -> Array:
     return (x.astype(jnp.float32) * weights[..., None]).sum(1).astype(x.dtype)
 
 
-def take(x: Array, index: Array, inverse: Array) -> Array:
-    """As `Layers.take`. Its gradient is a gather too, as a scatter adds in no fixed order on a GPU."""
+def _gather(x: Array, index: Array, inverse: Array) -> Array:
+    """Rows `index` of `x`, and zeros past its end. Row i of `inverse` lists where row i of `x` goes.
+
+    Its gradient is a gather too, as a scatter adds in no fixed order on a GPU.
+    """
     return _take(*varying_alike((x, index, inverse)))
 
 

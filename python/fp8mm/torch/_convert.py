@@ -38,7 +38,8 @@ def convert(
     fast_accum: as for `fp8mm.gemm`.
     extended: also converts transformers' `Conv1D` and stacked experts, and subclasses of `torch.nn.Linear`
         that compute the same. It runs feed-forward blocks and Llama-style decoder layers in fewer calls. With
-        `trainable`, `Conv1D` and stacked experts stay as they are.
+        `trainable`, SwiGLU blocks run as `feed_forward` does, which has no second derivatives, and
+        `Conv1D` and stacked experts stay as they are.
     recipe: how trainable layers are scaled, "row" or "block". See `Linear`.
 
     Returns the model, or its replacement if the model is itself a linear layer. It warns if most of the

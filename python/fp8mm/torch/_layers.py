@@ -8,14 +8,15 @@ from torch import Tensor
 from fp8mm import InvalidArgument, Quantized
 from fp8mm._training.layers import Layer, Layers, Options
 from fp8mm._training.recipes import RECIPES
-from fp8mm.torch import _operators, _sharded, _steps, _swiglu
+from fp8mm.torch import _operators, _rows, _sharded, _steps, _swiglu
 
 
 class _TorchLayers(Layers):
     xp = torch
     activate = staticmethod(_steps.activate)
     normalize = staticmethod(_steps.normalize)
-    take = staticmethod(_steps.take)
+    spread = staticmethod(_rows.spread)
+    combine = staticmethod(_rows.combine)
 
     def array(self, value: Any, name: str) -> Tensor:
         if not isinstance(value, Tensor):
@@ -24,12 +25,6 @@ class _TorchLayers(Layers):
 
     def result_type(self, x: Tensor) -> torch.dtype:
         return _operators.result_type(x)
-
-    def weighted_sum(self, x: Tensor, weights: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():
-            return (x.float() * weights[..., None]).sum(1).to(x.dtype)
-        # In eager mode, only bmm sums in float32 without making a temporary array.
-        return torch.bmm(weights.to(x.dtype)[:, None], x).squeeze(1)
 
     def product(self, x: Tensor, layer: Layer, sizes: Tensor | None, options: Options) -> Tensor:
         (w, bias), (dtype, recipe, fast_accum) = layer, options
@@ -49,8 +44,8 @@ class _TorchLayers(Layers):
         sizes: Tensor | None,
         options: Options,
     ) -> Tensor:
-        if activation == "swiglu" and _swiglu.takes(x, up, down, sizes):
-            return _swiglu.block(x, up, down, sizes, options)
+        if activation == "swiglu" and _swiglu.takes(x, [up], down, sizes, options.recipe):
+            return _swiglu.block(x, [up], down, sizes, options)
         y: Tensor = super().block(x, up, down, activation, sizes, options)
         return y
 

@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 import fp8mm
-from fp8mm import Quantized, Unsupported, _encodings, _options
+from fp8mm import Quantized, Unsupported, _options
 from fp8mm._blocks import Block
 from fp8mm._quantized import assemble
+from fp8mm.torch import _weights
 
 DTYPES = {name: getattr(torch, _options.DTYPE_NAMES[code]) for name, code in _options.FORMATS.items()}
 FORMATS = {dtype: name for name, dtype in DTYPES.items()}
@@ -60,7 +61,7 @@ def as_weight(
 ) -> Quantized:
     """The weight as a Quantized. Without a `scale` it is float, and is quantised by rows or in `block`."""
     if scale is None:
-        return fp8mm.quantize(weight, block=pair(block) or "row", format=_encodings.native_format(weight))
+        return _weights.for_forward(weight, pair(block) or "row")
     # fp8mm.linear checks the arrays, so the constructor's checks would only cost time.
     w = assemble(weight, scale, pair(block) or "row", FORMATS.get(weight.dtype, "e4m3"))
     w.input_scale, w.input_amax_limit = input_scale, input_amax_limit

@@ -115,14 +115,14 @@ def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     )
     if x_scale is not None and (sizes is not None or is_plain):
         _backward.refuse_second_derivatives("a stack of experts")
-        recipe = _recipe(ctx.block)
+        recipe, counts = _recipe(ctx.block), _backward.on_host(sizes)
         x_transposed = assemble(x, x_scale, recipe.activations, FORMATS[x.dtype])
         both = quantize_both(_rows(arrived(dy)), x_transposed.format, recipe.activations)
         if x_needs:
             dx = _backward.input_gradient(both[0], weight, sizes, recipe, ctx.x_dtype)
             dx = dx.view(*dy.shape[:-1], weight.shape[-1])
         dweight = (
-            _backward.weight_gradient(both[1], x_transposed, sizes, weight.dtype) if weight_needs else None
+            _backward.weight_gradient(both[1], x_transposed, counts, weight.dtype) if weight_needs else None
         )
     else:
         dx = _input_gradient(ctx, dy, weight, weight_scale, sizes) if x_needs else None

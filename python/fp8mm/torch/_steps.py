@@ -26,21 +26,12 @@ def activate(x: Tensor, activation: str) -> Tensor:
         raise InvalidArgument(
             f"{activation} got {x.shape[-1]} columns, but needs an even number: the gates, then as many ups"
         )
-    return _apply(_Gated, x, _GATES[activation])
+    y: Tensor = _Gated.apply(x, _GATES[activation])  # type: ignore[no-untyped-call]
+    return y
 
 
 def normalize(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     return functional.rms_norm(x, [x.shape[-1]], None if weight is None else weight.to(x.dtype), eps)
-
-
-def take(x: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
-    """As `Layers.take`."""
-    return _apply(_Take, x, index, inverse)
-
-
-def _apply(function: Any, *arguments: Any) -> Tensor:
-    result: Tensor = function.apply(*arguments)
-    return result
 
 
 class _Gated(torch.autograd.Function):
@@ -73,27 +64,3 @@ class _Gated(torch.autograd.Function):
         torch.mul(dy, activated, out=dup)
         derivative.grad_input(torch.mul(dy, up, out=activated), gate, **options, grad_input=dgate)
         return dx, None
-
-
-class _Take(torch.autograd.Function):
-    """A gather whose gradient is a gather too. Autograd's scatter would add in no fixed order on a GPU."""
-
-    @staticmethod
-    def forward(x: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
-        return _rows_or_zeros(x, index)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(inputs[2])
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
-        (inverse,) = ctx.saved_tensors
-        dx = _rows_or_zeros(dy, inverse.flatten())
-        return dx if inverse.shape[1] == 1 else dx.view(*inverse.shape, dy.shape[1]).sum(1), None, None
-
-
-def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:
-    # Nothing here is in place, because torch 2.11's compiler gives zero gradients to a Function whose result
-    # was written in place.
-    return torch.cat([x, x.new_zeros(1, x.shape[1])]).index_select(0, index.clamp(max=x.shape[0]))

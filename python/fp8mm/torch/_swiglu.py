@@ -1,9 +1,10 @@
 """A trainable SwiGLU block whose activation and the activation's gradient run inside the quantisers.
 
 For the backward pass it saves the first product's result, and in FP8 the transposes of its input and its
-hidden values.
+hidden values. The gates and the ups come from one weight, or from two of the same shape.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,35 +15,43 @@ from fp8mm import Quantized, _encodings
 from fp8mm._quantize import quantize_both
 from fp8mm._quantized import assemble
 from fp8mm._training.layers import Layer, Options, as_rows
-from fp8mm._training.recipes import RECIPES
-from fp8mm.torch import _backward, _operators, _sharded
+from fp8mm._training.recipes import BLOCK, RECIPES
+from fp8mm.torch import _backward, _operators, _sharded, _weights
 
 
-def takes(x: Tensor, up: Layer, down: Layer, sizes: Tensor | None) -> bool:
+def takes(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, recipe: str) -> bool:
     """Whether `block` can run these layers.
 
     It takes no `up` bias: the gradient of the first product's result exists only in FP8, which is too coarse
     to sum into a bias's gradient.
     """
-    if isinstance(up.w, Quantized) or isinstance(down.w, Quantized) or up.bias is not None:
+    if isinstance(down.w, Quantized) or any(isinstance(w, Quantized) or bias is not None for w, bias in ups):
+        return False
+    # No block of the gradient's scales may span two weights.
+    if len(ups) > 1 and recipe != "row" and ups[0].w.shape[0] % BLOCK:
         return False
     if (
         (sizes is not None and down.bias is not None)
         or x.is_meta
-        or _sharded.has_dtensor(x, up.w, down.w, down.bias)
+        or _sharded.has_dtensor(x, *(up.w for up in ups), down.w, down.bias)
     ):
         return False
     return torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active()
 
 
-def block(x: Tensor, up: Layer, down: Layer, sizes: Tensor | None, options: Options) -> Tensor:
+def block(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, options: Options) -> Tensor:
     rows = as_rows(_operators.arrived(x))
-    tensors: Any = x, up.w, down.w, down.bias
-    if _operators.needs_rules(*tensors):
-        y = _Block.apply(rows, up.w, down.w, down.bias, sizes, *options)  # type: ignore[no-untyped-call]
+    weights: Any = ups[0].w, ups[1].w if len(ups) > 1 else None, down.w, down.bias
+    if _operators.needs_rules(x, *weights):
+        y = _Block.apply(rows, *weights, sizes, *options)  # type: ignore[no-untyped-call]
     else:
         y = _multiply(
-            _multiply(rows, up.w, None, sizes, options), down.w, down.bias, sizes, options, "swiglu"
+            _gates_and_ups(rows, weights[0], weights[1], sizes, options),
+            down.w,
+            down.bias,
+            sizes,
+            options,
+            activation="swiglu",
         )
     result: Tensor = y.view(*x.shape[:-1], y.shape[-1])
     return result
@@ -54,15 +63,32 @@ def _multiply(
     bias: Tensor | None,
     sizes: Tensor | None,
     options: Options,
-    activation: str | None = None,
+    **others: Any,
 ) -> Any:
     weight, bias = _operators.arrived(weight), _operators.arrived(bias)
-    w = fp8mm.quantize(weight, block=RECIPES[options.recipe].weights, format=_encodings.native_format(weight))
+    w = _weights.for_forward(weight, RECIPES[options.recipe].weights)
     multiply: Any = fp8mm.linear if sizes is None else fp8mm.grouped_linear
     third = bias if sizes is None else sizes
-    return multiply(
-        x, w, third, activation=activation, out_dtype=options.dtype, fast_accum=options.fast_accum
-    )
+    return multiply(x, w, third, out_dtype=options.dtype, fast_accum=options.fast_accum, **others)
+
+
+def _gates_and_ups(
+    x: Any, first: Tensor, second: Tensor | None, sizes: Tensor | None, options: Options
+) -> Any:
+    if second is None:
+        return _multiply(x, first, None, sizes, options)
+    result = first.new_empty((x.shape[0], 2, len(first)), dtype=options.dtype)
+    for weight, half in zip((first, second), result.unbind(1), strict=True):
+        _multiply(x, weight, None, None, options, out=half)
+    return result.flatten(1)
+
+
+def _halves(q: Quantized, axis: int) -> list[Quantized]:
+    """The part of a gradient that belongs to the gates, and that of the ups."""
+    scales = [q.scale] * 2 if axis == 1 and q.block == "row" else q.scale.tensor_split(2, axis)
+    return [
+        assemble(*pair, q.block, q.format) for pair in zip(q.data.tensor_split(2, axis), scales, strict=True)
+    ]
 
 
 class _Block(torch.autograd.Function):
@@ -70,7 +96,8 @@ class _Block(torch.autograd.Function):
     def forward(
         ctx: Any,
         x: Tensor,
-        up: Tensor,
+        first: Tensor,
+        second: Tensor | None,
         down: Tensor,
         bias: Tensor | None,
         sizes: Tensor | None,
@@ -81,10 +108,10 @@ class _Block(torch.autograd.Function):
         x, options = _operators.arrived(x), Options(dtype, recipe, fast_accum)
         form = _encodings.native_format(x), RECIPES[recipe].activations
         rows, columns = quantize_both(x, *form)
-        gates_and_ups = _multiply(rows, up, None, sizes, options)
+        gates_and_ups = _gates_and_ups(rows, first, second, sizes, options)
         rows, hidden = quantize_both(gates_and_ups, *form, swiglu=True)
         ctx.save_for_backward(
-            gates_and_ups, columns.data, columns.scale, hidden.data, hidden.scale, up, down, sizes
+            gates_and_ups, columns.data, columns.scale, hidden.data, hidden.scale, first, second, down, sizes
         )
         ctx.recipe, ctx.x_dtype, ctx.bias_dtype = recipe, x.dtype, None if bias is None else bias.dtype
         return _multiply(rows, down, bias, sizes, options)
@@ -92,23 +119,29 @@ class _Block(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         _backward.refuse_second_derivatives("a SwiGLU block")
-        gates_and_ups, x, x_scale, hidden, hidden_scale, up, down, sizes = ctx.saved_tensors
-        x_needs, up_needs, down_needs, bias_needs = ctx.needs_input_grad[:4]
+        gates_and_ups, x, x_scale, hidden, hidden_scale, first, second, down, sizes = ctx.saved_tensors
+        x_needs, first_needs, second_needs, down_needs, bias_needs = ctx.needs_input_grad[:5]
         recipe, format = RECIPES[ctx.recipe], _operators.FORMATS[x.dtype]
         block = recipe.activations
-        dx = dup = ddown = None
-        rows, columns = quantize_both(_operators.arrived(dy), format, block)
-        if down_needs:
-            ddown = _backward.weight_gradient(
-                columns, assemble(hidden, hidden_scale, block, format), sizes, down.dtype
-            )
-        if x_needs or up_needs:
+        x, hidden = assemble(x, x_scale, block, format), assemble(hidden, hidden_scale, block, format)
+        counts = _backward.on_host(sizes) if first_needs or down_needs else None
+        dx = dfirst = dsecond = None
+        rows, dy_columns = quantize_both(_operators.arrived(dy), format, block)
+        if x_needs or first_needs or second_needs:
             dhidden = _backward.input_gradient(rows, down, sizes, recipe, gates_and_ups.dtype)
             rows, columns = quantize_both(gates_and_ups, format, block, swiglu=True, gradient=dhidden)
             del dhidden
+            all_rows, all_columns = (
+                ([rows], [columns]) if second is None else (_halves(rows, 1), _halves(columns, 0))
+            )
         if x_needs:
-            dx = _backward.input_gradient(rows, up, sizes, recipe, ctx.x_dtype)
-        if up_needs:
-            dup = _backward.weight_gradient(columns, assemble(x, x_scale, block, format), sizes, up.dtype)
+            dx = _backward.input_gradient(all_rows[0], first, sizes, recipe, ctx.x_dtype)
+        if x_needs and second is not None:
+            dx = _backward.input_gradient(all_rows[1], second, None, recipe, ctx.x_dtype, dx)
+        if first_needs:
+            dfirst = _backward.weight_gradient(all_columns[0], x, counts, first.dtype)
+        if second_needs:
+            dsecond = _backward.weight_gradient(all_columns[1], x, None, second.dtype)
+        ddown = _backward.weight_gradient(dy_columns, hidden, counts, down.dtype) if down_needs else None
         dbias = dy.sum(0, dtype=torch.float32).to(ctx.bias_dtype) if bias_needs else None
-        return dx, dup, ddown, dbias, None, None, None, None
+        return dx, dfirst, dsecond, ddown, dbias, None, None, None, None

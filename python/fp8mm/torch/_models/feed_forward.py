@@ -53,16 +53,25 @@ class FeedForward(Fused):
 
 
 def fuse_feed_forward(module: nn.Module) -> None:
-    """Fuses a module that computes `_gated`, `_gated_in_one` or `_plain`, and leaves any other alone."""
-    layers = [name for name, child in module.named_children() if is_frozen(child)]
+    """Fuses a module that computes a block on frozen layers, and leaves any other alone."""
     if isinstance(module, FeedForward):
         module.join_layers()
-    if len(layers) not in (2, 3) or isinstance(module, Fused):
-        return
+    layers = [name for name, child in module.named_children() if is_frozen(child)]
+    found = None if isinstance(module, Fused) else find_formula(module, layers)
+    if found is not None:
+        vars(module).update(fp8_layers=found[0], fp8_activation=found[1])
+        others = {key: child for key, child in module.named_children() if key not in found[0]}
+        mix_in(module, FeedForward).start_joining(others)
+
+
+def find_formula(module: nn.Module, layers: list[str]) -> tuple[tuple[str, ...], str] | None:
+    """The ordered layers and the activation, if the module computes `_gated`, `_gated_in_one` or `_plain`."""
+    if len(layers) not in (2, 3):
+        return None
     own, x = formulas.symbolic(module), formulas.Symbol("x")
     found = formulas.formula(type(module).forward, own, x)
     if found is None:
-        return
+        return None
     for names, activation in itertools.product(itertools.permutations(layers), formulas.ACTIVATIONS):
         gated = formulas.GATED.get(activation)
         forms: Any = [(_gated, gated)] if len(names) == 3 else [(_gated_in_one, gated), (_plain, activation)]
@@ -71,10 +80,8 @@ def fuse_feed_forward(module: nn.Module) -> None:
                 form, formulas.ACTIVATIONS[activation], *(getattr(own, each) for each in names)
             )
             if name and found == formulas.formula(expected, x) and _has_equal_halves(module, names):
-                vars(module).update(fp8_layers=names, fp8_activation=name)
-                others = {key: child for key, child in module.named_children() if key not in names}
-                mix_in(module, FeedForward).start_joining(others)
-                return
+                return names, name
+    return None
 
 
 def _has_equal_halves(module: Any, names: tuple[str, ...]) -> bool:

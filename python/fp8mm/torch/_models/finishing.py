@@ -11,6 +11,7 @@ from fp8mm.torch._models.decoder_layer import fuse_decoder_layer
 from fp8mm.torch._models.experts import Stacks
 from fp8mm.torch._models.feed_forward import fuse_feed_forward
 from fp8mm.torch._models.mixins import use_class_forward
+from fp8mm.torch._models.trainable_block import fuse_trainable_block
 from fp8mm.torch._models.weight_readers import serve_weight_readers
 
 
@@ -22,6 +23,7 @@ def finish(model: nn.Module, dtypes: dict[nn.Module, torch.dtype], *, fuse: bool
         for module in list(model.modules()):
             fuse_feed_forward(module)
             fuse_decoder_layer(module)
+            fuse_trainable_block(module)
     is_frozen = any(sites.is_frozen(module) or isinstance(module, Stacks) for module in dtypes)
     host = sys.modules.get("transformers.modeling_utils")
     if is_frozen and host and any(isinstance(module, host.PreTrainedModel) for module in model.modules()):
