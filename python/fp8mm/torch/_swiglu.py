@@ -27,13 +27,14 @@ def takes(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, re
     """
     if isinstance(down.w, Quantized) or any(isinstance(w, Quantized) or bias is not None for w, bias in ups):
         return False
+    weights: list[Any] = [up.w for up in ups]
     # No block of the gradient's scales may span two weights.
-    if len(ups) > 1 and recipe != "row" and ups[0].w.shape[0] % BLOCK:
+    if len(ups) > 1 and recipe != "row" and len(weights[0]) % BLOCK:
         return False
     if (
         (sizes is not None and down.bias is not None)
         or x.is_meta
-        or _sharded.has_dtensor(x, *(up.w for up in ups), down.w, down.bias)
+        or _sharded.has_dtensor(x, *weights, down.w, down.bias)
     ):
         return False
     return torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active()
