@@ -103,3 +103,5 @@ def test_quantize_and_dequantize_in_any_layout(device, block):
 def test_dequantize(device, block):
     problem = make_problem(131, 1, 413, "wide", blocks=(block, "row"))
     check_dequantize(device, problem.a, problem.a_scale, "bfloat16", block=block)
+    aligned = make_problem(131, 1, 4200, "wide", blocks=(block, "row"))
+    check_dequantize(device, aligned.a, aligned.a_scale, "bfloat16", block=block)

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/bytes.cuh"
 #include "backends/gpu/passes/passes.hpp"
+#include "vendor/cache.cuh"
 
 namespace fp8mm::gpu {
 namespace {
@@ -15,48 +16,77 @@ constexpr int kRunsAcross = kTile / kRunBytes;
 constexpr int kRunsPerThread = 4;
 constexpr int kThreads = kTile * kRunsAcross / kRunsPerThread;
 
+using Runs = Run[kRunsPerThread];
+
+// A thread has one run in each of four consecutive lines of a tile.
+__device__ int run_in_line() { return threadIdx.x % kRunsAcross; }
+__device__ int first_line() { return threadIdx.x / kRunsAcross * kRunsPerThread; }
+
+// The thread's runs of the tile that starts at (row, col) of a matrix.
+__device__ void load_tile(const Matrix& matrix, int64_t rows, int64_t cols, int64_t row, int64_t col,
+                          Runs& runs) {
+  row += first_line(), col += run_in_line() * kRunBytes;
+  const uint8_t* first = element<uint8_t>(matrix, row, col);
+  const bool is_whole = row + kRunsPerThread <= rows && col + kRunBytes <= cols && matrix.col_stride == 1 &&
+                        (reinterpret_cast<uintptr_t>(first) | matrix.row_stride) % kRunBytes == 0;
+  if (is_whole) {
+#pragma unroll
+    for (int i = 0; i < kRunsPerThread; ++i) {
+      const uint4 words = load_once(reinterpret_cast<const uint4*>(first + i * matrix.row_stride));
+      runs[i] = {words.x, words.y, words.z, words.w};
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kRunsPerThread; ++i) runs[i] = load_run(matrix, rows, cols, row + i, col);
+  }
+}
+
+// The whole block transposes its tile. Each thread first transposes squares of four bytes by four.
+__device__ void transpose(Runs& runs) {
+  // Run r of line i is kept at r ^ (i / 16), so that neither writing nor reading meets a bank conflict.
+  __shared__ Run lines[kTile][kRunsAcross];
+  const int across = run_in_line(), word = first_line() / 4;
+#pragma unroll
+  for (int i = 0; i < kRunBytes; ++i) {
+    const uint32_t interleave = i & 2 ? 0x7362 : 0x5140;
+    const uint32_t low = __byte_perm(runs[0].words[i / 4], runs[1].words[i / 4], interleave);
+    const uint32_t high = __byte_perm(runs[2].words[i / 4], runs[3].words[i / 4], interleave);
+    lines[across * kRunBytes + i][(word / Run::kWords) ^ across].words[word % Run::kWords] =
+        __byte_perm(low, high, i & 1 ? 0x7632 : 0x5410);
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kRunsPerThread; ++i)
+    runs[i] = lines[first_line() + i][across ^ (first_line() / kRunBytes)];
+  __syncthreads();
+}
+
 __global__ void __launch_bounds__(kThreads) repack_tiles(const Repack job) {
-  // Run r of row i is kept at r ^ (i / 16), so that neither writing nor reading meets a bank conflict.
-  __shared__ Run turned[kTile][kRunsAcross];
-  const int across = threadIdx.x % kRunsAcross, quad = threadIdx.x / kRunsAcross;
-  const int64_t stride = packed_stride(job.cols), tiles_across = stride / kTile;
   const bool turn = job.rows > 1 && job.source.col_stride != 1 &&
                     llabs(job.source.row_stride) < llabs(job.source.col_stride);
-  const int64_t tiles_down = divide_up(job.rows, kTile);
+  // Tiles are taken in the order in which the source lies.
+  const Matrix sources = turn ? flipped(job.source) : job.source;
+  const int64_t lines = turn ? job.cols : job.rows, length = turn ? job.rows : job.cols;
+  const int64_t tiles_down = divide_up(lines, kTile), tiles_across = divide_up(length, kTile);
+  const int64_t stride = packed_stride(job.cols);
   let_next_kernel_start();
-  wait_for_previous_kernel();
 
   for (int64_t tile = blockIdx.x; tile < job.batch * tiles_down * tiles_across; tile += gridDim.x) {
-    const int64_t row_tile = tile / tiles_across, matrix = row_tile / tiles_down;
-    const int64_t first_row = row_tile % tiles_down * kTile, first_col = tile % tiles_across * kTile;
-    const Matrix source = matrix_at(job.source, matrix);
-    const Matrix transpose{source.data, source.type, source.col_stride, source.row_stride};
-    uint8_t* target = static_cast<uint8_t*>(job.target.data) + matrix * job.rows * stride;
-    Run runs[kRunsPerThread];
+    const int64_t band = tile / tiles_across, matrix = band / tiles_down;
+    const int64_t line = band % tiles_down * kTile, place = tile % tiles_across * kTile;
+    const Matrix source = matrix_at(sources, matrix);
+    if (threadIdx.x < kTile && line + threadIdx.x < lines)
+      prefetch(element<uint8_t>(source, line + threadIdx.x, place));
+    wait_for_previous_kernel();
+    Runs runs;
+    load_tile(source, lines, length, line, place, runs);
+    if (turn) transpose(runs);
+    const int64_t row = (turn ? place : line) + first_line();
+    uint8_t* target =
+        static_cast<uint8_t*>(job.target.data) + (matrix * job.rows + row) * stride + (turn ? line : place);
 #pragma unroll
     for (int i = 0; i < kRunsPerThread; ++i) {
-      const int line = quad * kRunsPerThread + i, offset = across * kRunBytes;
-      runs[i] = turn ? load_run(transpose, job.cols, job.rows, first_col + line, first_row + offset)
-                     : load_run(source, job.rows, job.cols, first_row + line, first_col + offset);
-    }
-    if (turn) {
-#pragma unroll
-      for (int i = 0; i < kRunBytes; ++i) {
-        turned[across * kRunBytes + i][(quad / Run::kWords) ^ across].words[quad % Run::kWords] =
-            runs[0][i] | runs[1][i] << 8 | runs[2][i] << 16 | uint32_t{runs[3][i]} << 24;
-      }
-      __syncthreads();
-#pragma unroll
-      for (int i = 0; i < kRunsPerThread; ++i) {
-        const int line = quad * kRunsPerThread + i;
-        runs[i] = turned[line][across ^ (line / kRunBytes)];
-      }
-      __syncthreads();
-    }
-#pragma unroll
-    for (int i = 0; i < kRunsPerThread; ++i) {
-      const int64_t row = first_row + quad * kRunsPerThread + i;
-      if (row < job.rows) reinterpret_cast<Run*>(target + row * stride + first_col)[across] = runs[i];
+      if (row + i < job.rows) reinterpret_cast<Run*>(target + i * stride)[run_in_line()] = runs[i];
     }
   }
 }
