@@ -45,12 +45,30 @@ bool is_better(const Choice& choice, const Choice& other, const Gemm& gemm) {
   return choice.lacks_scratch && (!other.lacks_scratch || choice.scratch_bytes() < other.scratch_bytes());
 }
 
-Choice weigh_lowered(Variant variant, const Gemm& gemm, Features fused, const Device& device,
-                     size_t scratch_bytes) {
+// The time of all the product's launches, and the scratch of one.
+Estimate estimate_launches(const Product& product, const Kernel& kernel, const Device& device, int schedule) {
+  Estimate estimate = kernel.estimate(product.gemm, device, schedule);
+  if (product.copy) estimate.microseconds += product.copy->microseconds(device);
+  estimate.microseconds *= product.repeats;
+  return estimate;
+}
+
+Estimate estimate_products(const Lowered& lowered, const Kernel& kernel, const Device& device, int schedule) {
+  Estimate estimate = estimate_launches(lowered.product, kernel, device, schedule);
+  if (estimate.refusal || !lowered.last_slice) return estimate;
+  const Estimate last = estimate_launches(*lowered.last_slice, kernel, device, schedule);
+  estimate.refusal = last.refusal;
+  estimate.microseconds += last.microseconds;
+  estimate.scratch_bytes = std::max(estimate.scratch_bytes, last.scratch_bytes);
+  return estimate;
+}
+
+Choice weigh_sliced(Variant variant, const Gemm& gemm, Features fused, int64_t slice_rows,
+                    const Device& device, size_t scratch_bytes) {
   const Kernel& kernel = *variant.kernel;
   Scratch scratch;
-  const Lowered lowered = lower(gemm, kernel, fused, scratch);
-  const Features kept = features_of(lowered.gemm);
+  const Lowered lowered = lower(gemm, kernel, fused, slice_rows, scratch);
+  const Features kept = features_of(lowered.product.gemm);
   const int first = std::max(variant.schedule, 0);
   if (const char* refusal = refuse_features(kernel, kept)) return {&kernel, first, {refusal}};
 
@@ -59,8 +77,12 @@ Choice weigh_lowered(Variant variant, const Gemm& gemm, Features fused, const De
     for (const PassStage& stage : *stages) passes_us += stage.microseconds(device);
   }
   const auto weigh_schedule = [&](int schedule) {
-    Choice choice{&kernel, schedule, kernel.estimate(lowered.gemm, device, schedule), fused,
-                  features_of(gemm) & ~kept};
+    Choice choice{&kernel,
+                  schedule,
+                  estimate_products(lowered, kernel, device, schedule),
+                  fused,
+                  features_of(gemm) & ~kept,
+                  slice_rows};
     Estimate& estimate = choice.estimate;
     estimate.microseconds += passes_us;
     estimate.scratch_bytes +=
@@ -76,6 +98,16 @@ Choice weigh_lowered(Variant variant, const Gemm& gemm, Features fused, const De
     if (is_better(choice, best, gemm)) best = choice;
   }
   return best;
+}
+
+Choice weigh_lowered(Variant variant, const Gemm& gemm, Features fused, const Device& device,
+                     size_t scratch_bytes) {
+  std::optional<Choice> best;
+  for (const int64_t rows : slice_heights(gemm, *variant.kernel, device)) {
+    const Choice choice = weigh_sliced(variant, gemm, fused, rows, device, scratch_bytes);
+    if (!best || is_better(choice, *best, gemm)) best = choice;
+  }
+  return *best;
 }
 
 }  // namespace

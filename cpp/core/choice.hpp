@@ -26,6 +26,7 @@ struct Choice {
   Estimate estimate;           // The time and the scratch include those of the passes.
   Features fused = 0;          // The features that lower() may leave to the kernel.
   Features unfused = 0;        // The features that passes do instead.
+  int64_t slice_rows = 0;      // The rows in each slice of the weights, or 0 without slices.
   bool lacks_scratch = false;  // Refused only because it needs estimate.scratch_bytes.
   bool tuned = false;
 

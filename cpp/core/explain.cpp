@@ -107,12 +107,15 @@ std::string kernel_name(const Target& target, const Decision& decision) {
 }
 
 std::string list_launches(const Plan& plan) {
+  const auto times = [](int64_t repeats) { return repeats > 1 ? concat(" (", repeats, " times)") : ""; };
   std::string text = "\nLaunches:";
   for (const Stage& stage : plan.stages) {
     if (const auto* pass = std::get_if<PassStage>(&stage)) {
-      text += concat("\n  ", pass->purpose, pass->repeats > 1 ? concat(" (", pass->repeats, " times)") : "");
+      text += concat("\n  ", pass->purpose, times(pass->repeats));
     } else {
-      text += concat("\n  multiply with ", std::get<ProductStage>(stage).choice.name());
+      const auto& [product, choice, launcher] = std::get<ProductStage>(stage);
+      text += concat("\n  ", product.copy ? concat(product.copy->purpose, ", and ") : "", "multiply with ",
+                     choice.name(), times(product.repeats));
     }
   }
   return text;
@@ -127,7 +130,10 @@ std::string explain(const Plan& plan) {
     text += explain_product(*plan.target, decision);
   }
   if (plan.scratch_bytes()) text += concat("\nIt needs ", plan.scratch_bytes(), " bytes of scratch.");
-  return concat(names, text, plan.stages.size() > 1 ? list_launches(plan) : "");
+  const bool has_slices = std::ranges::any_of(plan.decisions, [](const Decision& decision) {
+    return decision.choice && decision.choice->slice_rows;
+  });
+  return concat(names, text, plan.stages.size() > 1 || has_slices ? list_launches(plan) : "");
 }
 
 }  // namespace fp8mm

@@ -94,7 +94,7 @@ PassStage transform_input(Gemm& gemm, const InputRows& rows, Scratch& scratch, c
 }
 
 void prepare_floats(Lowered& lowered, const Kernel& kernel, Features fused, Scratch& scratch) {
-  Gemm& gemm = lowered.gemm;
+  Gemm& gemm = lowered.product.gemm;
   const bool gathered = gemm.routing.a_rows.type, kernel_gathers = gathered && fused & kGatheredRows;
   const int64_t height = gathered ? gemm.routing.a_height : gemm.m;
   const int64_t width = is_gated(gemm.prologue.activation) ? 2 * gemm.k : gemm.k;
@@ -111,19 +111,53 @@ void prepare_floats(Lowered& lowered, const Kernel& kernel, Features fused, Scra
                                                 : transform_input(gemm, rows, scratch, purpose));
 }
 
-void repack(Lowered& lowered, Matrix& operand, int64_t rows, int64_t cols, const char* purpose,
-            Scratch& scratch) {
-  const int64_t batch = operand.batch_stride ? lowered.gemm.batch : 1, stride = packed_stride(cols);
+// Whether the kernel should get `a` as bfloat16, which holds each product of a code and a power of two. With
+// scales this fine, that beats applying them to every tile's sums, once there are enough rows. As it depends
+// on m, batch_invariant rules it out.
+bool widens_input(const Gemm& gemm, const Kernel& kernel) {
+  constexpr int32_t kUsualBlock = 128;
+  const Scale& scale = gemm.a_scale;
+  const bool has_powers = scale.values.type ? scale.values.type == FP8MM_E8M0 : gemm.prologue.power_of_two;
+  return kernel.description().takes_widened_input && (is_fp8(gemm.a.type) || gemm.prologue.format) &&
+         has_powers && scale.block_rows == 1 && scale.block_cols < kUsualBlock &&
+         gemm.m / (gemm.grouped() ? gemm.batch : 1) > kernel.description().tile_m && gemm.k > 0 &&
+         !gemm.batch_invariant;
+}
+
+PassStage widen_input(Gemm& gemm, Scratch& scratch) {
+  const Matrix codes = std::exchange(gemm.a, scratch.matrix(FP8MM_BFLOAT16, gemm.m, gemm.k, gemm.a_batch()));
+  gemm.prologue = {};
+  const Dequantize job{gemm.m, gemm.k, codes, gemm.a, std::exchange(gemm.a_scale, {})};
+  return over_batch(job, gemm.a_batch(), "widen the input to bfloat16, with its scales");
+}
+
+// Points `operand` at a copy in scratch, and returns the pass that makes it.
+PassStage repack(const Gemm& gemm, Matrix& operand, int64_t rows, int64_t cols, const char* purpose,
+                 Scratch& scratch) {
+  const int64_t batch = operand.batch_stride ? gemm.batch : 1, stride = packed_stride(cols);
   const Matrix target{scratch.take(stride, rows * batch), operand.type, stride, 1,
                       batch > 1 ? rows * stride : 0};
-  lowered.before.push_back(
-      {Repack{batch, rows, cols, std::exchange(operand, target), target, lowered.gemm.max_sms}, purpose});
+  return {Repack{batch, rows, cols, std::exchange(operand, target), target, gemm.max_sms}, purpose};
+}
+
+void cut_into_slices(Lowered& lowered, int64_t rows, Scratch& scratch) {
+  Product& product = lowered.product;
+  Gemm& gemm = product.gemm;
+  const int64_t all_rows = std::exchange(gemm.n, rows);
+  gemm.constant_weights = false;
+  product.repeats = all_rows / rows;
+  product.copy = repack(
+      gemm, gemm.b, rows, gemm.k,
+      "copy a slice of the weights, because their rows are not contiguous and 16-byte aligned", scratch);
+  if (all_rows % rows == 0) return;
+  Product& last = lowered.last_slice.emplace(Product{gemm, product.copy, product.repeats * rows});
+  std::get<Repack>(last.copy->pass).rows = last.gemm.n = all_rows % rows;
 }
 
 // Moves the activation, the residual, the mask and the rounding to a pass after the kernel. The kernel leaves
 // float32 sums with their bias in scratch, so that the result is still rounded only once.
 void finish_apart(Lowered& lowered, Features fused, Scratch& scratch) {
-  Gemm& gemm = lowered.gemm;
+  Gemm& gemm = lowered.product.gemm;
   const Transform job{.rows = gemm.m,
                       .cols = gemm.d_cols(),
                       .x = scratch.matrix(FP8MM_FLOAT32, gemm.m, gemm.n, gemm.a_batch()),
@@ -157,6 +191,7 @@ double bytes_moved(const Transform& job) {
   return 1.0 * job.rows * job.cols *
          ((1 + is_gated(job.activation)) * bytes_of(job.x.type) + residual + bytes_of(job.y.type));
 }
+double bytes_moved(const Dequantize& job) { return 1.0 * job.rows * job.cols * (1 + bytes_of(job.x.type)); }
 double bytes_moved(const Repack& job) { return 2.0 * job.batch * job.rows * packed_stride(job.cols); }
 double bytes_moved(const Combine& job) {
   return 1.0 * job.tokens * (job.top + 1) * job.cols * bytes_of(job.y.type);
@@ -179,35 +214,76 @@ double PassStage::microseconds(const Device& device) const {
 
 PassStage over_batch(Pass pass, int64_t batch, const char* purpose) {
   if (batch == 1) return {pass, purpose};
-  auto* quantize = std::get_if<Quantize>(&pass);
-  auto* transform = std::get_if<Transform>(&pass);
-  const bool folded = quantize
-                          ? fold(*quantize, {&quantize->x, &quantize->q, &quantize->scale.values}, batch)
-                          : fold(*transform, {&transform->x, &transform->y, &transform->residual}, batch);
+  bool folded;
+  if (auto* quantize = std::get_if<Quantize>(&pass)) {
+    folded = fold(*quantize, {&quantize->x, &quantize->q, &quantize->scale.values}, batch);
+  } else if (auto* dequantize = std::get_if<Dequantize>(&pass)) {
+    folded = fold(*dequantize, {&dequantize->x, &dequantize->q, &dequantize->scale.values}, batch);
+  } else {
+    Transform& transform = std::get<Transform>(pass);
+    folded = fold(transform, {&transform.x, &transform.y, &transform.residual}, batch);
+  }
   return {pass, purpose, folded ? 1 : batch};
 }
 
-Lowered lower(const Gemm& given, const Kernel& kernel, Features fused, Scratch& scratch) {
-  Lowered lowered{{}, given, {}};
-  Gemm& gemm = lowered.gemm;
+// A 2:4 product can't take its weights through registers, so it reads column-major ones only from a copy.
+// A slice of that copy stays in the cache until it has been used. Slices can't serve a gate, whose columns
+// each need two distant rows of the weights.
+std::vector<int64_t> slice_heights(const Gemm& gemm, const Kernel& kernel, const Device& device) {
+  // A step is a whole number of any kernel's tiles, and keeps every array's alignment.
+  constexpr int64_t kStep = 256, kChoices = 8;
+  if (!(features_of(gemm) & kernel.description().needs & kSparseA) || gemm.k == 0 ||
+      is_gated(gemm.epilogue.activation) || gemm.quantizes_d() ||
+      kernel.can_read_weights(gemm.b, gemm.n, gemm.k))
+    return {0};
+  const int64_t most_steps = std::clamp<int64_t>(device.cache_bytes / 2 / (kStep * packed_stride(gemm.k)), 1,
+                                                 divide_up(gemm.n, kStep));
+  std::vector<int64_t> heights;
+  for (int64_t steps = most_steps; steps > 0; steps -= divide_up(most_steps, kChoices)) {
+    heights.push_back(steps * kStep < gemm.n ? steps * kStep : 0);
+    // The order of adding may depend on the height, which therefore must not depend on m.
+    if (gemm.batch_invariant) break;
+  }
+  return heights;
+}
+
+void skip_weights(Repack& copy, Gemm& gemm, int64_t rows) {
+  const auto skip = [&](Matrix& array, int64_t stride) {
+    if (array.type) array.data = static_cast<char*>(array.data) + rows * stride * bytes_of(array.type);
+  };
+  for (Matrix* array : {&copy.source, &gemm.b_scale.values}) skip(*array, array->row_stride);
+  for (Matrix* array : {&gemm.d, &gemm.epilogue.bias, &gemm.epilogue.residual})
+    skip(*array, array->col_stride);
+}
+
+Lowered lower(const Gemm& given, const Kernel& kernel, Features fused, int64_t slice_rows, Scratch& scratch) {
+  Lowered lowered{{}, {given}, {}, {}};
+  Gemm& gemm = lowered.product.gemm;
   if (gemm.k == 0) {
     drop_input(gemm);
   } else {
-    if (const int64_t cols = gemm.stored_cols(gemm.b_meta); !kernel.can_read_weights(gemm.b, gemm.n, cols)) {
-      repack(lowered, gemm.b, gemm.n, cols,
-             "copy the weights, because their rows are not contiguous and 16-byte aligned", scratch);
+    if (const int64_t cols = gemm.stored_cols(gemm.b_meta);
+        !slice_rows && !kernel.can_read_weights(gemm.b, gemm.n, cols)) {
+      lowered.before.push_back(
+          repack(gemm, gemm.b, gemm.n, cols,
+                 "copy the weights, because their rows are not contiguous and 16-byte aligned", scratch));
       gemm.constant_weights = false;
     }
+    const bool widens = widens_input(gemm, kernel);
     if (is_float(gemm.a.type)) {
       prepare_floats(lowered, kernel, fused, scratch);
-    } else if (const int64_t cols = gemm.stored_cols(gemm.a_meta); !kernel.can_read(gemm.a, gemm.m, cols)) {
-      repack(lowered, gemm.a, gemm.m, cols,
-             "copy the input, because its rows are not contiguous and 16-byte aligned", scratch);
+    } else if (const int64_t cols = gemm.stored_cols(gemm.a_meta);
+               !widens && !kernel.can_read(gemm.a, gemm.m, cols)) {
+      lowered.before.push_back(
+          repack(gemm, gemm.a, gemm.m, cols,
+                 "copy the input, because its rows are not contiguous and 16-byte aligned", scratch));
     }
+    if (widens) lowered.before.push_back(widen_input(gemm, scratch));
   }
   if (!gemm.quantizes_d() && features_of(gemm) & (kFinishing | kMaskedGroups) & ~fused)
     finish_apart(lowered, fused, scratch);
-  gemm.follows_pass = !lowered.before.empty();
+  gemm.follows_pass = slice_rows || !lowered.before.empty();
+  if (slice_rows) cut_into_slices(lowered, slice_rows, scratch);
   return lowered;
 }
 

@@ -2,6 +2,8 @@
 // This is how every kernel serves every layer.
 #pragma once
 
+#include <optional>
+
 #include "core/backend.hpp"
 #include "core/scratch.hpp"
 
@@ -20,17 +22,32 @@ struct PassStage {
   double microseconds(const Device& device) const;
 };
 
+// Launches of the kernel that are alike. Without `copy` there is one, for the whole product. With it, each
+// takes the next gemm.n rows of the weights, which `copy` first brings into the same scratch.
+struct Product {
+  Gemm gemm;
+  std::optional<PassStage> copy = {};
+  int64_t first_row = 0, repeats = 1;
+};
+
 struct Lowered {
   std::vector<PassStage> before;
-  Gemm gemm;
+  Product product;
+  std::optional<Product> last_slice;  // Present if the last slice of the weights is shorter than the others.
   std::vector<PassStage> after;
 };
 
-// Passes take over the lowerable features that are not in `fused`, and any in `fused` that depend on those.
-Lowered lower(const Gemm& gemm, const Kernel& kernel, Features fused, Scratch& scratch);
+// The numbers of rows in a slice of the weights that are worth weighing. 0 stands for no slices.
+std::vector<int64_t> slice_heights(const Gemm& gemm, const Kernel& kernel, const Device& device);
 
-// Applies a Quantize or a Transform to each matrix of a batch. That is one launch if a single row stride
-// reaches all their rows, and otherwise one for each matrix.
+// Passes take over the lowerable features that are not in `fused`, and any in `fused` that depend on those.
+Lowered lower(const Gemm& gemm, const Kernel& kernel, Features fused, int64_t slice_rows, Scratch& scratch);
+
+// Moves a slice's arrays, which have real addresses, on by that many rows of the weights.
+void skip_weights(Repack& copy, Gemm& gemm, int64_t rows);
+
+// Applies a Quantize, a Dequantize or a Transform to each matrix of a batch. That is one launch if a single
+// row stride reaches all their rows, and otherwise one for each matrix.
 PassStage over_batch(Pass pass, int64_t batch, const char* purpose);
 
 // The float type of intermediate values, for an input of `type`.

@@ -22,11 +22,22 @@ void run_stage(const PassStage& stage, const Target& target, const Addresses& ad
 }
 
 void run_stage(const ProductStage& stage, const Target& target, const Addresses& addresses, void* stream) {
-  Gemm gemm = stage.gemm;
+  const Product& product = stage.product;
+  Gemm gemm = product.gemm;
   resolve(gemm, addresses);
   gemm.scratch = addresses.resolve(gemm.scratch);
-  require(stage.launcher ? stage.launcher->launch(gemm, target.device, stream)
-                         : stage.choice.kernel->launch(gemm, target.device, stage.choice.schedule, stream));
+  const auto launch = [&] {
+    require(stage.launcher ? stage.launcher->launch(gemm, target.device, stream)
+                           : stage.choice.kernel->launch(gemm, target.device, stage.choice.schedule, stream));
+  };
+  if (!product.copy) return launch();
+  Repack copy = std::get<Repack>(product.copy->pass);
+  resolve(copy, addresses);
+  for (int64_t slice = 0; slice < product.repeats; ++slice) {
+    skip_weights(copy, gemm, slice == 0 ? product.first_row : gemm.n);
+    require(target.backend->run(copy, target.device, stream));
+    launch();
+  }
 }
 
 }  // namespace
@@ -41,16 +52,20 @@ void Plan::add_product(const Decision& decision, Scratch scratch, std::optional<
   decisions.push_back(decision);
   if (!decision.choice) return;
   const Choice& choice = *decision.choice;
-  Lowered lowered = lower(decision.gemm, *choice.kernel, choice.fused, scratch);
-  if (const size_t own =
-          choice.kernel->estimate(lowered.gemm, target->device, choice.schedule).scratch_bytes) {
-    lowered.gemm.scratch = scratch.take(own);
-  }
-  scratch_end = std::max(scratch_end, scratch.bytes());
+  Lowered lowered = lower(decision.gemm, *choice.kernel, choice.fused, choice.slice_rows, scratch);
+  const auto add_launches = [&](Product product) {
+    Scratch own = scratch;
+    if (const size_t bytes =
+            choice.kernel->estimate(product.gemm, target->device, choice.schedule).scratch_bytes)
+      product.gemm.scratch = own.take(bytes);
+    scratch_end = std::max(scratch_end, own.bytes());
+    stages.emplace_back(
+        ProductStage{product, choice, choice.kernel->prepare(product.gemm, target->device, choice.schedule)});
+  };
   if (last_before) lowered.before.push_back(*last_before);
   for (const PassStage& stage : lowered.before) stages.emplace_back(stage);
-  stages.emplace_back(ProductStage{lowered.gemm, choice,
-                                   choice.kernel->prepare(lowered.gemm, target->device, choice.schedule)});
+  add_launches(lowered.product);
+  if (lowered.last_slice) add_launches(*lowered.last_slice);
   for (const PassStage& stage : lowered.after) stages.emplace_back(stage);
 }
 

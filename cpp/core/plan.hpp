@@ -11,7 +11,7 @@
 namespace fp8mm {
 
 struct ProductStage {
-  Gemm gemm;
+  Product product;
   Choice choice;
   std::unique_ptr<Launcher> launcher;  // May be null.
 };

@@ -17,6 +17,7 @@ using namespace fp8mm;
 namespace {
 
 constexpr int32_t kBlock = 128, kMxBlock = 32;
+constexpr int64_t kCacheBytes = 50 << 20;  // An H100's.
 
 // One line of input.
 struct Call {
@@ -101,8 +102,9 @@ Gemm make_gemm(const Call& call) {
     gemm.b_scale = {contiguous(FP8MM_FLOAT32, n, 1, batch), 1, FP8MM_WHOLE};
   }
   if (call.groups) gemm.routing.sizes = contiguous(FP8MM_INT32, 1, batch);
-  if (call.kind == "sparse_a") make_sparse(gemm.a, gemm.a_meta, m, k);
+  if (call.kind.starts_with("sparse_a")) make_sparse(gemm.a, gemm.a_meta, m, k);
   if (call.kind == "sparse_b") make_sparse(gemm.b, gemm.b_meta, n, k);
+  if (call.kind == "sparse_a_columns") gemm.b = {nullptr, FP8MM_E4M3, 1, n, 0};
   if (call.kind == "weight_only") gemm.a.type = half, gemm.a_scale = {};
   if (call.kind == "selective") {
     gemm.selective = true;
@@ -122,6 +124,7 @@ Device describe(char** words) {
   device.name = "A described GPU";
   device.architecture = words[0];
   device.units = std::stoi(words[1]);
+  device.cache_bytes = kCacheBytes;
   device.shared_bytes = std::stoi(words[2]) * 1024;
   device.bytes_per_us = std::stod(words[3]) * 1000;
   for (int size = 1; size <= kMaxCluster; ++size) device.clusters[size] = std::stoi(words[3 + size]);

@@ -10,8 +10,9 @@ import fp8mm
 from fp8mm._check import calls
 from fp8mm._check.dtypes import FLOATS, cast
 from fp8mm._check.gemm import CheckedGemm, Gemm
+from fp8mm._check.layers import make_layer
 from fp8mm._check.packing import PAIRS
-from fp8mm._check.placement import COLUMN_MAJOR, PADDED_COLUMNS, Layout
+from fp8mm._check.placement import COLUMN_MAJOR, PADDED_COLUMNS, REVERSED, SCATTERED, Layout
 from fp8mm._check.problems import make_problem, unscaled
 from fp8mm._check.quantizing import make_rows
 from support.fast_paths import has_hopper_kernels
@@ -64,6 +65,25 @@ def test_column_major_weights_beside_sparse_activations(device, shape):
             assert gemm.chosen_kernel(fast_accum=fast_accum).startswith("sm90_sparse_a")
         gemm.check(fast_accum=fast_accum)
     gemm.check(scratch=None)
+
+
+@pytest.mark.edge
+@pytest.mark.parametrize("n", [768, 1000])
+def test_column_major_weights_go_through_scratch_in_slices(device, n):
+    """The scratch holds only a part of the weights. With 1000 rows, the last slice is a short one."""
+    if not has_hopper_kernels(device):
+        pytest.skip("only Hopper's 2:4 kernels need a copy")
+    m, k, scratch = 130, 1040, 600_000
+    problem = make_problem(m, n, k, kind="sparse_a", out_dtype="bfloat16")
+    layer = make_layer(problem, residual_dtype="bfloat16", output_activation="relu2")
+    awkward = {"d": REVERSED, "b_scale": REVERSED, "bias": SCATTERED}
+    tensor_scaled = make_problem(m, n, k, kind="sparse_a", blocks=("row", "tensor"), bias_dtype=None)
+    cases = [(problem, {}), (problem, awkward), (tensor_scaled, {}), (layer, {})]
+    assert scratch < n * k
+    for (each, layouts), kernel in itertools.product(cases, fp8mm.kernels(device)):
+        if kernel.startswith("sm90_sparse_a"):
+            gemm = CheckedGemm(device, each, b=PADDED_COLUMNS, **layouts)
+            gemm.check(scratch=scratch, kernel=kernel, fast_accum=True)
 
 
 @each_side
