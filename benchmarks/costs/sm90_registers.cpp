@@ -1,6 +1,5 @@
 // The cost model of sm90_registers with constants that fit.py can change. That script writes the two included
 // files.
-#include <cstdio>
 #include <map>
 
 #include "problem.hpp"
@@ -36,9 +35,10 @@ extern "C" bool add(const char* problem, const char* kernel, const char* schedul
   Sample sample{
       parse_problem(problem), {.units = units, .bytes_per_us = bytes_per_us}, kTiles.at(kernel), {}};
   std::copy_n(clusters, sample.device.clusters.size(), sample.device.clusters.begin());
-  int split = 0;
-  std::sscanf(schedule, "split%d", &split);
-  if (make_plan(sample.gemm, sample.device, sample.tile, split, sample.plan)) return false;
+  const auto found = std::ranges::find(kSchedules, std::string_view(schedule), &Schedule::name);
+  if (found == std::end(kSchedules) ||
+      make_plan(sample.gemm, sample.device, sample.tile, *found, sample.plan))
+    return false;
   samples.push_back(sample);
   return true;
 }

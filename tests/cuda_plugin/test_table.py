@@ -109,6 +109,11 @@ def plain_call(m, n, k):
     return Call("dense", "bfloat16", m, n, k, 0, 0, 0, 0)
 
 
+def with_split(variant):
+    """A pair of blocks doesn't split k."""
+    return variant.replace("/pair", "/split1")
+
+
 def tile_and_split(choice):
     tile = re.search(r"_(\d+)x(\d+)x(\d+)_", choice.variant).groups()
     return *map(int, tile), int(choice.variant.partition("/split")[2] or 1)
@@ -148,7 +153,8 @@ def test_a_batch_invariant_split_does_not_depend_on_m(choose, kind, gpu):
         on_hopper = choice.variant.startswith(HOPPER_FAMILIES[kind])
         # Another family takes the call when max_sms is too small for the cluster that splits k.
         assert on_hopper or 0 < call.max_sms < WIDEST_INVARIANT_SPLIT, (call, choice)
-        split = choice.variant.rpartition("x")[2] if on_hopper else re.sub(r"_\d+x\w+", "", choice.variant)
+        variant = with_split(choice.variant)
+        split = variant.rpartition("x")[2] if on_hopper else re.sub(r"_\d+x\w+", "", variant)
         assert splits.setdefault(call._replace(m=None), split) == split, (call, choice)
     if kind == "dense":
         assert {"1", str(WIDEST_INVARIANT_SPLIT)} <= set(splits.values())
@@ -179,6 +185,22 @@ def test_decoding_on_hopper_copies_no_weights(choose):
     assert [(call, choice) for call, choice in choices if choice.scratch_bytes >= call.n * call.k] == []
 
 
+def test_mxfp8_widens_its_input_only_for_many_rows(choose):
+    calls = [Call("plain_mx", "bfloat16", m, 5120, 3072, 0, 0, 0, each) for m in (8, 3000) for each in (0, 1)]
+    for call, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_registers"):
+        assert ("bfloat16" in choice.variant) == (call.m > 8 and not call.batch_invariant), (call, choice)
+
+
+def test_sparse_activations_copy_column_major_weights_only_in_slices(choose):
+    layers = ((28672, 4096), (4096, 14336), (128256, 8192), (7000, 18432))
+    calls = [
+        Call("sparse_a_columns", "bfloat16", m, n, k, 0, 0, *mode)
+        for m, (n, k), mode in itertools.product((300, 1024, 9000), layers, ((0, 0), (1, 0), (0, 1)))
+    ]
+    for call, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_sparse_a"):
+        assert choice.variant.startswith("sm90_sparse_a") and choice.scratch_bytes < 26 << 20, (call, choice)
+
+
 @pytest.mark.parametrize("k", [7168, 1031])
 def test_batch_invariant_formats_keep_one_order_of_adding(choose, k):
     """A family's FP8 tiles add alike, but not its weight-only ones. A single row never needs a copy."""
@@ -190,7 +212,7 @@ def test_batch_invariant_formats_keep_one_order_of_adding(choose, k):
     for call, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_registers"):
         way = choice.variant
         if way.startswith("sm90_") and call.kind.startswith(("e4m3", "e5m2")):
-            way = way.split("_")[1], re.findall(r"\d+", way)[-1]
+            way = way.split("_")[1], re.findall(r"\d+", with_split(way))[-1]
         assert ways.setdefault(call.kind, way) == way, (call, choice)
 
 

@@ -1,6 +1,6 @@
 # The table of Hopper kernels that take the weights through registers. A tile has a kernel for each type of
 # input, except that the widest has none for FP8, as it lacks the registers for partial sums.
-set(tiles 16x128 32x128 64x128 128x128 128x256)
+set(tiles 16x128 32x128 64x128 128x128 256x128)
 if(NOT 90 IN_LIST FP8MM_CUDA_CAPABILITIES)
   set(tiles "")
 endif()
@@ -9,7 +9,9 @@ foreach(tile IN LISTS tiles)
   string(REPLACE x ";" sides ${tile})
   list(POP_FRONT sides m n)
   set(inputs bfloat16 float16)
-  if(n EQUAL 128)
+  set(k 64)  # This must agree with Tile::k().
+  if(m LESS 256)
+    set(k 128)
     list(APPEND inputs fp8)
   endif()
   foreach(input IN LISTS inputs)
@@ -28,7 +30,7 @@ foreach(tile IN LISTS tiles)
         set(atom_header mma_sm90_gmma_sparse.hpp)
       endif()
     endif()
-    fp8mm_add_instance(sm90_registers_${tile}x128_${input}
+    fp8mm_add_instance(sm90_registers_${tile}x${k}_${input}
       --generate-code=arch=compute_90a,code=sm_90a -Xptxas=-warn-spills)
   endforeach()
 endforeach()

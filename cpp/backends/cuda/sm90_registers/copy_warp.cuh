@@ -18,10 +18,12 @@ class CopyWarp {
 
   __device__ void run() {
     block_.for_each_tile([&](const Work& work) {
+      const Sources sources{b_rows(work), a_rows(work)};
+      if (plan_.scales_slices && work.k_tiles) prefetch_scales(work, sources);
       wait_for_previous_kernel();
 #pragma unroll 1
       for (int i = 0; i < work.k_tiles; ++i, cursor_.advance(plan_.stages)) {
-        if (turn_ == 0) fill_stage(work, block_.first_k() + i * kTileK);
+        if (turn_ == 0) fill_stage(work, sources, block_.first_k() + i * C::kK);
         turn_ = turn_ ? turn_ - 1 : kCopyWarps - 1;
       }
     });
@@ -30,66 +32,98 @@ class CopyWarp {
  private:
   __device__ void await_free_stage() const { block_.control().empty[cursor_.index].wait(cursor_.phase ^ 1); }
 
-  __device__ void fill_stage(const Work& work, int k) const {
+  // Lane i takes the scales of rows i, i + 32, ... of each operand.
+  static constexpr int kARows = divide_up(C::kM, kWarpThreads), kBRows = C::kN / kWarpThreads;
+
+  struct Sources {
+    ScaleRows<kBRows> b;
+    ScaleRows<kARows> a;
+  };
+
+  __device__ ScaleRows<kBRows> b_rows(const Work& work) const {
+    return {block_.gemm.b_scale, plan_.b_blocks, work.b_matrix,
+            [&](int i) { return block_.b_row(work, lane_index() + i * kWarpThreads); }};
+  }
+
+  __device__ ScaleRows<kARows> a_rows(const Work& work) const {
+    return {block_.gemm.a_scale, plan_.a_blocks, work.a_matrix, [&](int i) {
+              return work.first_row + min(lane_index() % C::kM + i * kWarpThreads, work.rows - 1);
+            }};
+  }
+
+  // Like the weights, their scales come from memory. The three warps ask for those of the first stages.
+  __device__ void prefetch_scales(const Work& work, const Sources& sources) const {
+    constexpr int kStagesApart = 6;
+    sources.b.prefetch(block_.first_k() + min(turn_ * kStagesApart, work.k_tiles - 1) * C::kK);
+  }
+
+  __device__ void fill_stage(const Work& work, const Sources& sources, int k) const {
     const Gemm& gemm = block_.gemm;
     if (C::kNarrow && plan_.layout == Layout::kUnalignedRows) copy_weights(work, k);
-    if (plan_.slices_scale_b) {
-      copy_scales<C::kN>(
-          gemm.b_scale, plan_.b_blocks, work.b_matrix, k, [&](int row) { return block_.b_row(work, row); },
-          [&](int step, int row) { return block_.b_scales(cursor_.index) + step * C::kN + row; });
-    }
-    if (!C::kWeightOnly && plan_.slices_scale_a) {
-      copy_scales<C::kM>(
-          gemm.a_scale, plan_.a_blocks, work.a_matrix, k,
-          [&](int row) { return work.first_row + min(row, work.rows - 1); },
-          [&](int step, int row) {
-            return block_.a_scales(cursor_.index) + step * C::kM + a_scale_place(row);
-          });
+    float* const b_target = block_.b_scales(cursor_.index) + lane_index();
+    float* const a_target = block_.a_scales(cursor_.index) + a_scale_place(lane_index() % C::kM);
+    if (plan_.packed_e8m0) {
+      uint32_t b_words[kBRows], a_words[kARows];
+      sources.b.template load_bytes<C::kSteps>(k, b_words);
+      if constexpr (!C::kWeightOnly) sources.a.template load_bytes<C::kSteps>(k, a_words);
+      await_free_stage();
+      put_bytes<C::kN>(b_words, b_target);
+      if constexpr (!C::kWeightOnly) put_bytes<C::kM>(a_words, a_target);
+    } else if (plan_.scales_slices) {
+      copy_scales<C::kN>(sources.b, gemm.b_scale.values.type, plan_.b_blocks, k, b_target);
+      if constexpr (!C::kWeightOnly) {
+        copy_scales<C::kM>(sources.a, gemm.a_scale.values.type, plan_.a_blocks, k, a_target);
+      }
     }
     __syncwarp();
     block_.control().full[cursor_.index].arrive();
   }
 
-  // Lane i takes rows i, i + 32, ..., as many at a time as its registers hold.
-  template <int Rows, class SourceRow, class Target>
-  __device__ void copy_scales(const Scale& scale, const ScaleBlocks& blocks, int matrix, int k,
-                              SourceRow&& source_row, Target&& target) const {
-    constexpr int kCount = std::clamp(Rows / kWarpThreads, 1, C::kNarrow ? 4 : 2);
+  template <int Rows, int Count>
+  __device__ static void put_bytes(const uint32_t (&words)[Count], float* target) {
+#pragma unroll
+    for (int i = 0; i < Count * C::kSteps; ++i) {
+      // A code is a float's exponent, but for two. Code 0 gives zero, which fmaxf() raises, and code 255
+      // gives infinity, which the product with zero makes NaN.
+      const int shift = kFloatMantissaBits - 8 * (i / Count);
+      const float power =
+          from_bits((shift < 0 ? words[i % Count] >> -shift : words[i % Count] << shift) & kFloatInfinity);
+      target[i / Count * Rows + i % Count * kWarpThreads] = fmaf(power, 0.0f, fmaxf(power, decode_e8m0(0)));
+    }
+  }
+
+  template <int Rows, int Count>
+  __device__ void copy_scales(const ScaleRows<Count>& rows, fp8mm_type type, const ScaleBlocks& blocks, int k,
+                              float* target) const {
     const auto for_each_slice = [&](auto&& visit) {
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        if ((step & (plan_.slice_steps - 1)) == 0) visit(step, k + step * kStepK < block_.gemm.k);
+      for (int step = 0; step < C::kSteps; ++step) {
+        if ((step & (plan_.slice_steps - 1)) == 0) visit(step);
       }
     };
-
-#pragma unroll 1
-    for (int first = lane_index(); first < Rows; first += kCount * kWarpThreads) {
-      const ScaleRows<kCount> rows(scale, blocks, matrix,
-                                   [&](int i) { return source_row(first + i * kWarpThreads); });
-      typename ScaleRows<kCount>::Bits bits[kSteps] = {};
-      if (blocks.packed) {
-        rows.load_packed(k, bits);
-      } else {
-        for_each_slice([&](int step, bool exists) {
-          if (exists) rows.load(k + step * kStepK, bits[step]);
-        });
-      }
-      await_free_stage();
-      // Past k the codes are zeros, and the scales stored for them are finite, so they add nothing.
-      for_each_slice([&](int step, bool) {
-        float scales[kCount];
-        rows.convert(bits[step], scale.values.type, scales);
-#pragma unroll
-        for (int i = 0; i < kCount; ++i) target(step, first)[i * kWarpThreads] = scales[i];
+    uint32_t bits[C::kSteps][Count] = {};
+    if (blocks.packed && type == FP8MM_FLOAT32) {
+      rows.load_packed(k, bits);
+    } else {
+      for_each_slice([&](int step) {
+        if (k + step * kStepK < block_.gemm.k) rows.load(k + step * kStepK, bits[step]);
       });
     }
+    await_free_stage();
+    // Past k the codes are zeros, and the scales stored for them are finite, so they add nothing.
+    for_each_slice([&](int step) {
+      float scales[Count];
+      rows.convert(bits[step], type, scales);
+#pragma unroll
+      for (int i = 0; i < Count; ++i) target[step * Rows + i * kWarpThreads] = scales[i];
+    });
   }
 
   // Copies the aligned pieces that hold each row's columns, with zeros past the row's end.
   __device__ void copy_weights(const Work& work, int k) const {
-    constexpr int kPieces = kUnalignedPitch / kPieceBytes;
+    constexpr int kPieces = C::kUnalignedPitch / kPieceBytes;
     const Matrix b = matrix_at(block_.gemm.b, work.b_matrix);
-    const int cols = min(static_cast<int>(block_.gemm.k) - k, kTileK);
+    const int cols = min(static_cast<int>(block_.gemm.k) - k, C::kK);
     await_free_stage();
 #pragma unroll 4
     for (unsigned index = lane_index(); index < C::kN * kPieces; index += kWarpThreads) {

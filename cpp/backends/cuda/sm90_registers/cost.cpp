@@ -12,49 +12,56 @@ namespace fp8mm::cuda::sm90_registers {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 0.0185;
+constexpr double kLaunch = 0.0335;
 // The time before anything overlaps, in units of a stage's own time.
-constexpr double kFirstStage = 0.684;
+constexpr double kFirstStage = 0.0763;
 // The norm that joins the limits. It is fixed, as fitting it gives a meaningless value.
 constexpr int kBlend = 2;
 
 // The parts of a stage on one multiprocessor: a fixed time, and one for each product, code or sum.
-constexpr double kStage = 0.00321, kNarrowStage = 0.000713;
-constexpr double kProduct = 4.37e-08, kWideProduct = 2.83e-07, kSlicedProduct = 1.96e-07;
-constexpr double kHalfCode = 3e-07, kBfloatCode = 6.87e-06, kTransposedCode = 1.67e-06,
-                 kScaledCode = 2.28e-05;
-constexpr double kAddedSum = 1.37e-07, kScaledSum = 2.13e-05, kSlice = 0.06;
-constexpr double kRareFormat = 0.00949;
+constexpr double kStage = 0.00428, kNarrowStage = 0.000496;
+constexpr double kProduct = 4.14e-09, kWideProduct = 2.12e-07, kSlicedProduct = 1.49e-07;
+constexpr double kHalfCode = 1.96e-07, kBfloatCode = 1.03e-05, kTransposedCode = 4.11e-06,
+                 kScaledCode = 2.23e-05;
+constexpr double kAddedSum = 5.74e-06, kScaledSum = 1.46e-05, kTwiceScaledSum = 1.85e-05, kSlice = 0.0159;
+constexpr double kRareFormat = 0.0108, kFoldedStage = 0.433;
 // What the copy warps take for a stage.
-constexpr double kCopiedScales = 0.154, kCopiedScale = 0.000517, kCopiedWeights = 1.07;
+constexpr double kCopiedScales = 0.0863, kCopiedScale = 0.000823, kCopiedWord = 0.000164,
+                 kCopiedWeights = 0.907;
 
-constexpr double kReceiveRate = 1.48e+05, kCacheRate = 1.09e+07, kMemoryShare = 1.17, kLoadLatency = 1.13;
-constexpr double kColumnMemory = 0.00674;
-constexpr double kPowerPerOperation = 7.47e-10, kWidePower = 1.13e-10;  // The clock falls under load.
+constexpr double kReceiveRate = 1.55e+05, kCacheRate = 1.36e+07, kMemoryShare = 1.38, kLoadLatency = 1.29;
+constexpr double kColumnMemory = 0.0501;
+constexpr double kPowerPerOperation = 2.12e-10, kWidePower = 4.07e-10;  // The clock falls under load.
 
-constexpr double kEpilogue = 1.74, kPerValue = 5.81e-05;
-constexpr double kExchange = 0.414, kPerValueSent = 9.91e-05, kPerBlock = 0.064;
+constexpr double kEpilogue = 2.13, kPerValue = 2.35e-05;
+constexpr double kExchange = 0.156, kPerValueSent = 0.000147, kPerBlock = 0.0384, kPair = 0.94;
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 0.597, kLateStart = 1.08;
+constexpr double kCrowded = 0.872, kLateStart = 1.09;
 
 double multiply_stage(const Tile& tile, const Plan& plan) {
-  const double codes = tile.n * kTileK, sums = tile.m * tile.n;
-  const int slices = tile.sums_in_place() ? 0 : kSteps / plan.slice_steps;
-  const double product = !tile.weight_only() ? kProduct : slices ? kSlicedProduct : kWideProduct;
+  const double codes = tile.n * tile.k(), sums = tile.m * tile.n;
   const double code = (tile.input == FP8MM_BFLOAT16 ? kBfloatCode : tile.weight_only() * kHalfCode) +
-                      (plan.layout == Layout::kColumnMajor) * kTransposedCode +
-                      (tile.sums_in_place() && plan.slices_scale_b) * kScaledCode;
+                      (plan.layout == Layout::kColumnMajor) * kTransposedCode;
+  if (tile.sums_in_place())
+    return blend({sums * tile.k() * kWideProduct, codes * (code + plan.scales_slices * kScaledCode)}, 2);
+  const int slices = plan.scales_weights ? 1 : tile.steps() / plan.slice_steps;
+  const double products = sums * tile.k() * (tile.weight_only() ? kSlicedProduct : kProduct);
+  const double sum = !plan.scales_slices                            ? kAddedSum
+                     : tile.weight_only() || plan.rows_share_scales ? kScaledSum
+                                                                    : kTwiceScaledSum;
+  const double others = codes * code + slices * sums * sum;
   // A wide tile prepares one group's weights while the other group multiplies.
-  const double products = sums * kTileK * product;
-  const double others = codes * code + slices * sums * (plan.slices_scale_a ? kScaledSum : kAddedSum);
-  return kStage + tile.narrow() * kNarrowStage + slices * kSlice + (plan.formats != 0) * kRareFormat +
-         (tile.narrow() ? products + others : blend({products, others}, 2));
+  const double time = kStage + tile.narrow() * kNarrowStage + slices * kSlice +
+                      (plan.formats != 0) * kRareFormat +
+                      (tile.narrow() ? products + others : blend({products, others}, 2));
+  return plan.folded ? time * kFoldedStage : time;
 }
 
 double copy_stage(const Tile& tile, const Plan& plan) {
-  const int scales =
-      (tile.n + plan.slices_scale_a * tile.m) * (plan.b_blocks.packed ? 1 : kSteps / plan.slice_steps);
-  return plan.slices_scale_b * (kCopiedScales + kCopiedScale * scales) +
+  const int rows = tile.n + !tile.weight_only() * tile.m;
+  const double scales =
+      rows * (plan.packed_e8m0 ? kCopiedWord : kCopiedScale * tile.steps() / plan.slice_steps);
+  return plan.scales_slices * (kCopiedScales + scales) +
          (plan.layout == Layout::kUnalignedRows) * kCopiedWeights;
 }
 
@@ -76,14 +83,16 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double steps = std::ceil(k_tiles / plan.split);
   const double own_stages = steps * (waves + (rounds - waves) * kCrowded);
 
-  const double bytes = plan.a_box_rows * kTileK * bytes_of(tile.input) + tile.n * kTileK;
-  const double operations = 2 * tiles * plan.a_box_rows * tile.n * gemm.k;
+  const int cols = tile.n >> plan.folded;
+  const double a_bytes = plan.a_box_rows * tile.k() * bytes_of(tile.input), b_bytes = cols * tile.k();
+  const double bytes = a_bytes + b_bytes, cache_bytes = a_bytes + b_bytes * (1 + plan.paired);
+  const double operations = 2 * tiles * plan.a_box_rows * (cols << plan.paired) * gemm.k;
   const double memory =
       memory_microseconds(gemm, device) * (1 + (plan.layout == Layout::kColumnMajor) * kColumnMemory);
   const double stage = multiply_stage(tile, plan);
   const double mainloop = blend(
       {own_stages * stage, waves * steps * copy_stage(tile, plan), rounds * steps * bytes / kReceiveRate,
-       waves * steps * kLoadLatency / plan.stages, tiles * k_tiles * bytes / kCacheRate,
+       waves * steps * kLoadLatency / plan.stages, tiles * k_tiles * cache_bytes / kCacheRate,
        memory / kMemoryShare, operations * (tile.weight_only() ? kWidePower : kPowerPerOperation)},
       kBlend);
 
@@ -91,8 +100,8 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double finish = kEpilogue + kPerValue * plan.a_box_rows * tile.n +
                         (plan.split > 1) * (kExchange + kPerBlock * plan.split +
                                             kPerValueSent * values * (plan.split - 1) / plan.split);
-  return kLaunch + (crowded || plan.blocks_per_unit == 1) * kLateStart + kFirstStage * stage + mainloop +
-         waves * finish;
+  return kLaunch + plan.paired * kPair + (crowded || plan.blocks_per_unit == 1) * kLateStart +
+         kFirstStage * stage + mainloop + waves * finish;
 }
 
 }  // namespace fp8mm::cuda::sm90_registers

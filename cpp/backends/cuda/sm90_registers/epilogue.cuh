@@ -1,7 +1,9 @@
-// From a warp's sums to its columns of d. The sums lie transposed in the registers, so the warp transposes a
-// chunk of rows at a time in shared memory of its own, and then each lane finishes eight neighbours in a row.
+// From a warp's sums to its columns of d. The sums lie transposed in the registers. A plain result is stored
+// from there, two columns at a time. Otherwise the warp transposes a chunk of rows at a time in shared memory
+// of its own, and then each lane finishes eight neighbours in a row.
 #pragma once
 
+#include "backends/cuda/sm90/predicated.cuh"
 #include "backends/cuda/sm90_registers/scale_rows.cuh"
 #include "backends/cuda/sm90_registers/weights.cuh"
 #include "backends/gpu/packet.cuh"
@@ -27,16 +29,16 @@ class Epilogue {
       if (!kLoadsEarly) load_scales();
       scale(sums);
     }
-    plan_.plain&& cols_left() >= C::kWarpCols ? write_plain(sums) : write_any(sums);
+    plan_.plain&& cols_left() >= kWarpCols ? write_plain(sums) : write_any(sums);
   }
 
  private:
   static constexpr int kRowLoads = (C::kM + kWarpThreads - 1) / kWarpThreads;
-  static constexpr int kRowPackets = C::kWarpCols / kPacket;
+  static constexpr int kRowPackets = kWarpCols / kPacket;
   // The mainloop hides the loads of the scales, unless it has no registers to spare for them.
-  static constexpr bool kLoadsEarly = C::kNarrow || C::kWeightOnly;
+  static constexpr bool kLoadsEarly = C::kWeightOnly || C::kM == 16 || C::kM == 64;
 
-  __device__ bool scales_a() const { return !C::kWeightOnly && !plan_.slices_scale_a; }
+  __device__ bool scales_a() const { return !C::kWeightOnly && !plan_.scales_slices; }
   __device__ int first_col() const { return work_.first_col + rows_.first_col(); }
   __device__ int cols_left() const { return (static_cast<int>(gemm_.n) >> plan_.gated) - first_col(); }
 
@@ -49,8 +51,8 @@ class Epilogue {
 
   // Each lane takes the scale and the bias of a column, and the scales of some rows.
   __device__ void load_scales() {
-    const uint32_t b_row = block_.b_row(work_, rows_.of_column(lane_index() % C::kWarpCols));
-    if (!plan_.slices_scale_b)
+    const uint32_t b_row = block_.b_row(work_, rows_.of_column(lane_index() % kWarpCols));
+    if (!plan_.scales_slices)
       ScaleRows<1>(gemm_.b_scale, plan_.b_blocks, work_.b_matrix, [&](int) {
         return b_row;
       }).load(0, b_scale_);
@@ -70,15 +72,14 @@ class Epilogue {
   }
 
   __device__ __forceinline__ void scale(typename C::Sums& sums) const {
-    const float b_scale =
-        plan_.slices_scale_b ? 1.0f : scale_to_float(b_scale_[0], gemm_.b_scale.values.type);
+    const float b_scale = plan_.scales_slices ? 1.0f : scale_to_float(b_scale_[0], gemm_.b_scale.values.type);
     const float bias = to_float(bias_, gemm_.epilogue.bias.type);
-    float a_scales[kRowLoads], b_scales[C::kStrips][2], biases[C::kStrips][2];
+    float a_scales[kRowLoads], b_scales[2], biases[2];
     ScaleRows<kRowLoads>::convert(a_scales_, gemm_.a_scale.values.type, a_scales);
 #pragma unroll
-    for (int i = 0; i < 2 * C::kStrips; ++i) {
-      b_scales[i / 2][i % 2] = shuffle(b_scale, rows_.in_warp(i / 2, i % 2));
-      biases[i / 2][i % 2] = shuffle(bias, rows_.in_warp(i / 2, i % 2));
+    for (int half = 0; half < 2; ++half) {
+      b_scales[half] = shuffle(b_scale, rows_.in_warp(half));
+      biases[half] = shuffle(bias, rows_.in_warp(half));
     }
 #pragma unroll
     for (int i = 0; i < C::kM / 4; ++i) {
@@ -88,31 +89,26 @@ class Epilogue {
         a_scale = shuffle(scales_a() ? a_scales[row / kWarpThreads] : 1.0f,
                           row % kWarpThreads + lane_index() % 4 * 2);
 #pragma unroll
-      for (int j = 0; j < 2 * C::kStrips; ++j) {
-        float& sum = sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2];
-        sum = scale_sum(sum, a_scale, b_scales[j / 2][j % 2], biases[j / 2][j % 2]);
+      for (int half = 0; half < 2; ++half) {
+        float& sum = sums[i / 2 * 4 + half * 2 + i % 2];
+        sum = scale_sum(sum, a_scale, b_scales[half], biases[half]);
       }
     }
   }
 
   // Where a thread's sums go in the chunk, for each of its rows of the weights.
-  using Places = int[2 * C::kStrips];
+  using Places = int[2];
 
   __device__ void find_places(Places& places) const {
 #pragma unroll
-    for (int i = 0; i < 2 * C::kStrips; ++i)
-      places[i] = opaque(lane_index() % 4 * 2 * C::kChunkPitch + rows_.in_warp(i / 2, i % 2));
+    for (int i = 0; i < 2; ++i) places[i] = opaque(lane_index() % 4 * 2 * kChunkPitch + rows_.in_warp(i));
   }
 
   __device__ void put_chunk(const typename C::Sums& sums, const Places& places, int first) const {
     __syncwarp();
 #pragma unroll
-    for (int strip = 0; strip < C::kStrips; ++strip) {
-#pragma unroll
-      for (int i = 0; i < kChunkRows / 2; ++i)
-        (chunk_ + places[2 * strip + i / 2 % 2])[(i / 4 * 8 + i % 2) * C::kChunkPitch] =
-            sums[strip][first / 2 + i];
-    }
+    for (int i = 0; i < kChunkRows / 2; ++i)
+      (chunk_ + places[i / 2 % 2])[(i / 4 * 8 + i % 2) * kChunkPitch] = sums[first / 2 + i];
     __syncwarp();
   }
 
@@ -132,7 +128,7 @@ class Epilogue {
   }
 
   __device__ Packet take_packet(int row, int col) const {
-    return reinterpret_cast<const RawPacket<float>*>(chunk_ + row * C::kChunkPitch + col)
+    return reinterpret_cast<const RawPacket<float>*>(chunk_ + row * kChunkPitch + col)
         ->widened(FP8MM_FLOAT32);
   }
 
@@ -146,20 +142,18 @@ class Epilogue {
   }
 
   __device__ __forceinline__ void write_plain(const typename C::Sums& sums) const {
-    constexpr int kRowsAtOnce = kWarpThreads / kRowPackets;
-    const int row = lane_index() / kRowPackets, col = lane_index() % kRowPackets * kPacket;
-    char* target = address_in(gemm_.d, row, col);
-    Places places;
-    find_places(places);
+    const int first_row = lane_index() % 4 * 2, rows = opaque(work_.rows - first_row), col = rows_.in_warp(0);
+    char* const target = address_in(gemm_.d, first_row, col & ~1);
+    const uint32_t row_bytes = opaque(2 * gemm_.d.row_stride), order = opaque(col % 2 ? 0x1032 : 0x3210);
+    const auto write_as = [&]<class T>(T) __attribute__((always_inline)) {
 #pragma unroll
-    for (int first = 0; first < C::kM && first < work_.rows; first += kChunkRows) {
-      put_chunk(sums, places, first);
-#pragma unroll
-      for (int i = 0; i < kChunkRows; i += kRowsAtOnce, target += kRowsAtOnce * 2 * gemm_.d.row_stride) {
-        const uint4 rounded = round_to_16_bits(take_packet(row + i, col));
-        if (first + i + row < work_.rows) *reinterpret_cast<uint4*>(target) = rounded;
+      for (uint32_t i = 0; i < C::kM / 4; ++i) {
+        const int row = i / 2 * 8 + i % 2, first = i / 2 * 4 + i % 2;
+        sm90::store_if(row < rows, reinterpret_cast<float*>(target + uint64_t{row_bytes} * row),
+                       from_bits(__byte_perm(pack<T>(sums[first], sums[first + 2]), 0, order)));
       }
-    }
+    };
+    gemm_.d.type == FP8MM_BFLOAT16 ? write_as(BFloat16()) : write_as(Half());
   }
 
   __device__ __forceinline__ void write_any(const typename C::Sums& sums) const {
@@ -215,7 +209,7 @@ class Epilogue {
         values.at[i] = finish<FastMath>(decltype(known)::value, values.at[i], ups.at[i], residuals.at[i]);
     };
     if (plan_.gated) {
-      ups = take_packet(row, col + C::kWarpCols / 2);
+      ups = take_packet(row, col + kWarpCols / 2);
       with_activation<true>(gemm_.epilogue.activation, finish_all);
     } else {
       with_activation<false>(gemm_.epilogue.activation, finish_all);

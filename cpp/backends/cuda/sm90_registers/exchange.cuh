@@ -1,5 +1,6 @@
 // Adds up the sums of the blocks that split k. Warp w's columns belong to block w % split. The other blocks'
-// warps push their sums into its shared memory, and it adds them to its own in a fixed order.
+// warps push their sums into its shared memory, and it adds them to its own in a fixed order. In
+// a folded tile each group is a part of its own, and the columns belong to that block's first group.
 #pragma once
 
 #include <cute/arch/cluster_sm90.hpp>
@@ -11,27 +12,31 @@ namespace fp8mm::cuda::sm90_registers {
 // The bytes that a block receives from the others.
 template <class C>
 __device__ int inbox_bytes(const Block<C>& block) {
-  const int split = block.plan.split, owned_warps = (kMathWarps - 1 - block.rank()) / split + 1;
-  return owned_warps * (split - 1) * kWarpThreads * sizeof(typename C::Sums);
+  const int split = block.plan.split, warps = kMathWarps >> block.is_folded();
+  return (warps - 1 - block.rank() + split) / split * (block.plan.ways() - 1) * kWarpThreads *
+         sizeof(typename C::Sums);
 }
 
 // Returns whether this warp is the one that has the totals.
 template <class C>
 __device__ bool exchange(const Block<C>& block, unsigned warp, typename C::Sums& sums) {
-  constexpr int kFours = sizeof sums / sizeof(float4), kStripFours = kFours / C::kStrips;
+  constexpr int kFours = sizeof sums / sizeof(float4);
   const unsigned split = block.plan.split;
   if (split == 1) return true;
-  const int owner = warp % split;
-  const auto four = [&](int i) { return &sums[i / kStripFours][i % kStripFours * 4]; };
+  const int folded = block.is_folded(), warps = kMathWarps >> folded, senders = block.plan.ways() - 1;
+  const int part = (block.rank() << folded) + (warp >= warps);
+  warp &= warps - 1;
+  const int owner = warp % split, owning_part = owner << folded;
+  const auto four = [&](int i) { return &sums[4 * i]; };
   const auto inbox = [&](int sender) {
     return reinterpret_cast<float4*>(block.shared + block.plan.inbox_offset) +
-           (warp / split * (split - 1) + sender) * kFours * kWarpThreads + lane_index();
+           (warp / split * senders + sender) * kFours * kWarpThreads + lane_index();
   };
-  if (owner != block.rank()) {
+  if (part != owning_part) {
     const auto remote = [&](const void* local) {
       return cute::set_block_rank(cute::cast_smem_ptr_to_uint(local), owner);
     };
-    const uint32_t target = remote(inbox(block.rank() - (block.rank() > owner)));
+    const uint32_t target = remote(inbox(part - (part > owning_part)));
     const uint32_t barrier = remote(&block.control().inbox_full);
 #pragma unroll
     for (int i = 0; i < kFours; ++i) {
@@ -46,7 +51,7 @@ __device__ bool exchange(const Block<C>& block, unsigned warp, typename C::Sums&
   }
   block.control().inbox_full.wait(0);
 #pragma unroll 1
-  for (int sender = 0; sender < split - 1; ++sender) {
+  for (int sender = 0; sender < senders; ++sender) {
 #pragma unroll
     for (int i = 0; i < kFours; ++i) {
       const float4 part = inbox(sender)[i * kWarpThreads];

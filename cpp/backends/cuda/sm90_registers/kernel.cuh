@@ -1,10 +1,9 @@
 // The Hopper GEMM for what wgmma can't read from shared memory as it lies. The weights are its 64-row
 // operand, which may come from registers, and on the way there they are widened to a's 16-bit type,
-// transposed or realigned (weights.cuh). Scales multiply float32 sums, as often as every 32 columns, except
-// that the widest tile applies powers of two to the weights. Formats, layouts and scales are run-time
-// arguments.
+// transposed or realigned (weights.cuh). Block scales multiply float32 sums, as often as every 32 columns, or
+// in part the widened weights (weight_scales.cuh). Formats, layouts and scales are run-time arguments.
 //
-//   8 math warps   two warp groups. A warp has 16 or 32 rows of the weights and all of the tile's rows of a,
+//   8 math warps   two warp groups. A warp has 16 rows of the weights and all of the tile's rows of a,
 //                  and finishes those columns of d alone (stage_loop.cuh or step_loop.cuh, then
 //                  exchange.cuh and epilogue.cuh)
 //   the loader     TMA loads of a and b into a ring of stages (loader.cuh)
@@ -12,12 +11,13 @@
 //
 //   Barrier        Signalled by                            Awaited by               Means
 //   full[stage]    the loader, a copy warp, their bytes    math warps               the stage is there
-//   empty[stage]   each math warp                          the loader, a copy warp  it may be loaded again
+//   empty[stage]   each math warp, of both in a pair       the loader, a copy warp  it may be loaded again
 //   inbox_full     bytes from the cluster's other blocks   math warps               their sums are there
 //
 // Shared memory holds the barriers, each math warp's chunk of d, the ring, its scales, and the inbox. A block
-// works through a list of tiles, or else a cluster splits the k of one tile, so that a small problem still
-// fills the device. Set-up and the first reads of the weights overlap the end of the previous kernel.
+// works through a list of tiles, alone or in a pair that shares the rows of a. Or else a cluster splits the k
+// of one tile, so that a small problem still fills the device. Set-up and the first reads of the weights
+// overlap the end of the previous kernel.
 #pragma once
 
 #include <cutlass/arch/reg_reconfig.h>
@@ -38,7 +38,7 @@ __device__ void set_up(const Block<C>& block, unsigned warp) {
   Control<C>& control = block.control();
   if (warp == 0 && lane_index() < block.plan.stages) {
     control.full[lane_index()].init(1 + block.plan.uses_copy_warps() * kWarpThreads);
-    control.empty[lane_index()].init(kMathWarps);
+    control.empty[lane_index()].init(kMathWarps << block.is_paired() >> block.is_folded());
   } else if (warp == 1 && lane_index() == 0 && block.plan.split > 1) {
     control.inbox_full.init(1);
     control.inbox_full.arrive_and_expect_tx(inbox_bytes(block));
@@ -48,7 +48,7 @@ __device__ void set_up(const Block<C>& block, unsigned warp) {
   }
   cutlass::arch::fence_barrier_init();
   __syncthreads();
-  if (block.plan.split > 1) cute::cluster_arrive_relaxed();
+  if (block.has_cluster()) cute::cluster_arrive_relaxed();
 }
 
 // All that touches the sums is forced inline: across a call they would lie in memory.
@@ -56,7 +56,7 @@ template <class C>
 __device__ __forceinline__ void compute(const Block<C>& block, unsigned warp) {
   const WeightRows<C> rows(block.plan, warp);
   std::conditional_t<C::kTile.goes_by_steps(), StepLoop<C>, StageLoop<C>> mainloop(block, rows);
-  if (block.plan.split > 1) cute::cluster_wait();
+  if (block.has_cluster()) cute::cluster_wait();
   block.for_each_tile([&](const Work& work) __attribute__((always_inline)) {
     wait_for_previous_kernel();
     Epilogue<C> epilogue(block, work, rows, warp);
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads, C::kBlocksPerUnit) gemm(const __grid
 
   // The math warps take registers from the others. One thread from each of the three warp groups, taken
   // together, may have 504 registers, or 240 if two blocks share a multiprocessor.
-  constexpr int kOtherRegisters = C::kBlocksPerUnit > 1 ? 48 : C::kNarrow ? 56 : 40;
+  constexpr int kOtherRegisters = C::kBlocksPerUnit > 1 ? 48 : C::kSumsInPlace ? 40 : 56;
   constexpr int kMathRegisters = ((C::kBlocksPerUnit > 1 ? 240 : 504) - kOtherRegisters) / 2;
   if (warp < kMathWarps) {
     cutlass::arch::warpgroup_reg_alloc<kMathRegisters>();

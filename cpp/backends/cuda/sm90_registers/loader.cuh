@@ -1,6 +1,7 @@
 // The loader: the warp in which one thread keeps the ring full through TMA.
 #pragma once
 
+#include <cute/arch/cluster_sm90.hpp>
 #include <cute/arch/copy_sm90_tma.hpp>
 
 #include "backends/cuda/sm90_registers/block.cuh"
@@ -15,11 +16,13 @@ class Loader {
   __device__ void run() {
     const bool leads = cute::elect_one_sync();
     bool is_first = true;
+    if (block_.is_paired()) cute::cluster_wait();
     block_.for_each_tile([&](const Work& work) {
       if (leads) load_tile(work, is_first);
       is_first = false;
       __syncwarp();
     });
+    if (leads && block_.is_paired()) await_other_block();
   }
 
  private:
@@ -29,7 +32,7 @@ class Loader {
     const int early = is_first ? min(plan_.early, work.k_tiles) : 0;
     if (is_first) start(work, early);
 #pragma unroll 1
-    for (int i = 0, k = block_.first_k(); i < work.k_tiles; ++i, k += kTileK, cursor_.advance(plan_.stages)) {
+    for (int i = 0, k = block_.first_k(); i < work.k_tiles; ++i, k += C::kK, cursor_.advance(plan_.stages)) {
       if (i >= early) {
         block_.control().empty[cursor_.index].wait(cursor_.phase ^ 1);
         load_weights(work, cursor_.index, k);
@@ -38,15 +41,22 @@ class Loader {
     }
   }
 
+  // A block must outlive the other one's last signals to it.
+  __device__ void await_other_block() {
+#pragma unroll 1
+    for (int i = 0; i < plan_.stages; ++i, cursor_.advance(plan_.stages))
+      block_.control().empty[cursor_.index].wait(cursor_.phase ^ 1);
+  }
+
   // Starts reading the weights, as memory would otherwise idle while the previous kernel ends. Constant
   // weights go into the ring. Others go only into L2, which stays coherent with whatever that kernel still
   // writes.
   __device__ void start(const Work& work, int early) const {
 #pragma unroll 1
-    for (int i = 0; i < early; ++i) load_weights(work, i, block_.first_k() + i * kTileK);
+    for (int i = 0; i < early; ++i) load_weights(work, i, block_.first_k() + i * C::kK);
 #pragma unroll 1
     for (int i = 0; i < min(plan_.prefetched, work.k_tiles); ++i) {
-      for_each_box(work, block_.first_k() + i * kTileK, [&](int, int x, int y, int z) {
+      for_each_box(work, block_.first_k() + i * C::kK, [&](int, int x, int y, int z) {
         // CuTe's form of this instruction takes no policy.
         asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;"
                      :
@@ -61,12 +71,10 @@ class Loader {
   __device__ void for_each_box(const Work& work, int k, Visit&& visit) const {
     const int matrix = block_.gemm.b.batch_stride ? work.b_matrix : 0;
     if (plan_.layout == Layout::kColumnMajor) {
-#pragma unroll
-      for (int row = 0; row < C::kN; row += kSwizzleBytes)
-        visit(row * kTileK, work.first_col + row, k, matrix);
+      visit(0, work.first_col, k, matrix);
     } else if (plan_.layout == Layout::kRowMajor) {
       visit(0, k, work.first_col, matrix);
-      if (plan_.gated) visit(C::kN / 2 * kTileK, k, block_.b_row(work, C::kN / 2), matrix);
+      if (plan_.gated) visit(C::kN / 2 * C::kK, k, block_.b_row(work, C::kN / 2), matrix);
     }
   }
 
@@ -88,13 +96,19 @@ class Loader {
   }
 
   __device__ void load_input(const Work& work, int stage, int k) const {
-    constexpr int kBoxes = bytes_of(C::kInput);
+    constexpr int kBoxCols = kSwizzleBytes / bytes_of(C::kInput), kBothBlocks = 0b11;
+    constexpr auto kPolicy = static_cast<uint64_t>(Policy::EVICT_NORMAL);
+    const int row = block_.side() * C::kM / 2, matrix = block_.gemm.a.batch_stride ? work.a_matrix : 0;
 #pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
-      cute::SM90_TMA_LOAD_3D::copy(
-          &block_.params.a_map, full(stage), static_cast<uint64_t>(Policy::EVICT_NORMAL),
-          block_.a_tile(stage) + box * C::kM * kSwizzleBytes, k + box * kTileK / kBoxes, work.first_row,
-          block_.gemm.a.batch_stride ? work.a_matrix : 0);
+    for (int box = 0; box < C::kK / kBoxCols; ++box) {
+      uint8_t* target = block_.a_tile(stage) + (box * C::kM + row) * kSwizzleBytes;
+      if (block_.is_paired()) {
+        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&block_.params.a_map, full(stage), kBothBlocks, kPolicy,
+                                               target, k + box * kBoxCols, work.first_row + row, matrix);
+      } else {
+        cute::SM90_TMA_LOAD_3D::copy(&block_.params.a_map, full(stage), kPolicy, target, k + box * kBoxCols,
+                                     work.first_row, matrix);
+      }
     }
   }
 

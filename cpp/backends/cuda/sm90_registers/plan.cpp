@@ -46,9 +46,11 @@ const char* refuse(const Gemm& gemm, const Tile& tile) {
     if (varies_along_k(*scale) && scale->block_cols % kStepK != 0)
       return "the blocks' width is not a multiple of 32";
   }
-  if (tile.sums_in_place() && varies_along_k(gemm.b_scale) &&
-      (gemm.b_scale.values.type != FP8MM_E8M0 || tile.input != FP8MM_BFLOAT16))
-    return "its only block scales are e8m0, beside a bfloat16 a";
+  if (tile.sums_in_place() && varies_along_k(gemm.b_scale)) {
+    if (tile.input != FP8MM_BFLOAT16) return "it takes block scales only beside a bfloat16 a";
+    if (gemm.b_scale.block_cols % tile.k() != 0 && gemm.b_scale.values.type != FP8MM_E8M0)
+      return "the blocks' width is not a multiple of 64, and their scales are not e8m0";
+  }
   return gemm.batch_invariant ? refuse_invariant(gemm, tile) : nullptr;
 }
 
@@ -57,37 +59,45 @@ Divisor divisor(uint32_t value) {
   return {static_cast<uint32_t>(divide_up(int64_t{1} << (31 + shift), value)), shift};
 }
 
-ScaleBlocks blocks_of(const Scale& scale, int64_t k) {
+ScaleBlocks blocks_of(const Scale& scale, int64_t k, const Tile& tile, const Plan& plan) {
   const Matrix& values = scale.values;
   const int bytes = bytes_of(values.type);
-  const bool packed =
-      scale.block_cols == kStepK && k % kTileK == 0 && bytes != 2 && has_aligned_rows(values, kSteps * bytes);
+  const bool packed = scale.block_cols == kStepK && k % (tile.k() << plan.folded) == 0 && bytes != 2 &&
+                      has_aligned_rows(values, tile.steps() * bytes);
   return {divisor(scale.block_rows), divisor(scale.block_cols), values.batch_stride * bytes,
           values.row_stride * bytes, values.col_stride * bytes, packed};
 }
 
 void plan_slices(const Gemm& gemm, const Tile& tile, Plan& plan) {
-  int slice = tile.sums_in_place() ? kStepK : kTileK;
+  plan.scales_weights = tile.goes_by_steps() && tile.input == FP8MM_BFLOAT16 &&
+                        varies_along_k(gemm.b_scale) && gemm.b_scale.values.type == FP8MM_E8M0;
+  // Only some tiles make use of this, and it changes how they round.
+  plan.rows_share_scales = !gemm.batch_invariant && (gemm.b_scale.values.row_stride == 0 ||
+                                                     (!plan.gated && gemm.b_scale.block_rows % 2 == 0));
+  int slice = plan.scales_weights ? kStepK : tile.k();
   for (const Scale* scale : {&gemm.a_scale, &gemm.b_scale}) {
     if (varies_along_k(*scale)) slice = std::gcd(slice, scale->block_cols);
   }
   plan.slice_steps = slice / kStepK;
-  plan.slices_scale_a = varies_along_k(gemm.a_scale);
-  plan.slices_scale_b = scales_vary_along_k(gemm);
-  plan.a_blocks = blocks_of(gemm.a_scale, gemm.k);
-  plan.b_blocks = blocks_of(gemm.b_scale, gemm.k);
+  plan.scales_slices = scales_vary_along_k(gemm);
+  plan.a_blocks = blocks_of(gemm.a_scale, gemm.k, tile, plan);
+  plan.b_blocks = blocks_of(gemm.b_scale, gemm.k, tile, plan);
+  plan.packed_e8m0 = plan.b_blocks.packed && gemm.b_scale.values.type == FP8MM_E8M0 &&
+                     (tile.weight_only() || (plan.a_blocks.packed && gemm.a_scale.values.type == FP8MM_E8M0));
 }
 
 // Divides `bytes` of shared memory. Returns whether the ring is long enough.
 bool lay_out(const Tile& tile, int bytes, Plan& plan) {
   constexpr int kOverread = 4;  // The last word of an unaligned row may lie past its stage.
-  const int owned_warps = static_cast<int>(divide_up(kMathWarps, plan.split));
-  const int inbox = (plan.split - 1) * owned_warps * tile.warp_cols() * tile.m * bytes_of(FP8MM_FLOAT32);
-  const int scales = plan.slices_scale_b ? tile.scale_floats() * bytes_of(FP8MM_FLOAT32) : 0;
+  const int owned_warps = static_cast<int>(divide_up(kMathWarps >> plan.folded, plan.split));
+  const int inbox = (plan.ways() - 1) * owned_warps * kWarpCols * tile.m * bytes_of(FP8MM_FLOAT32);
+  const int scales = plan.scales_slices ? tile.scale_floats() * bytes_of(FP8MM_FLOAT32) : 0;
   plan.stage_bytes =
-      tile.a_bytes() + tile.n * (plan.layout == Layout::kUnalignedRows ? kUnalignedPitch : kTileK);
+      tile.a_bytes() +
+      (tile.n >> plan.folded) * (plan.layout == Layout::kUnalignedRows ? tile.unaligned_pitch() : tile.k());
   plan.stages =
       std::min((bytes - tile.control_bytes() - inbox - kOverread) / (plan.stage_bytes + scales), kMaxStages);
+  if (plan.folded) plan.stages -= plan.stages % 2;  // Each place in the ring then belongs to one group.
   plan.scales_offset = tile.control_bytes() + plan.stages * plan.stage_bytes;
   plan.inbox_offset = plan.scales_offset + plan.stages * scales;
   plan.shared_bytes = plan.inbox_offset + inbox + kOverread;
@@ -95,7 +105,8 @@ bool lay_out(const Tile& tile, int bytes, Plan& plan) {
 }
 
 const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
-  const int64_t row_tiles = count_row_tiles(gemm, tile.m), col_tiles = divide_up(gemm.n, tile.n);
+  const int64_t row_tiles = count_row_tiles(gemm, tile.m),
+                col_tiles = divide_up(gemm.n, tile.n << plan.paired >> plan.folded);
   if (static_cast<double>(row_tiles) * col_tiles > kMaxBlocks) return "there are too many tiles";
   plan.row_tiles = static_cast<int>(row_tiles);
   plan.col_tiles = static_cast<int>(col_tiles);
@@ -109,7 +120,10 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
     if (device.clusters[plan.split] == 0) return "the device has no room for its cluster";
     return limited && plan.clusters > gemm.max_sms / plan.split ? "max_sms rules out splitting k" : nullptr;
   }
-  const int resident = limited ? gemm.max_sms : device.units * plan.blocks_per_unit;
+  const int resident = plan.paired ? std::min(device.clusters[2], (limited ? gemm.max_sms : device.units) / 2)
+                       : limited   ? gemm.max_sms
+                                   : device.units * plan.blocks_per_unit;
+  if (resident == 0) return "max_sms or the device leaves no room for a pair of blocks";
   // The fewest blocks that need no more rounds, so that the last round is as full as the others.
   plan.clusters = gemm.routing.sizes.type
                       ? std::min(resident, plan.tiles())
@@ -118,8 +132,8 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
 }
 
 void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
-  const double stage_us =
-      1.0 * divide_up(plan.clusters, plan.panel) * plan.split * tile.n * kTileK / device.bytes_per_us;
+  const double stage_us = 1.0 * divide_up(plan.clusters, plan.panel) * (plan.split << plan.paired) *
+                          (tile.n >> plan.folded) * tile.k() / device.bytes_per_us;
   const auto stages_in = [&](double us) {
     return static_cast<int>(std::clamp<double>(us / stage_us + 0.5, 1, plan.stages));
   };
@@ -141,40 +155,49 @@ std::optional<Layout> layout_of(const Matrix& b, int64_t rows, int64_t cols, con
   return std::nullopt;
 }
 
-bool can_split(const Tile& tile, int split) {
+bool can_follow(const Tile& tile, Schedule schedule) {
   Plan plan{};
-  plan.split = split;
-  return lay_out(tile, kSharedBytes, plan);
+  plan.split = schedule.split;
+  plan.folded = schedule.folded;
+  return !(tile.narrow() ? schedule.paired : schedule.folded) &&
+         !(schedule.folded && tile.blocks_per_unit() == 1) && lay_out(tile, kSharedBytes, plan);
 }
 
-const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, int split, Plan& plan) {
+const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, Schedule schedule,
+                      Plan& plan) {
+  const int split = schedule.split;
   if (const char* refusal = refuse(gemm, tile)) return refusal;
   plan.formats = (gemm.a.type == FP8MM_E5M2) + 2 * (gemm.b.type == FP8MM_E5M2);
   plan.layout = layout_of(gemm.b, gemm.n, gemm.k, tile).value();
   plan.gated = is_gated(gemm.epilogue.activation);
   if (plan.gated && plan.layout == Layout::kColumnMajor) return "it fuses a gate only on row-major weights";
-  plan.to_ups = plan.gated ? static_cast<int>(gemm.n - tile.n) / 2 : 0;
+  plan.folded = schedule.folded;
+  if (plan.folded && (plan.gated || plan.layout != Layout::kRowMajor))
+    return "it folds its tile only on aligned rows of weights, without a gate";
+  plan.to_second_half = plan.gated ? static_cast<int>(gemm.n - tile.n) / 2 : plan.folded ? -tile.n / 2 : 0;
   plan_slices(gemm, tile, plan);
   const auto has_whole_packets = [](const Matrix& matrix) {
     return bytes_of(matrix.type) == 2 && has_aligned_rows(matrix);
   };
   const Matrix& residual = gemm.epilogue.residual;
   plan.whole_packets = has_whole_packets(gemm.d) && (!residual.type || has_whole_packets(residual));
-  plan.plain = plan.whole_packets && !residual.type && !gemm.epilogue.activation;
+  plan.plain = plan.whole_packets && !residual.type && !gemm.epilogue.activation && gemm.d.row_stride >= 0 &&
+               gemm.d.row_stride < kLargestDimension;
 
-  const int64_t k_tiles = divide_up(gemm.k, kTileK);
+  const int64_t k_tiles = divide_up(gemm.k, tile.k() << plan.folded);
   if (split > 1 && gemm.batch_invariant) return "batch_invariant rules out splitting k";
   if (split > k_tiles) return "k is too short to split that way";
   plan.split = split;
-  for (int i = 0; i <= split; ++i) plan.k_tiles[i] = static_cast<int>(k_tiles * i / split);
+  plan.paired = schedule.paired;
+  for (int i = 0; i <= split; ++i) plan.k_tiles[i] = static_cast<int>(k_tiles * i / split) << plan.folded;
 
   const bool pairs_up =
       tile.blocks_per_unit() == 2 && lay_out(tile, (kSharedBytes - kReservedSharedBytes) / 2, plan);
   if (!pairs_up && !lay_out(tile, kSharedBytes, plan)) return "it lacks shared memory";
   plan.blocks_per_unit = pairs_up ? 2 : 1;
-  plan.a_box_rows = static_cast<int>(std::min<int64_t>(gemm.m, tile.m));
-  plan.tma_bytes = plan.a_box_rows * kTileK * bytes_of(tile.input) +
-                   (plan.layout == Layout::kUnalignedRows ? 0 : tile.n * kTileK);
+  plan.a_box_rows = plan.paired ? tile.m : static_cast<int>(std::min<int64_t>(gemm.m, tile.m));
+  plan.tma_bytes = plan.a_box_rows * tile.k() * bytes_of(tile.input) +
+                   (plan.layout == Layout::kUnalignedRows ? 0 : (tile.n >> plan.folded) * tile.k());
   if (const char* refusal = size_grid(gemm, device, tile, plan)) return refusal;
   plan_overlap(gemm, device, tile, plan);
   return nullptr;

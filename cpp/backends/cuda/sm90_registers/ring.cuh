@@ -1,6 +1,8 @@
 // A math warp's view of the ring: the stage that it has reached, and what that holds for this thread.
 #pragma once
 
+#include <cute/arch/cluster_sm90.hpp>
+
 #include "backends/cuda/sm90_registers/weights.cuh"
 
 namespace fp8mm::cuda::sm90_registers {
@@ -10,35 +12,50 @@ class Ring {
  public:
   __device__ Ring(const Block<C>& block, const WeightRows<C>& rows)
       : block_(block),
-        rows_(rows),
-        scale_row_(opaque(rows.in_tile(0, 0))),
-        to_second_half_(opaque(rows.in_tile(0, 1) - rows.in_tile(0, 0))) {}
+        scale_row_(opaque(rows.in_tile(0))),
+        to_second_half_(opaque(rows.in_tile(1) - rows.in_tile(0))),
+        first_empty_(opaque(find_first_empty(block))),
+        cursor_{block.is_folded() ? rows.group() : 0} {}
 
   __device__ int stage() const { return cursor_.index; }
-  __device__ void advance() { cursor_.advance(block_.plan.stages); }
+  __device__ void advance() { cursor_.advance(block_.plan.stages, 1 << block_.is_folded()); }
   __device__ void await() const { block_.control().full[cursor_.index].wait(cursor_.phase); }
 
-  __device__ void release(int stage) const {
+  // Tells the loaders that this warp has done with a stage. A branch here would take longer than the signal.
+  __device__ void release(int stage, bool exists = true) const {
     __syncwarp();
-    if (lane_index() == 0) block_.control().empty[stage].arrive();
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }"
+                 :
+                 : "r"(first_empty_ + stage * uint32_t{sizeof(Barrier)}),
+                   "r"(int{exists && first_empty_ != kNone})
+                 : "memory");
   }
 
-  // The scales of the thread's two rows of a strip.
-  __device__ float2 b_scales(int stage, int strip, int step) const {
-    const float* first = block_.b_scales(stage) + scale_row_ + strip * rows_.strip_rows();
+  // The scales of the thread's two rows.
+  __device__ float2 b_scales(int stage, int step) const {
+    const float* first = block_.b_scales(stage) + scale_row_;
     return {first[step * C::kN], (first + to_second_half_)[step * C::kN]};
   }
 
   // How many of a tile's stages are left when the next kernel may start. It is 0 unless this is the block's
   // last tile.
   __device__ int lead(const Work& work) const {
-    return broadcast(work.is_last ? min(block_.plan.lead, work.k_tiles) : 0, 0);
+    return broadcast(work.is_last ? min(block_.plan.lead, work.k_tiles) >> block_.is_folded() : 0, 0);
   }
 
  private:
+  static constexpr uint32_t kNone = ~0u;
+
+  // Lane 0 signals this block's loader or, in a pair, lanes 0 and 1 each signal one of the two.
+  __device__ static uint32_t find_first_empty(const Block<C>& block) {
+    const int rank = block.is_paired() ? lane_index() % 2 : block.rank();
+    const uint32_t address = cute::set_block_rank(shared_address(block.control().empty), rank);
+    return lane_index() <= block.is_paired() ? address : kNone;
+  }
+
   const Block<C>& block_;
-  const WeightRows<C>& rows_;
   const int scale_row_, to_second_half_;
+  const uint32_t first_empty_;  // The first of the barriers that this lane signals.
   Cursor cursor_;
 };
 

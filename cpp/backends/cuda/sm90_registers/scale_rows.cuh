@@ -3,6 +3,7 @@
 
 #include "backends/cuda/sm90_registers/plan.hpp"
 #include "backends/gpu/elements.cuh"
+#include "vendor/cache.cuh"
 
 namespace fp8mm::cuda::sm90_registers {
 
@@ -32,17 +33,32 @@ class ScaleRows {
                            : load_as(uint16_t{});
   }
 
-  // Loads the scales of all the steps of a stage at once. It needs ScaleBlocks::packed.
-  __device__ void load_packed(uint32_t col, Bits (&bits)[kSteps]) const {
-    const int64_t offset = offset_of(col);
-    const auto load_as = [&]<class Four>(Four) {
-#pragma unroll
-      for (int i = 0; i < Count; ++i) {
-        const Four four = *reinterpret_cast<const Four*>(rows_[i] + offset);
-        bits[0][i] = four.x, bits[1][i] = four.y, bits[2][i] = four.z, bits[3][i] = four.w;
-      }
+  // Loads the float32 scales of all the steps of a stage at once. It needs ScaleBlocks::packed.
+  template <int Steps>
+  __device__ void load_packed(uint32_t col, Bits (&bits)[Steps]) const {
+    struct alignas(Steps * sizeof(float)) Floats {
+      uint32_t at[Steps];
     };
-    type_ == FP8MM_E8M0 ? load_as(uchar4{}) : load_as(uint4{});
+    const int64_t offset = offset_of(col);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const Floats floats = *reinterpret_cast<const Floats*>(rows_[i] + offset);
+#pragma unroll
+      for (int step = 0; step < Steps; ++step) bits[step][i] = floats.at[step];
+    }
+  }
+
+  // The same for e8m0 scales, which stay together as the bytes of one word.
+  template <int Steps>
+  __device__ void load_bytes(uint32_t col, Bits& bits) const {
+    using Word = std::conditional_t<Steps == 4, uint32_t, uint16_t>;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) bits[i] = *reinterpret_cast<const Word*>(rows_[i] + col / kStepK);
+  }
+
+  __device__ void prefetch(uint32_t col) const {
+#pragma unroll
+    for (const char* row : rows_) gpu::prefetch(row + offset_of(col));
   }
 
   __device__ static void convert(const Bits& bits, fp8mm_type type, float (&scales)[Count]) {

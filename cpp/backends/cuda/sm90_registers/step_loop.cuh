@@ -1,9 +1,9 @@
-// The mainloop for tiles where widening the weights takes about as long as multiplying them. A unit of work
-// is one step of one strip. While the tensor cores multiply a unit, the warp widens the codes of the next,
-// and starts to read those of the one after.
+// The mainloop for tiles where widening the weights takes about as long as multiplying them. While the tensor
+// cores multiply a step, the warp widens the codes of the next, and starts to read those of the one after.
 #pragma once
 
 #include "backends/cuda/sm90_registers/ring.cuh"
+#include "backends/cuda/sm90_registers/weight_scales.cuh"
 #include "backends/cuda/sm90_registers/wgmma.cuh"
 
 namespace fp8mm::cuda::sm90_registers {
@@ -17,31 +17,30 @@ class StepLoop {
   __device__ __forceinline__ void multiply(const Work& work, typename C::Sums& sums) {
     if (work.k_tiles == 0) return;
     // The loops below share these registers, or the assembler would set some aside for each.
-    typename C::StripSums partial = {};
+    typename C::Sums partial = {};
     if (!C::kSumsInPlace) pin(partial);
-    if (!plan_.slices_scale_b) {
-      sum<kUnscaled>(work, partial, sums);
-    } else if constexpr (!C::kSumsInPlace) {
+    if (!plan_.scales_slices) return sum<kUnscaled>(work, partial, sums);
+    if constexpr (C::kInput == FP8MM_BFLOAT16) {
+      if (plan_.scales_weights) return sum<kPowersOfTwo>(work, partial, sums);
+      if constexpr (C::kSumsInPlace) return sum<kAnyScales>(work, partial, sums);
+    }
+    if constexpr (!C::kSumsInPlace) {
       plan_.slice_steps == 4   ? sum<4>(work, partial, sums)
       : plan_.slice_steps == 2 ? sum<2>(work, partial, sums)
                                : sum<1>(work, partial, sums);
-    } else if constexpr (C::kInput == FP8MM_BFLOAT16) {
-      sum<kPowersOfTwo>(work, partial, sums);
     }
   }
 
  private:
-  static constexpr int kUnits = kSteps * C::kStrips;  // The units in a stage.
-  // A loop's Scaling is the number of steps in a slice, or one of these two. With either, the tensor cores
-  // add straight to the sums.
-  static constexpr int kUnscaled = 0, kPowersOfTwo = -1;
+  // A loop's Scaling is the number of steps in a slice, or one of these three, with which the tensor cores
+  // add straight to the sums. For the last two, see weight_scales.cuh.
+  static constexpr int kUnscaled = 0, kPowersOfTwo = -1, kAnyScales = -2;
 
-  // Row-major e4m3 weights, the usual ones, have a loop without branches.
+  // Row-major e4m3 weights, the usual ones, have a loop without branches, unless their scales are unusual.
   template <int Scaling>
-  __device__ __forceinline__ void sum(const Work& work, typename C::StripSums& partial,
-                                      typename C::Sums& sums) {
+  __device__ __forceinline__ void sum(const Work& work, typename C::Sums& partial, typename C::Sums& sums) {
     const WeightReader<C> reader(block_, work, rows_);
-    if (plan_.layout == Layout::kRowMajor && plan_.formats == 0) {
+    if ((Scaling == 4 || Scaling <= kUnscaled) && plan_.layout == Layout::kRowMajor && plan_.formats == 0) {
       sum_stages<Scaling>(work, reader, Layout::kRowMajor, 0, partial, sums);
     } else {
       sum_stages<Scaling>(work, reader, plan_.layout, plan_.formats, partial, sums);
@@ -50,76 +49,96 @@ class StepLoop {
 
   template <int Scaling>
   __device__ __forceinline__ void sum_stages(const Work& work, const WeightReader<C>& reader, Layout layout,
-                                             int formats, typename C::StripSums& partial,
-                                             typename C::Sums& sums) {
+                                             int formats, typename C::Sums& partial, typename C::Sums& sums) {
     constexpr bool kSliced = Scaling > 0;
     constexpr int kSliceSteps = std::max(Scaling, 1);
     Codes<C> codes[1];
-    float2 powers;
     Weights<C> weights[2][1];
-    const auto read = [&](int stage, int unit) {
-      reader.read(block_.b_tile(stage), layout, unit % C::kStrips, unit / C::kStrips, codes);
-      if (Scaling == kPowersOfTwo) powers = ring_.b_scales(stage, unit % C::kStrips, unit / C::kStrips);
+    float2 scales;
+    WeightScales parts;
+    const auto has_scales = [](int step) {
+      return Scaling == kPowersOfTwo || (Scaling == kAnyScales && step == 0);
     };
-    const auto prepare = [&](Weights<C>(&target)[1]) {
-      widen<C>(codes, formats, target);
-      if (Scaling == kPowersOfTwo) apply_powers_of_two(powers, target[0]);
-      pin(target);
+    const auto read = [&](int stage, int step) {
+      reader.read(block_.b_tile(stage), layout, step, codes);
+      if (has_scales(step)) scales = ring_.b_scales(stage, step);
+    };
+    const auto prepare = [&](int step) {
+      reader.prepare(codes, formats, weights[step % 2]);
+      if (has_scales(step))
+        parts = Scaling == kAnyScales ? WeightScales::from(scales) : WeightScales::from_powers_of_two(scales);
+      if (Scaling < kUnscaled) parts.apply_powers(weights[step % 2][0]);
+      pin(weights[step % 2]);
     };
     const int lead = ring_.lead(work);
     int previous = -1;
     ring_.await();
     read(ring_.stage(), 0);
-    prepare(weights[0]);
+    prepare(0);
     read(ring_.stage(), 1);
     pin(sums);
-#pragma unroll 1
-    for (int left = work.k_tiles; left > 0; --left) {
+    const auto multiply_stage = [&](int left) __attribute__((always_inline)) {
       if (left == lead) let_next_kernel_start();
       const int stage = ring_.stage();
       const cute::GmmaDescriptor input = describe(block_.a_tile(stage));
 #pragma unroll
-      for (int unit = 0; unit < kUnits; ++unit) {
-        const int step = unit / C::kStrips;
-        start_wgmmas<C, 1>(kSliced ? partial : sums[unit % C::kStrips], weights[unit % 2], input, step,
+      for (int step = 0; step < C::kSteps; ++step) {
+        start_wgmmas<C, 1>(kSliced ? partial : sums, weights[step % 2], input, step,
                            !kSliced || step % kSliceSteps > 0, 0);
-        if (unit == kUnits - 2) {
+        if (step == C::kSteps - 2) {
           ring_.advance();
           if (left > 1) ring_.await();
         }
         cute::warpgroup_wait<1>();
-        if (!kSliced && unit == 0 && previous >= 0) ring_.release(previous);
-        prepare(weights[(unit + 1) % 2]);
-        // After the last stage, its first units are read again, and go unused.
-        read(unit + 2 >= kUnits && left > 1 ? ring_.stage() : stage, (unit + 2) % kUnits);
-        if (kSliced && (step + 1) % kSliceSteps == 0)
-          add_slice(partial, stage, step + 1 - kSliceSteps, sums[0]);
+        if (!kSliced && step == 0) ring_.release(previous, previous >= 0);
+        prepare((step + 1) % C::kSteps);
+        // After the last stage, its first steps are read again, and go unused.
+        read(step + 2 >= C::kSteps && left > 1 ? ring_.stage() : stage, (step + 2) % C::kSteps);
+        if (kSliced && (step + 1) % kSliceSteps == 0) add_slice(partial, stage, step + 1 - kSliceSteps, sums);
       }
       kSliced ? ring_.release(stage) : void(previous = stage);
+    };
+    if constexpr (Scaling == kAnyScales) {
+      const int block_stages = block_.gemm.b_scale.block_cols / C::kK;
+      // The stages that are left of the tile, and that will be at the end of the current block of scales.
+      int left = work.k_tiles, end = left + plan_.k_tiles[block_.rank()] % block_stages;
+#pragma unroll 1
+      do {
+        const float2 units = parts.significands();
+        end = max(end - block_stages, 0);
+#pragma unroll 1
+        do multiply_stage(left);
+        while (--left > end);
+        change_units(sums, units, left > 0 ? parts.significands() : float2{1, 1});
+      } while (left > 0);
+    } else {
+#pragma unroll 1
+      for (int left = work.k_tiles; left > 0; --left) multiply_stage(left);
+      if (kSliced) return;
+      cute::warpgroup_wait<0>();
+      pin(sums);
     }
-    if (kSliced) return;
-    cute::warpgroup_wait<0>();
-    pin(sums);
     ring_.release(previous);
   }
 
-  __device__ __forceinline__ void add_slice(typename C::StripSums& partial, int stage, int first_step,
-                                            typename C::StripSums& sums) const {
-    const float2 scales = ring_.b_scales(stage, 0, first_step);
+  __device__ __forceinline__ static void change_units(typename C::Sums& sums, float2 from, float2 to) {
+    float factors[] = {divide_by_one_or_more(from.x, to.x), divide_by_one_or_more(from.y, to.y)};
+    pin(factors);
+    cute::warpgroup_wait<0>();
+    pin(sums);
+#pragma unroll
+    for (int i = 0; i < C::kM / 2; ++i) sums[i] *= factors[i / 2 % 2];
+    pin(sums);
+  }
+
+  __device__ __forceinline__ void add_slice(typename C::Sums& partial, int stage, int first_step,
+                                            typename C::Sums& sums) const {
+    const float2 scales = ring_.b_scales(stage, first_step);
     cute::warpgroup_wait<0>();
     pin(partial);
 #pragma unroll
     for (int i = 0; i < C::kM / 2; ++i) sums[i] = fmaf(partial[i], i & 2 ? scales.y : scales.x, sums[i]);
     pin(sums);
-  }
-
-  // An e8m0 scale only moves the exponent of a bfloat16.
-  __device__ static void apply_powers_of_two(float2 scales, Weights<C>& weights) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const uint32_t both = __byte_perm(to_bits(i % 2 ? scales.y : scales.x), 0, 0x3232);
-      asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(weights[i]) : "r"(both));
-    }
   }
 
   const Block<C>& block_;

@@ -1,4 +1,3 @@
-// A schedule is the number of blocks that split k.
 #include "backends/cuda/sm90_registers/table.hpp"
 
 #include "backends/cuda/driver.hpp"
@@ -10,22 +9,20 @@
 namespace fp8mm::cuda::sm90_registers {
 namespace {
 
-constexpr int kSplits[] = {1, 2, 3, 4, 5, 8};
-
-std::vector<int> splits_for(const Tile& tile) {
-  std::vector<int> splits;
-  std::ranges::copy_if(kSplits, std::back_inserter(splits),
-                       [&](int split) { return can_split(tile, split); });
-  return splits;
+std::vector<Schedule> schedules_for(const Tile& tile) {
+  std::vector<Schedule> schedules;
+  std::ranges::copy_if(kSchedules, std::back_inserter(schedules),
+                       [&](Schedule schedule) { return can_follow(tile, schedule); });
+  return schedules;
 }
 
 Kernel::Description describe(const Instance& instance) {
-  Kernel::Description description{instance.name, instance.tile.m, instance.tile.n, kTileK};
-  for (const int split : splits_for(instance.tile))
-    description.schedules.push_back("split" + std::to_string(split));
+  Kernel::Description description{instance.name, instance.tile.m, instance.tile.n, instance.tile.k()};
+  for (const Schedule schedule : schedules_for(instance.tile)) description.schedules.push_back(schedule.name);
   description.takes = kBatch | kGroups | kMaskedGroups | kBlockScales | kActivation | kGate | kResidual;
   if (instance.tile.weight_only()) description.needs = kWeightOnly;
   description.second_choice = true;
+  description.takes_widened_input = instance.tile.input == FP8MM_BFLOAT16 && !instance.tile.narrow();
   return description;
 }
 
@@ -33,8 +30,9 @@ Kernel::Description describe(const Instance& instance) {
 // models. So on those problems this family's estimate is inflated.
 double handicap(const Gemm& gemm, const Plan& plan) {
   constexpr double kHandicap = 4;
+  constexpr int kUsualBlock = 128;
   const auto is_usual = [](const Scale& scale) {
-    return scale.block_cols == kTileK || scale.block_cols == FP8MM_WHOLE;
+    return scale.block_cols == kUsualBlock || scale.block_cols == FP8MM_WHOLE;
   };
   const bool suits_sm90 = is_fp8(gemm.a.type) && plan.layout == Layout::kRowMajor && is_usual(gemm.a_scale) &&
                           is_usual(gemm.b_scale) && gemm.a_scale.block_rows == 1;
@@ -54,10 +52,10 @@ class RegistersLauncher final : public Launcher {
     if (status.ok()) status = bind(gemm, instance_.tile, params_);
     if (!status.ok()) return status;
     const Plan& plan = params_.plan;
-    const dim3 cluster = plan.split > 1 ? dim3(1, plan.split) : kNoCluster;
-    return cuda::launch(
-        {instance_.function, dim3(plan.clusters, plan.split), dim3(kThreads), cluster, plan.shared_bytes},
-        &params_, device, stream);
+    const dim3 cluster = plan.paired ? dim3(2) : plan.split > 1 ? dim3(1, plan.split) : kNoCluster;
+    return cuda::launch({instance_.function, dim3(plan.clusters << plan.paired, plan.split), dim3(kThreads),
+                         cluster, plan.shared_bytes},
+                        &params_, device, stream);
   }
 
  private:
@@ -69,7 +67,7 @@ class RegistersLauncher final : public Launcher {
 class RegistersKernel final : public GpuKernel {
  public:
   explicit RegistersKernel(const Instance& instance)
-      : GpuKernel(describe(instance)), instance_(instance), splits_(splits_for(instance.tile)) {}
+      : GpuKernel(describe(instance)), instance_(instance), schedules_(schedules_for(instance.tile)) {}
 
   bool runs_on(const Device& device) const override { return device.architecture == "sm90"; }
 
@@ -83,14 +81,14 @@ class RegistersKernel final : public GpuKernel {
 
   Estimate estimate(const Gemm& gemm, const Device& device, int schedule) const override {
     Plan plan;
-    if (const char* refusal = make_plan(gemm, device, instance_.tile, splits_[schedule], plan))
+    if (const char* refusal = make_plan(gemm, device, instance_.tile, schedules_[schedule], plan))
       return {refusal};
     return {.microseconds = microseconds(gemm, device, instance_.tile, plan) * handicap(gemm, plan)};
   }
 
   std::unique_ptr<Launcher> prepare(const Gemm& gemm, const Device& device, int schedule) const override {
     Plan plan{};
-    make_plan(gemm, device, instance_.tile, splits_[schedule], plan);
+    make_plan(gemm, device, instance_.tile, schedules_[schedule], plan);
     return std::make_unique<RegistersLauncher>(*this, instance_, plan);
   }
 
@@ -102,7 +100,7 @@ class RegistersKernel final : public GpuKernel {
   }
 
   const Instance instance_;
-  const std::vector<int> splits_;
+  const std::vector<Schedule> schedules_;
   SharedMemoryPermit permit_;
 };
 

@@ -1,4 +1,4 @@
-// From a stage's weights to the registers that wgmma takes. A thread holds two rows of each strip. With
+// From a stage's weights to the registers that wgmma takes. A thread holds two rows. With
 // t = lane % 4, an FP8 wgmma needs of each step's 32 columns the fours at 4t and 4t + 16, which is what
 // ldmatrix gives. A 16-bit wgmma needs the pairs at 2t, 2t + 8, 2t + 16 and 2t + 24, which take a plain load
 // each. Wide tiles can hide those. Narrow ones instead read fours, and use the 2:4 form of wgmma, in which a
@@ -13,45 +13,46 @@
 
 namespace fp8mm::cuda::sm90_registers {
 
-// One step of a strip, as it is read and as wgmma takes it.
+// One step, as it is read and as wgmma takes it.
 template <class C>
 using Codes = uint32_t[C::kReadsPairs ? 8 : 4];
 template <class C>
 using Weights = uint32_t[C::kWeightOnly ? 8 : 4];
 
 // Which rows of the tile a thread holds, and their places among the warp's columns of sums. Under a gate its
-// rows are a gate and that gate's up, and the warp's gates come first. A transposing ldmatrix gives a thread
-// two neighbours.
+// rows are a gate and that gate's up, and the warp's gates come first. Otherwise they are neighbours,
+// which is what a transposing ldmatrix gives, and lets the thread store both results as one word.
 template <class C>
 class WeightRows {
  public:
   __device__ WeightRows(const Plan& plan, int warp) : plan_(plan), warp_(warp) {}
 
-  __device__ int in_warp(int strip, int half) const { return place(strip, half, C::kWarpCols / 2); }
-  __device__ int in_tile(int strip, int half) const { return first_col() + place(strip, half, C::kN / 2); }
+  // The four threads of a quad hold the same rows.
+  __device__ int in_warp(int half) const { return place(half, lane_index() / 4, kWarpCols / 2); }
+  __device__ int in_tile(int half, int quad = lane_index() / 4) const {
+    return first_col() + place(half, quad, C::kN / 2);
+  }
   __device__ int group() const { return warp_ / 4; }
-  __device__ int strip_rows() const { return kStripRows >> plan_.gated; }
   // The warp's first column of d within the tile.
-  __device__ int first_col() const { return warp_ * (C::kWarpCols >> plan_.gated); }
+  __device__ int first_col() const { return warp_ * (kWarpCols >> plan_.gated); }
   // The row of the tile in one of the warp's columns of sums.
   __device__ int of_column(int col) const {
-    return first_col() + col + (plan_.gated && col >= C::kWarpCols / 2 ? (C::kN - C::kWarpCols) / 2 : 0);
+    return first_col() + col + (plan_.gated && col >= kWarpCols / 2 ? (C::kN - kWarpCols) / 2 : 0);
   }
 
  private:
-  __device__ int place(int strip, int half, int to_ups) const {
-    const bool neighbours = plan_.layout == Layout::kColumnMajor;
-    return strip * strip_rows() + (lane_index() / 4 << neighbours) +
-           half * (neighbours    ? 1
-                   : plan_.gated ? to_ups
-                                 : kStripRows / 2);
+  // Where rows are lines of shared memory, the last four quads have the odd row first. That avoids bank
+  // conflicts.
+  __device__ int place(int half, int quad, int to_ups) const {
+    if (plan_.gated) return quad + half * to_ups;
+    return 2 * quad + (half ^ (quad >= 4 && plan_.layout != Layout::kColumnMajor));
   }
 
   const Plan& plan_;
   const int warp_;
 };
 
-// Converts the codes to a's type, unless that is FP8. This is exact, and keeps NaN.
+// Converts the codes to a's 16-bit type. This is exact, and keeps NaN.
 template <class C, int Steps>
 __device__ __forceinline__ void widen(const Codes<C> (&codes)[Steps], int formats,
                                       Weights<C> (&weights)[Steps]) {
@@ -72,58 +73,69 @@ __device__ __forceinline__ void widen(const Codes<C> (&codes)[Steps], int format
       }
     }
   };
-  if constexpr (C::kWeightOnly) {
-    formats == 0 ? widen_from(__NV_E4M3) : widen_from(__NV_E5M2);
-  } else {
-#pragma unroll
-    for (int i = 0; i < Steps * 4; ++i) weights[i / 4][i % 4] = codes[i / 4][i % 4];
-  }
+  formats == 0 ? widen_from(__NV_E4M3) : widen_from(__NV_E5M2);
 }
 
 // Reads a thread's codes.
 template <class C>
 class WeightReader {
  public:
-  __device__ WeightReader(const Block<C>& block, const Work& work, const WeightRows<C>& rows)
-      : to_next_strip_(opaque(
-            block.plan.layout == Layout::kColumnMajor ? kPieceBytes : rows.strip_rows() * kSwizzleBytes)) {
+  __device__ WeightReader(const Block<C>& block, const Work& work, const WeightRows<C>& rows) {
     const Layout layout = block.plan.layout;
-    const int lane = lane_index(), t = lane % 4;
+    const int lane = lane_index(), t = lane % 4, last_row = (C::kN >> block.is_folded()) - 1;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = rows.in_tile(0, half);
+      const int row = rows.in_tile(half);
       if (layout == Layout::kColumnMajor) {
         offsets_[half] = transposed_offset(rows.first_col());
       } else if (C::kNarrow && layout == Layout::kUnalignedRows) {
         const auto* first =
             element<uint8_t>(matrix_at(block.gemm.b, work.b_matrix), block.b_row(work, row), 0);
         offsets_[half] =
-            row * kUnalignedPitch + reinterpret_cast<uintptr_t>(first) % kPieceBytes + t * kRunBytes;
+            row * C::kUnalignedPitch + reinterpret_cast<uintptr_t>(first) % kPieceBytes + t * kRunBytes;
       } else if constexpr (C::kReadsPairs) {
-        offsets_[half] = swizzled(row, 0) + t * kRunBytes;
+        offsets_[half] = swizzled<C::kK>(row, 0) + t * kRunBytes;
       } else {
         // For ldmatrix, each eight lanes name the rows of one register.
-        offsets_[half] = swizzled(rows.in_tile(0, lane / 8 % 2) - lane / 4 + lane % 8, lane / 16);
+        offsets_[half] = swizzled<C::kK>(rows.in_tile(lane / 8 % 2, lane % 8) & last_row, lane / 16);
       }
       offsets_[half] = opaque(offsets_[half]);
+      orders_[half] =
+          opaque(layout == Layout::kColumnMajor ? transposing_order(half) : 0x3210 + half * 0x4444);
     }
   }
 
-  // `layout` is the plan's. A caller that knows it at compile time saves the branches.
-  template <int Steps>
-  __device__ __forceinline__ void read(const uint8_t* tile, Layout layout, int strip, int first_step,
+  // `layout` is the plan's. A caller that knows it at compile time saves the branches. With Early, FP8
+  // codes are left for prepare() to put in order, so that nothing here waits for the loads.
+  template <bool Early = false, int Steps>
+  __device__ __forceinline__ void read(const uint8_t* tile, Layout layout, int first_step,
                                        Codes<C> (&codes)[Steps]) const {
-    const int offsets[] = {offsets_[0] ^ strip * to_next_strip_, offsets_[1] ^ strip * to_next_strip_};
     const auto read_each = [&](auto read_step) {
 #pragma unroll
-      for (int i = 0; i < Steps; ++i) read_step(tile, offsets, (first_step + i) * kStepK, codes[i]);
+      for (int i = 0; i < Steps; ++i) read_step(tile, offsets_, (first_step + i) * kStepK, codes[i]);
     };
     if (layout == Layout::kRowMajor) {
       read_each(read_swizzled);
     } else if (C::kNarrow && layout == Layout::kUnalignedRows) {
       read_each(read_unaligned);
     } else {
-      read_each(read_transposed);
+      read_each(read_transposed<Early>);
+    }
+  }
+
+  // Turns codes into what wgmma takes. With Early, that is in other registers than the codes, which are then
+  // free for the next read().
+  template <bool Early = false, int Steps>
+  __device__ __forceinline__ void prepare(const Codes<C> (&codes)[Steps], int formats,
+                                          Weights<C> (&weights)[Steps]) const {
+    if constexpr (C::kWeightOnly) {
+      widen<C>(codes, formats, weights);
+    } else {
+#pragma unroll
+      for (int i = 0; i < Steps * 4; ++i)
+        weights[i / 4][i % 4] =
+            Early ? __byte_perm(codes[i / 4][i & 2], codes[i / 4][i % 4 | 1], orders_[i % 2])
+                  : codes[i / 4][i % 4];
     }
   }
 
@@ -136,7 +148,10 @@ class WeightReader {
 #pragma unroll
       for (int i = 0; i < kRegisters; ++i) {
         const int piece = offsets[i % 2] ^ (col + i / 4 * kPieceBytes);
-        codes[i] = *reinterpret_cast<const uint16_t*>(tile + piece + i / 2 % 2 * 8);
+        // From a plain load, the compiler would mask and repack the 16 bits.
+        asm volatile("ld.shared.u16 %0, [%1];"
+                     : "=r"(codes[i])
+                     : "r"(shared_address(tile) + piece + i / 2 % 2 * 8));
       }
     } else {
       cute::SM75_U32x4_LDSM_N::copy(as_piece(tile + (offsets[0] ^ col)), codes[0], codes[1], codes[2],
@@ -154,40 +169,47 @@ class WeightReader {
     }
   }
 
+  // Lines of 128 bytes permute their eight pieces, and pairs of lines of 64 bytes their four.
+  template <int LineBytes>
   __device__ static int swizzled(int line, int piece) {
-    return line * kSwizzleBytes + (piece ^ line % kSwizzleRows) * kPieceBytes;
+    const int start = line * LineBytes;
+    return start + (piece ^ start / kSwizzleBytes % (LineBytes / kPieceBytes)) * kPieceBytes;
   }
 
   __device__ static const cute::uint128_t& as_piece(const uint8_t* address) {
     return *reinterpret_cast<const cute::uint128_t*>(address);
   }
 
-  // Column-major weights lie in boxes of 128 rows, with a swizzled line for each column. Of the eight lines
+  // Column-major weights have a swizzled line for each column. Of the eight lines
   // that lanes name for a register, thread t gets the 2t-th and the next. For FP8 it needs two such pairs in
   // a row. Threads 2 and 3 take theirs in the other order, which avoids bank conflicts.
   __device__ static int transposed_offset(int first_row) {
     const int lane = lane_index(), t = lane % 8 / 2;
     const int col = C::kReadsPairs ? lane : lane / 16 * 16 + 4 * t + 2 * (lane / 8 % 2 ^ t / 2) + lane % 2;
-    return first_row / kSwizzleBytes * kSwizzleBytes * kTileK +
-           swizzled(col, first_row % kSwizzleBytes / kPieceBytes);
+    return swizzled<C::kN>(col, first_row / kPieceBytes);
   }
 
   // Each word that arrives has a column of both rows in its low half, and the next column in its high half.
+  template <bool Early>
   __device__ static void read_transposed(const uint8_t* tile, const int* offsets, int col, Codes<C>& codes) {
     uint32_t words[4];
-    cute::SM75_U16x8_LDSM_T::copy(as_piece(tile + offsets[0] + col * kSwizzleBytes), words[0], words[1],
-                                  words[2], words[3]);
-    const uint32_t even_bytes = lane_index() % 4 < 2 ? 0x6420 : 0x2064;
+    cute::SM75_U16x8_LDSM_T::copy(as_piece(tile + offsets[0] + col * C::kN), words[0], words[1], words[2],
+                                  words[3]);
 #pragma unroll
     for (int i = 0; i < kRegisters; ++i) {
-      const uint32_t half = i % 2 * 0x1111;
-      codes[i] = C::kReadsPairs ? __byte_perm(words[i / 2], 0, 0x2020 + half)
-                                : __byte_perm(words[i & 2], words[i | 1], even_bytes + half);
+      codes[i] = Early            ? words[i]
+                 : C::kReadsPairs ? __byte_perm(words[i / 2], 0, 0x2020 + i % 2 * 0x1111)
+                                  : __byte_perm(words[i & 2], words[i | 1], transposing_order(i % 2));
     }
   }
 
-  const int to_next_strip_;  // The bit in which the next strip's offsets differ.
-  int offsets_[2];           // Where the first step of the first strip lies in a stage's weights.
+  // Picks the four codes of one row from two such words.
+  __device__ static uint32_t transposing_order(int half) {
+    return (lane_index() % 4 < 2 ? 0x6420 : 0x2064) + half * 0x1111;
+  }
+
+  uint32_t orders_[2];  // The permutations that give an even and an odd register of FP8 weights.
+  int offsets_[2];      // Where the first step lies in a stage's weights.
 };
 
 }  // namespace fp8mm::cuda::sm90_registers

@@ -34,7 +34,7 @@ __device__ inline cute::GmmaDescriptor describe(const uint8_t* swizzled_rows) {
 }
 
 template <class C, int Steps, int Atom>
-__device__ __forceinline__ void start_with(typename C::StripSums& sums, const Weights<C>* weights,
+__device__ __forceinline__ void start_with(typename C::Sums& sums, const Weights<C>* weights,
                                            cute::GmmaDescriptor input, int step, bool keep) {
   constexpr int kPerStep = bytes_of(C::kInput);
   // 2:4 metadata that puts a thread's pair in the first half of every four columns, or in the second.
@@ -63,7 +63,7 @@ __device__ __forceinline__ void start_with(typename C::StripSums& sums, const We
 // Starts sums = b * a, or with `keep` sums += b * a, over some steps from `step` on. Nothing may write
 // `weights` until a wait has seen these wgmmas end.
 template <class C, int Steps>
-__device__ __forceinline__ void start_wgmmas(typename C::StripSums& sums, const Weights<C>* weights,
+__device__ __forceinline__ void start_wgmmas(typename C::Sums& sums, const Weights<C>* weights,
                                              cute::GmmaDescriptor input, int step, bool keep, int formats) {
   if constexpr (!C::kWeightOnly) {
     if (__builtin_expect(formats != 0, false)) {
