@@ -131,6 +131,16 @@ PassStage widen_input(Gemm& gemm, Scratch& scratch) {
   return over_batch(job, gemm.a_batch(), "widen the input to bfloat16, with its scales");
 }
 
+// Whether the kernel takes an FP8 a without a copy. A single row has no stride, so it can be readable where
+// several rows of its length are not. With batch_invariant it is then copied as they are, because without
+// scratch the two cases would otherwise get different kernels.
+bool reads_in_place(const Kernel& kernel, const Gemm& gemm, int64_t cols) {
+  Matrix several = gemm.a;
+  several.row_stride = cols;
+  return kernel.can_read(gemm.a, gemm.m, cols) &&
+         (!gemm.batch_invariant || kernel.can_read(several, 2, cols));
+}
+
 // Points `operand` at a copy in scratch, and returns the pass that makes it.
 PassStage repack(const Gemm& gemm, Matrix& operand, int64_t rows, int64_t cols, const char* purpose,
                  Scratch& scratch) {
@@ -273,7 +283,7 @@ Lowered lower(const Gemm& given, const Kernel& kernel, Features fused, int64_t s
     if (is_float(gemm.a.type)) {
       prepare_floats(lowered, kernel, fused, scratch);
     } else if (const int64_t cols = gemm.stored_cols(gemm.a_meta);
-               !widens && !kernel.can_read(gemm.a, gemm.m, cols)) {
+               !widens && !reads_in_place(kernel, gemm, cols)) {
       lowered.before.push_back(
           repack(gemm, gemm.a, gemm.m, cols,
                  "copy the input, because its rows are not contiguous and 16-byte aligned", scratch));

@@ -76,6 +76,7 @@ void apply_form(std::string kind, Gemm& gemm) {
   gemm.a_scale = is_fp8(gemm.a.type) ? Scale{contiguous(FP8MM_FLOAT32, gemm.m, across), 1, cols} : Scale{};
   if (layout == "column") gemm.b.row_stride = 1, gemm.b.col_stride = gemm.n;
   if (layout == "unaligned") gemm.b.row_stride += 3;
+  if (layout == "padded") gemm.b.row_stride = round_up(gemm.k, kBlock);
   if (routing == "batch") gemm.routing = {};
   gemm.routing.masked = routing == "masked";
   if (gemm.a_batch() > 1) gemm.a.batch_stride = gemm.m * gemm.k, gemm.d.batch_stride = gemm.m * gemm.n;

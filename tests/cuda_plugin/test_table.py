@@ -216,6 +216,18 @@ def test_batch_invariant_formats_keep_one_order_of_adding(choose, k):
         assert ways.setdefault(call.kind, way) == way, (call, choice)
 
 
+@pytest.mark.parametrize("gpu", [HOPPERS["H100 SXM"], OTHERS["A100"][0]])
+@pytest.mark.parametrize("scales", ["float32,1,0", "float32,128,128"])
+@pytest.mark.parametrize("scratch", ["", ",no_scratch"])
+def test_one_unaligned_row_stays_in_the_family_that_several_get(choose, gpu, scales, scratch):
+    """The weights' rows are padded to be aligned, so only the input may need a copy."""
+    calls = [
+        form_call(f"e4m3,e4m3,{scales},padded,single{scratch}", m, k=1031, batch_invariant=1) for m in BATCHES
+    ]
+    families = {choice.variant.split("_")[0] for _, choice in choose(gpu, calls, gpu.architecture)}
+    assert families == {"general" if scratch else gpu.architecture}
+
+
 @pytest.mark.parametrize("name", OTHERS)
 def test_a_gpu_is_offered_only_the_instructions_that_it_has(ask, choose, name):
     gpu, mma, best = OTHERS[name]
