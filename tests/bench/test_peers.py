@@ -112,6 +112,8 @@ def rig(monkeypatch):
         get_mk_alignment_for_contiguous_layout=lambda: TILE,
     )
     monkeypatch.setitem(sys.modules, "deep_gemm", deep_gemm)
+    flashinfer = SimpleNamespace(fp8_blockscale_gemm_sm90=lambda a, b, x, y: product(a, by_column(x), b, y))
+    monkeypatch.setitem(sys.modules, "flashinfer.gemm", flashinfer)
     monkeypatch.setattr(Peers, "_has", lambda _, name: name != "torchao")
     monkeypatch.setattr(Peers, "on_gpu", Peers.on)
     rig = open_rig("cpu")
@@ -123,7 +125,7 @@ def rig(monkeypatch):
     ("suite", "shape", "names"),
     [
         ("gemm", (5, 128, 256), {"torch", "bfloat16", "DeepGEMM"}),
-        ("blocks", (5, 128, 256), {"torch", "DeepGEMM", "Humming"}),
+        ("blocks", (5, 128, 256), {"torch", "DeepGEMM", "Humming", "FlashInfer"}),
         ("grouped", (150, 128, 256), {"torch", "MSLK", "DeepGEMM"}),
         ("formats", (5, 128, 256), {"torch", "bfloat16", "Humming"}),
         ("sparsify", (5, 128, 256), {"torch", "MSLK"}),

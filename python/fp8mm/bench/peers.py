@@ -21,7 +21,7 @@ from fp8mm.bench.workload import Workload
 Subject = Workload | Layers | Quantize
 
 _BEHIND_TORCH = {"cuda": "cuBLAS", "hip": "hipBLASLt", "sycl": "oneDNN"}
-_NVIDIA_ONLY = ("MSLK", "DeepGEMM", "Humming", "torchao")
+_NVIDIA_ONLY = ("MSLK", "DeepGEMM", "Humming", "FlashInfer", "torchao")
 
 
 def load_rocm_torch_first() -> None:

@@ -1,7 +1,7 @@
 """Fills the peers' disk caches from several processes.
 
-DeepGEMM and Humming compile a kernel for almost every new shape, and torch.compile one for each piece of
-glue. Each takes seconds, and one process compiles one at a time.
+DeepGEMM, Humming and FlashInfer compile a kernel for almost every new shape, and torch.compile one for each
+piece of glue. Each takes seconds, and one process compiles one at a time.
 """
 
 from __future__ import annotations
@@ -27,7 +27,8 @@ _MOST_PROCESSES = 14
 _PATIENCE_SECONDS = 90
 _WITH_GLUE = ("sparsify", "feed-forward", "layer", "experts")
 _KERNEL_COMPILERS = {
-    **dict.fromkeys(("gemm", "blocks", "experts block scales"), ("DeepGEMM", "Humming")),
+    "blocks": ("DeepGEMM", "Humming", "FlashInfer"),
+    **dict.fromkeys(("gemm", "experts block scales"), ("DeepGEMM", "Humming")),
     **dict.fromkeys(("grouped", "grouped-blocks", "layer block scales"), ("DeepGEMM",)),
     **dict.fromkeys(("random", "formats weight-only"), ("Humming",)),
 }

@@ -26,6 +26,7 @@ PEERS = {
     "MSLK": "mslk",
     "DeepGEMM": "deep_gemm",
     "Humming": "humming",
+    "FlashInfer": "flashinfer",
     "torchao": "torchao",
     "numpy": "numpy",
     "JAX": "jax",

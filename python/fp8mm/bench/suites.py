@@ -98,8 +98,8 @@ def _blocks(shape: Shape, rig: Rig, peers: Peers) -> Contest:
     """Block scales move every partial sum to float32 anyway, so there is no fast mode."""
     by_row, modes = make_workload(rig, shape), with_constant(["accurate"], rig, shape)
     problem = by_row.scaled(*USUAL_BLOCKS)
-    contenders = ours(problem.work, modes) + peers.on_gpu(problem, "DeepGEMM", "torch", "Humming")
-    return product_contest(problem, contenders + baseline("rows", by_row.work, modes))
+    rivals = peers.on_gpu(problem, "DeepGEMM", "torch", "Humming", "FlashInfer")
+    return product_contest(problem, ours(problem.work, modes) + rivals + baseline("rows", by_row.work, modes))
 
 
 def _grouped(by_block: bool, experts: int, shape: Shape, rig: Rig, peers: Peers) -> Contest:

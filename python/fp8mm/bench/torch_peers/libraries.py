@@ -36,9 +36,14 @@ def single(library: str, problem: Workload, fast: bool) -> Multiply:
     if library == "bfloat16":
         floats = _dequantized(problem)
         return lambda a, _, turn: torch.nn.functional.linear(a, floats[turn])
-    return {"torch": _torch, "MSLK": _mslk, "DeepGEMM": _deepgemm, "torchao": _torchao}[library](
-        problem, fast
-    )
+    makers = {
+        "torch": _torch,
+        "MSLK": _mslk,
+        "DeepGEMM": _deepgemm,
+        "FlashInfer": _flashinfer,
+        "torchao": _torchao,
+    }
+    return makers[library](problem, fast)
 
 
 def _torch(problem: Workload, fast: bool) -> Multiply:
@@ -73,6 +78,12 @@ def _deepgemm(problem: Workload, _: bool) -> Multiply:
         return d
 
     return multiply
+
+
+def _flashinfer(problem: Workload, _: bool) -> Multiply:
+    multiply = importlib.import_module("flashinfer.gemm").fp8_blockscale_gemm_sm90
+    weights, b_scale = copies(problem.b), tensor(problem.b_scale)
+    return lambda a, a_scale, turn: multiply(a, weights[turn], a_scale, b_scale)
 
 
 def _torchao(problem: Workload, _: bool) -> Multiply:
