@@ -125,8 +125,7 @@ __device__ __forceinline__ void serve(const Block<C>& block, unsigned warp, int 
 }
 
 template <class C>
-__global__ void __launch_bounds__(C::kMostThreads, C::kBlocksPerUnit)
-    gemm(const __grid_constant__ Params params) {
+__device__ __forceinline__ void gemm(const Params& params) {
   extern __shared__ __align__(kSwizzleAlignment) uint8_t shared[];
   const Block<C> block{params, params.plan, shared};
   // The shuffle shows the compiler that the role is the same across a warp.
