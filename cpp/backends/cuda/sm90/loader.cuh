@@ -48,8 +48,10 @@ class Share {
     with_copy([&](auto copy) { copy(full, tile, k_tile); });
   }
 
-  __device__ void prefetch_map() const {
-    if (map_) cute::prefetch_tma_descriptor(map_);
+  // With groups no tile is known yet, so the map for whole tiles is taken, if that is sure to be encoded.
+  // Even prefetching a map that isn't is a fault.
+  __device__ void prefetch_map(bool has_groups) const {
+    if (map_ || (has_groups && !operand_.has_tail)) cute::prefetch_tma_descriptor(map_ ? map_ : &maps_.whole);
   }
 
   __device__ void prefetch(int first_k_tile, int k_tiles) const {
@@ -147,8 +149,8 @@ class Loader {
   // Prefetches into L2, as memory would otherwise idle while the previous kernel ends. L2 stays coherent with
   // whatever that kernel still writes.
   __device__ void warm_caches() const {
-    b_.prefetch_map();
-    a_.prefetch_map();
+    b_.prefetch_map(plan_.groups && !block_.gathers());
+    a_.prefetch_map(plan_.groups);
     const int k_tiles = min(plan_.prefetched, block_.k_tiles());
     C::kTransposed ? a_.prefetch(block_.first_k_tile(), k_tiles)
                    : b_.prefetch(block_.first_k_tile(), k_tiles);

@@ -10,16 +10,24 @@ namespace {
 
 constexpr int kSharedBytes = 227 * 1024;                     // For one block, on every Hopper GPU.
 constexpr int kHalfSharedBytes = (kSharedBytes - 1024) / 2;  // The driver keeps 1 KB for each block.
+// Enough to keep a second block off a multiprocessor. A deeper ring would delay the kernels before and after.
+constexpr int kExclusiveBytes = 140 * 1024;
 constexpr int kFewestStages = 3;
 constexpr int kFewestBuffers = 2;
 // A guess at how much room masked groups have for each row that they hold.
 constexpr int kCapacityPerRow = 4;
+constexpr int kLargeGroup = 3;    // Few groups are more than this many times the mean.
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
 constexpr int kWidestTileK = 512;
 constexpr int kShortK = 1024;  // Up to this k, writing a tile takes about as long as multiplying it.
 // How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth: into
 // the L2 cache, or into the ring if they are constant.
 constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
+
+// Whether the product is known to run among other kernels than itself.
+bool is_in_layer(const Gemm& gemm) {
+  return gemm.follows_pass || gemm.prologue.present() || gemm.routing.sizes.type;
+}
 
 // Divides `bytes` of shared memory. Returns whether the ring has `fewest` stages.
 bool lay_out(const Gemm& gemm, const Tile& tile, int bytes, int fewest, Plan& plan) {
@@ -114,7 +122,10 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   // The fewest clusters that need no more rounds, so that the last round is as full as the others.
   plan.clusters =
       plan.groups ? resident : static_cast<int>(divide_up(plan.work(), divide_up(plan.work(), resident)));
-  plan.panel = std::clamp(kPanelRows / (tile.m * cluster.m), 1, plan.work_m);
+  const int panel = std::clamp(kPanelRows / (tile.m * cluster.m), 1, plan.work_m);
+  plan.panel = Divisor::of(panel);
+  plan.last_panel = Divisor::of((plan.work_m - 1) % panel + 1);
+  plan.panel_items = Divisor::of(panel * plan.work_n);
   return nullptr;
 }
 
@@ -122,7 +133,8 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
 // kernel is like this one.
 void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
   // The rows of the weights that the first round of tiles reads.
-  const int64_t across = std::min<int64_t>(divide_up(plan.clusters, plan.panel), plan.work_n * plan.batch);
+  const int64_t across =
+      std::min<int64_t>(divide_up(plan.clusters, plan.panel.value), plan.work_n * plan.batch);
   const int64_t weight_rows =
       tile.transposed
           ? std::min(divide_up(plan.clusters, across) * plan.cluster.m * tile.m, gemm.m * gemm.batch)
@@ -136,12 +148,17 @@ void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan
   // TMA serves a block's requests in order, so too many early ones would hold up the first rows of a.
   const int most = std::max(6 * kSwizzleBytes / row_bytes, 1);
   const bool knows_weights = !plan.groups;
-  plan.early = knows_weights && gemm.constant_weights ? std::max(k_tiles_in(kEarlyUs, plan.stages), 1) : 0;
-  plan.prefetched = knows_weights && !gemm.constant_weights ? k_tiles_in(kPrefetchUs, most) : 0;
+  // Loads into the ring delay the end of a product that still runs on the same multiprocessor, which costs a
+  // short kernel more than it gains.
+  const bool loads_early =
+      gemm.constant_weights && (is_in_layer(gemm) || (tile.pairs_up() && plan.work() > plan.clusters));
+  plan.early = knows_weights && loads_early ? std::max(k_tiles_in(kEarlyUs, plan.stages), 1) : 0;
+  plan.prefetched = knows_weights && !loads_early ? k_tiles_in(kPrefetchUs, most) : 0;
   // The next kernel's first requests should follow this one's last, which are made a ring's length from the
   // end.
   plan.lead = plan.early ? plan.stages * 3 / 2 : plan.stages + 1;
-  const int64_t rows = expected_rows(gemm, tile) / std::max(plan.groups, 1);
+  const int64_t rows =
+      expected_rows(gemm, tile) * (plan.groups > 1 ? kLargeGroup : 1) / std::max(plan.groups, 1);
   plan.stream_weights = rows <= tile.activation_rows() * (tile.transposed ? plan.cluster.n : plan.cluster.m);
 }
 
@@ -175,10 +192,18 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   // Wider buffers or a table of groups may cost a stage. A ring of two stages still works, and the cost model
   // prices it.
   if (plan.blocks_per_unit == 1 && !fits(kSharedBytes, 2)) return "it lacks shared memory";
-  if (plan.quantizes && (cluster.sharers() > 1 || plan.stages < kQuantizingWarps))
-    return "it quantises only without multicast, and with a stage for each warp";
   if (const char* refusal = split_k(gemm, device, tile, plan)) return refusal;
   if (const char* refusal = size_grid(gemm, device, tile, plan)) return refusal;
+  // Behind another kernel, blocks that pair up may land two to a multiprocessor while others stay idle. If
+  // one to each is enough, they take over half of its shared memory instead.
+  if (plan.blocks_per_unit == 2 && is_in_layer(gemm) && plan.work() <= device.clusters[cluster.blocks()]) {
+    plan.blocks_per_unit = 1;
+    fits(kExclusiveBytes, 2);
+    plan.shared_bytes = kExclusiveBytes;
+    size_grid(gemm, device, tile, plan);
+  }
+  if (plan.quantizes && (cluster.sharers() > 1 || plan.stages < kQuantizingWarps))
+    return "it quantises only without multicast, and with a stage for each warp";
   plan_overlap(gemm, device, tile, plan);
   return nullptr;
 }

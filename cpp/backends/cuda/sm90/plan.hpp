@@ -2,6 +2,7 @@
 // Problems here are oriented as the kernel sees them.
 #pragma once
 
+#include "backends/cuda/divisor.hpp"
 #include "backends/cuda/sm90/tile.hpp"
 #include "core/backend.hpp"
 
@@ -31,8 +32,10 @@ struct Plan {
   bool quantizes;       // The activations are floats, which the kernel quantises.
   bool zero_rest;       // The rows past the last group are written, as zeros.
   bool stream_weights;  // No weight is read twice, so they shouldn't push anything out of the L2 cache.
-  // Work runs down this many items along m before it moves along n, to stay in the L2 cache.
-  int panel;
+  // Work runs down a panel of this many items along m before it moves along n, to stay in the L2 cache. The
+  // last panel has what is left.
+  Divisor panel, last_panel;
+  Divisor panel_items;           // The work items in a whole panel.
   int k_tiles[kMaxCluster + 1];  // Block i of a split takes the k tiles from k_tiles[i] up to k_tiles[i + 1].
   int stages;                    // The stages in the ring.
   int buffers;                   // Store buffers, for patches on their way to d.

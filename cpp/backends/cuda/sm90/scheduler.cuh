@@ -35,21 +35,25 @@ class TileScheduler {
   __device__ int k_tiles() const { return index_ < first_leftover_ ? block_.k_tiles() : 0; }
   __device__ Work work() const { return groups() ? in_groups() : in_batch(); }
 
-  // One warp runs this, once the previous kernel has ended. The leftover rows count as one more group.
+  // One warp runs this, once the previous kernel has ended. The leftover rows count as one more group. The
+  // whole block waits for the table, so each lane takes a run of groups, and the warp adds across its lanes
+  // only twice.
   __device__ void tabulate_groups(int lane) const {
-    const int rows = d_rows(), rest = block_.plan.zero_rest ? rows : 0;
-    const int most = block_.plan.masked ? INT32_MAX : rows;
-    Start total{0, 0};
-    if (lane == 0) starts()[0] = total;
-    for (int group = lane; group - lane <= groups(); group += kWarpThreads) {
-      const int size = group < groups() ? load_count(block_.params.group_sizes, group, rows) : rest;
-      const int end = running_sum(size, total.row, most, lane);
-      const int before = __shfl_up_sync(~0u, end, 1);
-      const int tiles = (end - (lane ? before : total.row) + height() - 1) / height();
-      const Start next{end, running_sum(tiles, total.tile, INT32_MAX, lane)};
-      if (group <= groups()) starts()[group + 1] = next;
-      total = {__shfl_sync(~0u, next.row, kWarpThreads - 1), __shfl_sync(~0u, next.tile, kWarpThreads - 1)};
+    const int run = groups() / kWarpThreads + 1, first = lane * run, count = min(run, groups() + 1 - first);
+    const uint32_t most = block_.plan.masked ? INT32_MAX : d_rows();
+    Start* ends = starts() + first + 1;
+    uint32_t row = sum_before(read_sizes(ends, first, count, most), most, lane), tiles = 0;
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      const uint32_t size = min(static_cast<uint32_t>(ends[i].row), most - row);
+      row += size;
+      tiles += clusters_in(size);
+      ends[i] = {static_cast<int>(row), static_cast<int>(tiles)};
     }
+    const uint32_t before = sum_before(tiles, INT32_MAX, lane);
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) ends[i].tile += before;
+    if (lane == 0) starts()[0] = {0, 0};
     block_.control().groups_ready.arrive();
   }
 
@@ -59,13 +63,42 @@ class TileScheduler {
     int row, tile;
   };
 
-  __device__ static int running_sum(uint32_t value, uint32_t before, uint32_t limit, int lane) {
+  // Leaves the sizes of `count` groups from `first` on in the rows of `ends`. Returns their sum, up to
+  // `limit`.
+  __device__ uint32_t read_sizes(Start* ends, int first, int count, uint32_t limit) const {
+    constexpr int kInFlight = 5;
+    const int rest = block_.plan.zero_rest ? d_rows() : 0;
+    uint32_t sum = 0;
+#pragma unroll 1
+    for (int done = 0; done < count; done += kInFlight) {
+      int sizes[kInFlight];
+      const auto load = [&](fp8mm_type type) {
+        Matrix counts = block_.params.group_sizes;
+        counts.type = type;
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i)
+          sizes[i] = load_count(counts, min(first + done + i, groups() - 1), d_rows());
+      };
+      // With a constant type there is no branch between the loads, so they are all in flight at once.
+      block_.params.group_sizes.type == FP8MM_INT64 ? load(FP8MM_INT64) : load(FP8MM_INT32);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int size = first + done + i < groups() ? sizes[i] : rest;
+        if (done + i < count) ends[done + i].row = size, sum = min(sum + size, limit);
+      }
+    }
+    return sum;
+  }
+
+  // The sum of the values in the lanes before this one, up to `limit`.
+  __device__ static uint32_t sum_before(uint32_t value, uint32_t limit, int lane) {
 #pragma unroll
     for (int step = 1; step < kWarpThreads; step *= 2) {
       const uint32_t earlier = __shfl_up_sync(~0u, value, step);
       value = min(value + (lane >= step ? earlier : 0), limit);
     }
-    return min(before + value, limit);
+    const uint32_t before = __shfl_up_sync(~0u, value, 1);
+    return lane ? before : 0;
   }
 
   __device__ int groups() const { return block_.plan.groups; }
@@ -74,8 +107,10 @@ class TileScheduler {
   }
   __device__ int d_rows() const { return block_.extent().row; }
   __device__ int across() const { return C::place({block_.plan.work_m, block_.plan.work_n}).col; }
-  __device__ int height() const {
-    return C::place({block_.plan.cluster.m * C::kM, block_.plan.cluster.n * C::kN}).row;
+  // How many clusters it takes to cover that many rows of d.
+  __device__ uint32_t clusters_in(uint32_t rows) const {
+    const int tall = C::place({block_.plan.cluster.m, block_.plan.cluster.n}).row;
+    return ((rows + C::kActivationRows - 1) / C::kActivationRows + tall - 1) >> exponent_of(tall);
   }
 
   __device__ Origin own_tile(int m, int n) const {
@@ -86,13 +121,14 @@ class TileScheduler {
   // Odd panels run backwards, so each starts on the rows of b that the one before left in the cache.
   __device__ Work in_batch() const {
     const Plan& plan = block_.plan;
-    const uint32_t per_matrix = plan.work_m * plan.work_n, per_panel = plan.panel * plan.work_n;
+    const uint32_t per_matrix = plan.work_m * plan.work_n;
     const int matrix = plan.batch > 1 ? index_ / per_matrix : 0;
-    const uint32_t index = index_ - matrix * per_matrix, panel = index / per_panel,
-                   within = index % per_panel;
-    const uint32_t height = min(plan.panel, plan.work_m - static_cast<int>(panel) * plan.panel);
-    const int n = panel % 2 ? plan.work_n - 1 - within / height : within / height;
-    return {own_tile(panel * plan.panel + within % height, n), matrix, d_rows(), false};
+    const uint32_t index = index_ - matrix * per_matrix, panel = plan.panel_items.divide(index);
+    const uint32_t within = index - panel * plan.panel_items.value, top = panel * plan.panel.value;
+    const Divisor height = top + plan.panel.value > plan.work_m ? plan.last_panel : plan.panel;
+    const uint32_t step = height.divide(within);
+    const int n = panel % 2 ? plan.work_n - 1 - step : step;
+    return {own_tile(top + within - step * height.value, n), matrix, d_rows(), false};
   }
 
   __device__ Work in_groups() const {
