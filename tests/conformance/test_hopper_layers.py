@@ -69,11 +69,12 @@ def test_a_first_product_that_writes_2_of_4(device, variants, m, hidden, activat
 
 @pytest.mark.edge
 @pytest.mark.parametrize("activation", ["swiglu", "relu2"])
-def test_a_loader_that_gathers_the_rows_of_experts(device, variants, activation):
-    tokens, top, k = 260, 8, 2064
-    layer = make_feed_forward(
-        tokens, 16, k, 144, activation, expert_ids=random_ids(tokens, top, 7), experts=7
-    )
+@pytest.mark.parametrize(("scaling", "k"), [("rows", 2064), ("blocks", 2064), ("blocks", 2560)])
+def test_a_loader_that_gathers_the_rows_of_experts(device, variants, activation, scaling, k):
+    """With a multiple of four blocks along k, their scales are gathered four at a time."""
+    tokens, top, hidden = 260, 8, 144 if scaling == "rows" else 192
+    routing = {"expert_ids": random_ids(tokens, top, 7), "experts": 7}
+    layer = make_feed_forward(tokens, 16, k, hidden, activation, (scaling, "rows"), **routing)
     gemm, gathered = CheckedGemm(device, layer), 0
     for name, second in itertools.product(variants, ("sm90_dense", "sm90_block")):
         kernel = f"{name},{next(each for each in variants if each.startswith(second))}"

@@ -29,7 +29,8 @@ class ScaleCopy {
         start_(work.matrix * scale_.values.batch_stride) {
 #pragma unroll
     for (int i = 0; i < kSources; ++i) {
-      sources_[i] = static_cast<const float*>(scale_.values.data) + index_of(own_entry_ + i * kAtOnce);
+      sources_[i] = static_cast<const float*>(scale_.values.data) +
+                    (gathers() ? 0 : index_of(own_entry_ + i * kAtOnce));
       asm volatile("" : "+l"(sources_[i]));
     }
   }
@@ -78,22 +79,44 @@ class ScaleCopy {
     return by_segment() ? 2 * ((rows_ + C::kSegmentRows - 1) / C::kSegmentRows) : rows_;
   }
 
+  __device__ bool gathers() const { return !OfWeights && block_.gathers(); }
+
   // Where an entry's scales start.
   __device__ int64_t index_of(unsigned entry) const {
     const int own = by_segment() ? entry / 2 * C::kSegmentRows + entry % 2 * kGateRows : entry;
     unsigned row = first_row_ + min(own, rows_ - 1);
     if constexpr (OfWeights)
       row = static_cast<unsigned>(stored_row(row, block_.gate_rows())) / block_.params.weight_block_rows;
+    if (gathers()) row = block_.params.gathered.rows[row];
     return start_ + row * scale_.values.row_stride;
   }
 
   template <int AtOnce, class Copy>
   __device__ void for_rows(float* to, int64_t along, Copy&& copy) const {
     const float* from = sources_[0] + along;
+    if (gathers()) return for_gathered_rows<AtOnce>(to, from, copy);
 #pragma unroll 8
     for (int row = 0; row < (OfWeights ? C::kWeightRows : C::kActivationRows); row += AtOnce) {
       copy(to, from, own_entry_ + row < rows_);
       to += AtOnce * kStep, from += AtOnce * scale_.values.row_stride;
+    }
+  }
+
+  template <int AtOnce, class Copy>
+  __device__ void for_gathered_rows(float* to, const float* from, Copy&& copy) const {
+    constexpr int kInFlight = 4;
+    const int32_t* rows = block_.params.gathered.rows + first_row_;
+#pragma unroll 1
+    for (int first = own_entry_; first < rows_;
+         first += kInFlight * AtOnce, to += kInFlight * AtOnce * kStep) {
+      uint32_t sources[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i)
+        sources[i] = load_if<4>(first + i * AtOnce < rows_, rows + first, i * AtOnce);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i)
+        copy(to + i * AtOnce * kStep, from + sources[i] * scale_.values.row_stride,
+             first + i * AtOnce < rows_);
     }
   }
 

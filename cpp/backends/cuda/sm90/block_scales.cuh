@@ -37,51 +37,70 @@ struct ThreadScales {
   }
 };
 
-// A multiplying thread's position in the ring of scales. It moves a stage at a time.
+// A multiplying thread's position in the ring of scales. It moves a stage at a time. Its addresses are kept
+// as numbers, because the compiler would otherwise work them out anew for every stage.
 template <class C>
 class BlockScaleReader {
  public:
   __device__ BlockScaleReader(const Block<C>& block, const MathThread& thread)
       : control_(block.control()),
         rows_per_entry_(C::kTransposed || block.params.weight_scale_by_row ? 1 : kGateRows),
-        b_(control_.block_scales().b[entries(thread.group * C::kStrips * kMmaN + thread.n())]),
-        a_(control_.block_scales().a[0] + (C::kTransposed ? 0 : thread.m())) {}
+        b_(shared_address(
+            control_.block_scales().b[entries(thread.group * C::kStrips * kMmaN + thread.n())])),
+        a_(shared_address(control_.block_scales().a[0] + (C::kTransposed ? 0 : thread.m()))) {}
 
-  __device__ void wait() const { control_.block_scales_full[block_ / kScaleBatch].wait(phase_); }
-  __device__ bool is_there() const {
-    return control_.block_scales_full[block_ / kScaleBatch].test_wait(phase_);
-  }
+  __device__ void await_batch() const { control_.block_scales_full[batch_.index].wait(batch_.phase); }
 
   // Reads the scales of one of the stage's blocks along k.
-  __device__ ThreadScales<C> read(unsigned block) const {
+  __device__ ThreadScales<C> read(int block) const {
     ThreadScales<C> scales;
-    const auto of_b = [&](int row) { return (b_ + block_)[entries(row) * C::kBScalePitch + block]; };
+    const auto of_b = [&](int row) { return load(b_ + (entries(row) * C::kBScalePitch + block) * kBytes); };
 #pragma unroll
     for (int strip = 0; strip < C::kStrips; ++strip)
       scales.b[strip] = {of_b(strip * kMmaN), of_b(strip * kMmaN + 8)};
-    const float* a = a_ + block_ * C::kAScalePitch + block * C::kAScalePitch;
 #pragma unroll
     for (int i = 0; i < sizeof scales.a / sizeof(float2); ++i)
-      scales.a[i] = *reinterpret_cast<const float2*>(a + i * (C::kTransposed ? 2 : kFragmentRows));
+      scales.a[i] =
+          load_pair(a_ + (block * C::kAScalePitch + i * (C::kTransposed ? 2 : kFragmentRows)) * kBytes);
     return scales;
   }
 
-  // Moves on by one stage. Each tile starts with a batch of its own.
-  __device__ void advance(bool ends_tile) {
-    const unsigned next = (block_ | (ends_tile ? kScaleBatch - C::kPartials : 0)) + C::kPartials;
-    if (next % kScaleBatch == 0) control_.block_scales_empty[block_ / kScaleBatch].arrive();
-    const bool wraps = next == C::kScaleBatches * kScaleBatch;
-    block_ = wraps ? 0 : next;
-    phase_ ^= wraps;
+  // Moves on once `done` of the tile's `k_tiles` stages have been read. Each tile starts with a batch of its
+  // own.
+  __device__ void advance(unsigned done, unsigned k_tiles) {
+    move(C::kPartials);
+    if (__builtin_expect(done % kBatchStages != 0 && done != k_tiles, true)) return;
+    control_.block_scales_empty[batch_.index].arrive();
+    batch_.advance(C::kScaleBatches);
+    move(-done % kBatchStages * C::kPartials - (batch_.index ? 0 : C::kScaleBatches * kScaleBatch));
+    if (done != k_tiles) await_batch();
   }
 
  private:
+  static constexpr unsigned kBytes = sizeof(float), kBatchStages = kScaleBatch * kScaleBlockK / C::kK;
+
+  __device__ static float load(uint32_t address) {
+    float value;
+    asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"(address));
+    return value;
+  }
+  __device__ static float2 load_pair(uint32_t address) {
+    float2 pair;
+    asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(pair.x), "=f"(pair.y) : "r"(address));
+    return pair;
+  }
+
+  __device__ void move(unsigned blocks) {
+    b_ += blocks * kBytes;
+    a_ += blocks * kBytes * C::kAScalePitch;
+  }
+
   __device__ unsigned entries(unsigned rows) const { return rows_per_entry_ == 1 ? rows : rows / kGateRows; }
 
   Control<C>& control_;
   const int rows_per_entry_;  // The rows of b that share one entry of its scales.
-  const float *const b_, *const a_;
-  unsigned block_ = 0, phase_ = 0;
+  uint32_t b_, a_;            // Where this thread's first scales for the current stage lie in shared memory.
+  Cursor batch_;
 };
 
 }  // namespace fp8mm::cuda::sm90

@@ -1,4 +1,8 @@
 // A warp group's loop along k: it multiplies each stage of the ring and hands the stage back.
+//
+// With accurate accumulation, the tensor cores sum kPromotionK products, and float32 additions do the rest.
+// In a wide tile, one group adds while another multiplies. A narrower one has registers for two sets of
+// partial sums, so a group adds one set while its wgmmas fill the other.
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
@@ -23,13 +27,13 @@ class Mainloop {
     aim();
   }
 
-  __device__ void multiply(typename C::Sums& sums, const TileScheduler<C>& tiles) {
+  __device__ __forceinline__ void multiply(typename C::Sums& sums, const TileScheduler<C>& tiles) {
     const int k_tiles = tiles.k_tiles();
     if constexpr (C::kSparseActivations) sparse_scales_.start(block_, thread_, tiles);
 #pragma unroll
-    for (auto& strip : sums) {
+    for (int strip = 0; strip < C::kStrips; ++strip) {
 #pragma unroll
-      for (float& sum : strip) sum = 0.0f;
+      for (int i = 0; i < C::kM / 2; ++i) sums[strip][i] = 0.0f;
     }
     pin(sums);
     handover_ = tiles.is_last() ? max(k_tiles - 1 - block_.plan.lead, 0) : -1;
@@ -66,55 +70,110 @@ class Mainloop {
   // Several groups on a tile fill each other's gaps. One alone keeps the tensor cores busy only by running a
   // stage ahead.
   static constexpr bool kRunsAhead = C::kFast && C::kTileGroups == 1;
-  // A transposed tile has few enough scales to read the next stage's while this one's wgmmas run.
-  static constexpr bool kReadsAhead = C::kTransposed;
+  // Partial sums are committed in sets. With two sets of registers, a long stage fills both.
+  static constexpr int kStageSets = C::kAlternates && C::kPartials > 1 ? 2 : 1;
+  static constexpr int kSetPartials = std::max(C::kPartials / kStageSets, 1);
+  // Alternating sets come in unrolled runs. If a set were still running at the end of a loop's body, the
+  // assembler would make every wgmma wait for the one before.
+  static constexpr int kLongestRun = 4;
 
   using Accumulator = float[C::kMmaM / 2];
   using Meta = uint32_t[kSteps];
+
+  struct Set {
+    Accumulator partials[kSetPartials];
+    ThreadScales<C> scales[kSetPartials];
+    int stage;
+  };
 
   __device__ void aim() {
     b_ = describe(block_.b_tile(cursor_.index) + thread_.group * C::kStrips * kMmaN * C::kBBoxBytes,
                   C::kBBoxBytes);
     a_ = describe(block_.a_tile(cursor_.index), kSwizzleBytes);
+    const int row = thread_.n() + 8 * (thread_.lane % 2), half = thread_.lane / 2 % 2;
+    meta_ = shared_address(block_.meta(cursor_.index, thread_.group * C::kStrips)) + row * kMetaBytes +
+            half * sizeof(uint32_t);
   }
 
   // The tensor cores may be waiting for the next wgmma, so if its stage is full, one branch is all that
   // precedes it.
   template <int Formats>
-  __device__ void multiply_tile(typename C::Sums& sums, int k_tiles) {
+  __device__ __forceinline__ void multiply_tile(typename C::Sums& sums, int k_tiles) {
     k_tiles_ = k_tiles;
+    if (C::kBlockScales && k_tiles > 0) scales_.await_batch();
 #pragma unroll 1
     for (int k = 0; k < k_tiles;) {
-      if constexpr (C::kBlockScales) scales_.wait();
       block_.control().full[cursor_.index].wait(cursor_.phase);
-      if constexpr (kReadsAhead) read_scales();
 #pragma unroll 1
       do {
-        if constexpr (C::kFast) {
-          const int stage = cursor_.index;
-          accumulate<Formats>(sums);
-          move_on(k);
-          const bool converts = C::kSparseActivations && sparse_scales_.prepare_conversion(k);
-          cute::warpgroup_wait<kRunsAhead>();
-          if (!kRunsAhead || running_ >= 0) release(kRunsAhead ? running_ : stage);
-          if (converts) sparse_scales_.convert(sums);
-          running_ = stage;
+        if constexpr (C::kAlternates) {
+          Set first, second;
+          begin<Formats>(first, 0, k);
+          alternate<Formats, 1>(sums, first, second, k);
         } else {
-          if constexpr (!kReadsAhead) read_scales();
-#pragma unroll
-          for (int part = 0; part < C::kStrips * kPasses; ++part) promote<Formats>(sums, part, k);
-          if constexpr (C::kSparseActivations) sparse_scales_.advance(k);
+          multiply_stage<Formats>(sums, k);
+          ++k;
         }
-        ++k;
       } while (can_go_on_);
     }
   }
 
-  __device__ void read_scales() {
-    if constexpr (C::kBlockScales) {
+  template <int Formats>
+  __device__ __forceinline__ void multiply_stage(typename C::Sums& sums, int k) {
+    if constexpr (C::kFast) {
+      const int stage = cursor_.index;
+      accumulate<Formats>(sums);
+      move_on(k);
+      const bool converts = C::kSparseActivations && sparse_scales_.prepare_conversion(k);
+      cute::warpgroup_wait<kRunsAhead>();
+      if (!kRunsAhead || running_ >= 0) release(kRunsAhead ? running_ : stage);
+      if (converts) sparse_scales_.convert(sums);
+      running_ = stage;
+    } else {
+      Set set;
 #pragma unroll
-      for (int p = 0; p < C::kPartials; ++p) stage_scales_[p] = scales_.read(p);
+      for (int part = 0; part < C::kStrips * kPasses; ++part) {
+        const Origin at{part % kPasses * C::kMmaM, part / kPasses * kMmaN};
+        const bool is_last = part == C::kStrips * kPasses - 1;
+        start<Formats>(set, at, 0);
+        if (part == 0) read_scales(set, 0, k);
+        if (is_last) leave_stage(set, k);
+        promote<0>(sums, set, at, is_last);
+      }
+      if constexpr (C::kSparseActivations) sparse_scales_.advance(k);
     }
+  }
+
+  // Begins the index-th set of stage k, and counts the stage if that is its last.
+  template <int Formats>
+  __device__ __forceinline__ void begin(Set& set, int index, int& k) {
+    start<Formats>(set, {}, index);
+    read_scales(set, index, k);
+    if (index == kStageSets - 1) leave_stage(set, k++);
+  }
+
+  // Goes on from a run of `Begun` sets, the last of which is `running`. A group's warps must all issue the
+  // same wgmma, so the run's length may not depend on can_go_on_, which each warp finds at another moment.
+  template <int Formats, int Begun>
+  __device__ __forceinline__ void alternate(typename C::Sums& sums, Set& running, Set& next, int& k) {
+    constexpr bool kEndsStage = Begun % kStageSets == 0;
+    if constexpr (Begun < kLongestRun) {
+      if (!kEndsStage || k < k_tiles_) {
+        // If the next stage is late, the loader shouldn't have to wait for this one meanwhile.
+        const bool is_late = kEndsStage && !can_go_on_;
+        if (is_late) {
+          cute::warpgroup_wait<0>();
+          release(running.stage);
+          block_.control().full[cursor_.index].wait(cursor_.phase);
+        }
+        begin<Formats>(next, Begun % kStageSets, k);
+        promote<1>(sums, running, {}, kEndsStage && !is_late);
+        return alternate<Formats, Begun + 1>(sums, next, running, k);
+      }
+    }
+    promote<0>(sums, running, {}, true);
+    // This keeps the ends of the runs apart, because the assembler can't follow running sets through a merge.
+    asm volatile("// A run of %0" ::"n"(Begun));
   }
 
   // The loop's bookkeeping, done while the stage's last wgmmas run, where it doesn't delay the next ones.
@@ -125,8 +184,8 @@ class Mainloop {
     const int step = cursor_.index ? kStep : (1 - block_.plan.stages) * kStep;
     b_ = advanced(b_, step);
     a_ = advanced(a_, step);
+    meta_ += step * kDescriptorUnit;
     can_go_on_ = block_.control().full[cursor_.index].test_wait(cursor_.phase) & (k + 1 < k_tiles_);
-    if constexpr (C::kBlockScales) can_go_on_ &= scales_.is_there();
   }
 
   // A stage holds each operand as boxes of Rows x BoxBytes.
@@ -144,13 +203,11 @@ class Mainloop {
   // In each step, a thread supplies the nibbles of half of one row.
   __device__ void read_meta(Meta& meta, int strip) const {
     if constexpr (C::kSparse) {
-      const int row = thread_.n() + 8 * (thread_.lane % 2), half = thread_.lane / 2 % 2;
-      const auto* words = reinterpret_cast<const uint32_t*>(
-          block_.meta(cursor_.index, thread_.group * C::kStrips + strip) + row * kMetaBytes);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
-        meta[step] = words[step / 2 * kMmaN * kMetaBytes / sizeof(uint32_t) + step % 2 * 2 + half];
-        cute::warpgroup_fence_operand(meta[step]);
+        const int sheet = strip * (C::kK / kMetaCols) + step / 2;
+        const uint32_t address = meta_ + sheet * kMmaN * kMetaBytes + step % 2 * (kMetaBytes / 2);
+        asm volatile("ld.shared.u32 %0, [%1];" : "=r"(meta[step]) : "r"(address) : "memory");
       }
     }
   }
@@ -173,43 +230,53 @@ class Mainloop {
     cute::warpgroup_commit_batch();
   }
 
-  // The tensor cores sum kPromotionK products, and float32 additions do the rest. While one group adds,
-  // another multiplies. A part is one wgmma's rows of a and of b.
+  // Issues the wgmmas of the stage's index-th set, for the rows of a and of b from `at` on.
   template <int Formats>
-  __device__ void promote(typename C::Sums& sums, int part, int k) {
-    const int stage = cursor_.index, strip = part / kPasses, first_row = part % kPasses * C::kMmaM;
-    const bool last = part == C::kStrips * kPasses - 1;
-    Accumulator partials[C::kPartials];
+  __device__ __forceinline__ void start(Set& set, Origin at, int index) const {
     Meta meta = {};
-    read_meta(meta, strip);
-    pin(partials);
+    read_meta(meta, at.n / kMmaN);
+    pin(set.partials);
     cute::warpgroup_arrive();
 #pragma unroll
-    for (int i = 0; i < kSteps; ++i) {
+    for (int i = 0; i < kSetPartials * kPartialSteps; ++i) {
       // The partials take turns, so that a wgmma needn't wait for the one before.
-      const int partial = i % C::kPartials, step = i / C::kPartials;
-      issue<Formats>(partials[partial], meta, {first_row, strip * kMmaN}, partial * kPartialSteps + step,
+      const int partial = i % kSetPartials, step = i / kSetPartials;
+      issue<Formats>(set.partials[partial], meta, at, (index * kSetPartials + partial) * kPartialSteps + step,
                      step > 0);
     }
     cute::warpgroup_commit_batch();
+  }
 
-    Accumulator products[C::kPartials];
+  __device__ void read_scales(Set& set, int index, int k) {
     if constexpr (C::kBlockScales) {
 #pragma unroll
-      for (int p = 0; p < C::kPartials; ++p) stage_scales_[p].multiply(strip, first_row, products[p]);
-      if (part == 0) scales_.advance(k + 1 == k_tiles_);
+      for (int p = 0; p < kSetPartials; ++p) set.scales[p] = scales_.read(index * kSetPartials + p);
+      if (index == kStageSets - 1) scales_.advance(k + 1, k_tiles_);
     }
-    if (last) move_on(k);
-    if (kReadsAhead && last && can_go_on_) read_scales();
-    cute::warpgroup_wait<0>();
-    pin(partials);
-    if (last) release(stage);
+  }
+
+  __device__ void leave_stage(Set& set, int k) {
+    set.stage = cursor_.index;
+    move_on(k);
+  }
+
+  // Waits for a set, after which `Later` more have been started, and adds it to the sums.
+  template <int Later>
+  __device__ __forceinline__ void promote(typename C::Sums& sums, Set& set, Origin at, bool releases) {
+    Accumulator products[kSetPartials];
+    if constexpr (C::kBlockScales) {
 #pragma unroll
-    for (int p = 0; p < C::kPartials; ++p) {
+      for (int p = 0; p < kSetPartials; ++p) set.scales[p].multiply(at.n / kMmaN, at.m, products[p]);
+    }
+    cute::warpgroup_wait<Later>();
+    pin(set.partials);
+    if (releases) release(set.stage);
+#pragma unroll
+    for (int p = 0; p < kSetPartials; ++p) {
 #pragma unroll
       for (int i = 0; i < C::kMmaM / 2; ++i) {
-        float& sum = sums[strip][first_row / 2 + i];
-        sum = fmaf(partials[p][i], C::kBlockScales ? products[p][i] : sparse_scales_.of_sum(i), sum);
+        float& sum = sums[at.n / kMmaN][at.m / 2 + i];
+        sum = fmaf(set.partials[p][i], C::kBlockScales ? products[p][i] : sparse_scales_.of_sum(i), sum);
       }
     }
     pin(sums);
@@ -218,12 +285,12 @@ class Mainloop {
   const Block<C>& block_;
   const MathThread& thread_;
   BlockScaleReader<C> scales_;
-  ThreadScales<C> stage_scales_[C::kBlockScales ? C::kPartials : 1];
   SparseScales<C> sparse_scales_;
   Turn<C> turn_;
   const int sharer_;  // The block that this thread tells of a free stage, or -1.
   Cursor cursor_;
   uint64_t b_, a_;          // Descriptors of the cursor's stage.
+  uint32_t meta_;           // Where this thread's 2:4 metadata lies in that stage.
   bool can_go_on_ = false;  // The cursor's stage belongs to this tile, and is already full.
   int k_tiles_ = 0;
   int running_ = -1;   // The stage whose wgmmas may still be running, if any.

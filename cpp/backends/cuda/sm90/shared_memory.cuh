@@ -64,6 +64,7 @@ struct alignas(16) Control {
   Barrier groups_ready, input_scale_ready;
   Quantizing quantizing;
   RowScales<C> row_scales[2];
+  uint32_t gathered_offsets[C::kCanGather ? C::kN : 1];
 
   // In a kernel with block scales, their ring follows this struct.
   __device__ BlockScales<C>& block_scales() { return *reinterpret_cast<BlockScales<C>*>(this + 1); }

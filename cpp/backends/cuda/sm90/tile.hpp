@@ -62,21 +62,26 @@ struct Tile {
   constexpr int b_box_bytes() const { return std::min(b_row_bytes(), kSwizzleBytes); }
   constexpr int partials() const { return fast ? 0 : b_row_bytes() / kPromotionK; }
   constexpr int sum_registers() const { return strips() * m / 2; }
+  // Whether a group keeps two sets of partial sums, and adds one while the tensor cores fill the other.
+  constexpr bool alternates() const {
+    const int most_rows = block_scales() && !transposed ? 32 : groups == 1 ? 128 : groups == 2 ? 96 : 0;
+    return !fast && !sparse() && strips() == 1 && m <= most_rows;
+  }
+  constexpr int partial_registers() const { return std::max(partials(), 2 * alternates()) * mma_m() / 2; }
 
   // Narrow tiles write d straight from registers. The others pass it through store buffers in shared memory.
-  constexpr bool buffered() const { return m * n > kMmaN * kMmaN; }
+  constexpr bool buffered() const { return transposed || m * n > kMmaN * kMmaN; }
   // Whether two blocks may share a multiprocessor. Wider tiles need all of its shared memory for their ring.
   constexpr bool pairs_up() const { return !buffered(); }
   // Whether the multiplying groups need registers from the other warps (the servers), which must then be a
   // whole warp group.
   constexpr bool borrows_registers() const {
-    const int scales = block_scales() && !transposed ? m / 4 : 0;
-    return groups > 2 ||
-           (groups == 2 && sum_registers() + partials() * mma_m() / 2 + chunk_rows() + scales > 160);
+    const int scales = transposed ? 8 : block_scales() ? m / 4 : 0;
+    return groups > 2 || (groups == 2 && sum_registers() + partial_registers() + chunk_rows() + scales > 160);
   }
   // The registers that a server's thread keeps if the groups borrow.
   constexpr int server_registers() const {
-    return groups > 2 ? 32 : sum_registers() + partials() * mma_m() / 2 >= 192 ? 40 : 56;
+    return groups > 2 ? 32 : sum_registers() + partial_registers() >= 192 ? 40 : 56;
   }
   constexpr int threads(bool quantizes) const {
     const int servers = borrows_registers() ? kGroupWarps : 2 + buffered() + block_scales();
@@ -105,12 +110,16 @@ struct Tile {
   // A quantising warp fills a stage with eight columns from each lane.
   constexpr bool can_quantize() const { return kind == Kind::kDense && m == 16 && k == 8 * kWarpThreads; }
   // Copying rows is slower than TMA. It only keeps up where each row meets many weights.
-  constexpr bool can_gather() const { return kind == Kind::kDense && transposed && n == kMmaN && m >= 256; }
+  constexpr bool can_gather() const { return !sparse() && transposed && m >= 256; }
 
   // The weights' block scales are read once for each segment of the tile, which no edge of a block may cut.
   // Only a kernel that isn't transposed can also read them for each row.
   constexpr int segment_rows() const { return transposed ? std::gcd(m, kScaleBlockK) : 2 * kGateRows; }
-  constexpr bool can_gate() const { return transposed ? chunk_rows() > 2 * kGateRows : !sparse(); }
+  // A gate doubles the products of scales for each segment, which costs too much where those are short.
+  constexpr bool can_gate() const {
+    if (!transposed) return !sparse();
+    return chunk_rows() > 2 * kGateRows && (!block_scales() || segment_rows() >= kMmaN);
+  }
   constexpr int scale_batches() const { return m * n > 128 * 64 ? 2 : 3; }
   // The floats from one row of BlockScales' arrays to the next, padded against bank conflicts.
   constexpr int a_scale_pitch() const { return transposed ? 2 * m / segment_rows() : m + 4; }
@@ -125,8 +134,8 @@ struct Tile {
   constexpr int control_bytes() const {
     constexpr int kBarriersAndTargets = 896;
     const int row_scale_bytes = 2 * 4 * (m + n + weight_rows());
-    return static_cast<int>(
-        round_up(kBarriersAndTargets + row_scale_bytes + block_scale_bytes(), kSwizzleAlignment));
+    const int bytes = kBarriersAndTargets + row_scale_bytes + can_gather() * 4 * n + block_scale_bytes();
+    return static_cast<int>(round_up(bytes, kSwizzleAlignment));
   }
 };
 

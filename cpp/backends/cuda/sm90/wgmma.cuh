@@ -46,14 +46,15 @@ __device__ void wgmma(float (&sums)[Count], uint64_t b, uint64_t a, uint32_t met
 }
 
 // Keeps the compiler from moving uses of `sums` across the asynchronous instructions that write them.
+// A loop over a range might be unrolled too late to keep the array in registers.
 template <class Sum, int Count>
-__device__ void pin(Sum (&sums)[Count]) {
+__device__ __forceinline__ void pin(Sum (&sums)[Count]) {
 #pragma unroll
-  for (Sum& sum : sums) {
+  for (int i = 0; i < Count; ++i) {
     if constexpr (std::is_array_v<Sum>) {
-      pin(sum);
+      pin(sums[i]);
     } else {
-      cute::warpgroup_fence_operand(sum);
+      cute::warpgroup_fence_operand(sums[i]);
     }
   }
 }
