@@ -1,5 +1,7 @@
 """Fits the constants in cost.cpp of each Hopper family that was timed, and writes them into that file.
 
+It does the same for each kernel's own factors, if the family has a factors.cpp.
+
     nvcc -std=c++20 -O2 -Icpp -Icpp/include benchmarks/costs/time_kernels.cu -o time_kernels
     python benchmarks/costs/problems.py 600 | ./time_kernels build/lib/libfp8mm_cuda.so 0.1.0 > h100.json
     python benchmarks/costs/fit.py build h100.json h200.json
@@ -14,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +30,9 @@ CPP = HERE.parents[1] / "cpp"
 FAMILIES = {"sm90": ("plan.cpp", "support.cpp"), "sm90_registers": ("plan.cpp",)}
 DECLARATION = re.compile(r"^constexpr double ([^;]+);", re.MULTILINE)
 CONSTANT = re.compile(r"(k\w+) = ([\d.e+-]+)")
-STEPS = 25
+FACTOR_ROWS = re.compile(r'(?: +\{"sm90_.*\n)+')
+FACTORS = 5  # The fields of Factors.
+STEPS, NUDGE = 14, 1e-4
 # The weights of an error that is common to a problem's variants, of a slow pick, and of moving a constant.
 LEVEL, REGRET, INERTIA = 0.6, 0.35, 0.03
 SOFTNESS = 0.02  # Variants whose estimates are this close share the pick, so that it has a slope.
@@ -45,7 +50,12 @@ class Model:
         self.source = self.cost.read_text()
         found = CONSTANT.findall(" ".join(DECLARATION.findall(self.source)))
         self.names, self.start = [name for name, _ in found], np.log([float(value) for _, value in found])
-        self.library = self._compile(build)
+        units = "".join(path.read_text() for path in (build / "cpp" / self.folder).glob("sm90_*.cu"))
+        self.tiles = dict(sorted(re.findall(r"struct (\w+)_config : Config<(.*)>", units)))
+        self.factors = self.cost.with_name("factors.cpp")
+        self.kernels = list(self.tiles) if self.factors.exists() else []
+        self.start = np.concatenate([self.start, np.zeros(len(self.kernels) * FACTORS)])
+        self.library = self._compile()
         self.variants: list[str] = []
         self.problems: list[str] = []
         times: list[float] = []
@@ -61,22 +71,22 @@ class Model:
                 self.problems += [problem for problem, members in modes.items() if members]
                 contests += [members for members in modes.values() if members]
         self.members = np.concatenate(contests)
+        kernels = [variant.partition("/")[0] for variant in self.variants]
+        self.owners = np.searchsorted(list(self.tiles), kernels)[self.members]
         self.contest = np.repeat(np.arange(len(contests)), [len(each) for each in contests])
         self.firsts = np.flatnonzero(np.diff(self.contest, prepend=-1))
         self.measured = np.log(times)[self.members]
         self.behind = self.measured - self._least(self.measured)
 
-    def _compile(self, build: Path) -> ctypes.CDLL:
+    def _compile(self) -> ctypes.CDLL:
         def as_references(declaration: re.Match[str]) -> str:
             names = (name for name, _ in CONSTANT.findall(declaration[1]))
             return " ".join(f"const double& {name} = constants[{self.names.index(name)}];" for name in names)
 
-        units = "".join(path.read_text() for path in (build / "cpp" / self.folder).glob("sm90_*.cu"))
-        tiles = re.findall(r"struct (\w+)_config : Config<(.*)>", units)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "cost.inc").write_text(DECLARATION.sub(as_references, self.source))
             Path(folder, "tiles.inc").write_text(
-                "".join(f'{{"{name}", {{{tile}}}}},' for name, tile in tiles)
+                "".join(f'{{"{name}", {{{tile}}}}},' for name, tile in self.tiles.items())
             )
             includes = [f"-I{path}" for path in (folder, CPP, CPP / "include", CPP / "backends/cuda")]
             family = self.folder.name
@@ -103,14 +113,28 @@ class Model:
 
     def estimates(self, constants: Floats) -> Floats:
         """The estimated times. They and the constants are logarithms, which keeps the constants positive."""
-        (ctypes.c_double * len(constants)).in_dll(self.library, "constants")[:] = list(np.exp(constants))
+        parts = np.split(np.exp(constants), [len(self.names)])
+        for name, values in zip(("constants", "factors"), parts, strict=True):
+            if len(values):
+                (ctypes.c_double * len(values)).in_dll(self.library, name)[:] = list(values)
         times = np.empty(len(self.variants))
         self.library.estimate(times.ctypes)
         return np.asarray(np.log(times)[self.members])
 
-    def residuals(self, constants: Floats) -> Floats:
+    def nudged(self, constants: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """The constants with each in turn made larger by NUDGE, and their estimates.
+
+        A factor moves only its own kernel's estimates, so one run of the model serves that of every kernel.
+        """
+        nudges, shared, estimates = NUDGE * np.eye(len(constants)), len(self.names), self.estimates(constants)
+        for nudge in nudges[:shared]:
+            yield constants + nudge, self.estimates(constants + nudge)
+        moved = [self.estimates(constants + nudges[shared + i :: FACTORS].sum(0)) for i in range(FACTORS)]
+        for i, nudge in enumerate(nudges[shared:]):
+            yield constants + nudge, np.where(self.owners == i // FACTORS, moved[i % FACTORS], estimates)
+
+    def residuals(self, constants: Floats, estimates: Floats) -> Floats:
         """What the fit minimises. A variant counts for less the further it is behind the best."""
-        estimates = self.estimates(constants)
         errors, weights = estimates - self.measured, 1 / (1 + 10 * self.behind) ** 2
         level = self._mean(errors, weights)
         shares = weights / np.bincount(self.contest, weights)[self.contest]
@@ -124,24 +148,37 @@ class Model:
         return np.lexsort((self.estimates(constants), self.contest))[self.firsts]
 
     def write(self, constants: Floats) -> None:
-        values = {name: f"{value:.3g}" for name, value in zip(self.names, np.exp(constants), strict=True)}
+        numbers = [f"{value:.3g}" for value in np.exp(constants)]
+        values = dict(zip(self.names, numbers, strict=False))
 
         def refitted(declaration: re.Match[str]) -> str:
             return CONSTANT.sub(lambda each: f"{each[1]} = {values[each[1]]}", declaration[0])
 
         self.cost.write_text(DECLARATION.sub(refitted, self.source))
+        if self.kernels:
+            table = np.reshape(numbers[len(self.names) :], (-1, FACTORS))
+            rows = (
+                f'      {{"{name}", {{{", ".join(own)}}}}},\n'
+                for name, own in zip(self.kernels, table, strict=True)
+            )
+            self.factors.write_text(FACTOR_ROWS.sub("".join(rows), self.factors.read_text()))
 
 
 def fit(model: Model) -> Floats:
     """Fits the constants by the method of Levenberg and Marquardt."""
-    constants, nudges = model.start, 1e-4 * np.eye(len(model.start))
+    constants, identity = model.start, np.eye(len(model.start))
     for _ in range(STEPS):
-        residuals = model.residuals(constants)
-        slopes = np.array([(model.residuals(constants + each) - residuals) / each.sum() for each in nudges])
+        residuals = model.residuals(constants, model.estimates(constants))
+        slopes = np.array(
+            [(model.residuals(*each) - residuals) / NUDGE for each in model.nudged(constants)], np.float32
+        )
         curvature, gradient = slopes @ slopes.T, slopes @ residuals
-        steps = [np.linalg.solve(curvature + damping * nudges, gradient) for damping in np.logspace(1, 7, 7)]
+        steps = [
+            np.linalg.solve(curvature + damping * identity, gradient) for damping in np.logspace(-3, 3, 7)
+        ]
         constants = min(
-            (constants - step for step in steps), key=lambda each: sum(model.residuals(each) ** 2)
+            (constants - step for step in steps),
+            key=lambda each: np.square(model.residuals(each, model.estimates(each))).sum(),
         )
     return constants
 

@@ -8,10 +8,12 @@
 //   e5m2                  b has that format
 //   columns, unaligned    b is column-major, or has rows 3 bytes apart
 //   sparse_a, sparse_b    a 2:4 operand
+//   sparse_d, hidden      a 2:4 result with 1x256 scales; such scales on a 2:4 a
 //   relu2, swiglu         an activation of the result
 //   residual, fp8         a residual; a result in e4m3 with 1x128 scales
 //   floats, norm          a is bfloat16, and perhaps normed
 //   gathered              each row of a is gathered from an eighth as many
+//   layer                 the product follows a pass, and is planned for that
 #pragma once
 
 #include <algorithm>
@@ -41,9 +43,9 @@ inline Gemm parse_problem(const std::string& line) {
         matrix(FP8MM_FLOAT32, divide_up(rows, block_rows), blocks ? divide_up(cols, kBlock) : 1, count),
         block_rows, blocks ? kBlock : int32_t{FP8MM_WHOLE}};
   };
-  const auto make_sparse = [&](Matrix& values, Matrix& meta, int64_t rows) {
-    values = matrix(FP8MM_E4M3, rows, round_up(k, kMetaCols) / 2);
-    meta = matrix(FP8MM_UINT8, round_up(rows, kMetaCols), kMetaBytes, divide_up(k, kMetaCols));
+  const auto make_sparse = [&](Matrix& values, Matrix& meta, int64_t rows, int64_t cols) {
+    values = matrix(FP8MM_E4M3, rows, round_up(cols, kMetaCols) / 2);
+    meta = matrix(FP8MM_UINT8, round_up(rows, kMetaCols), kMetaBytes, divide_up(cols, kMetaCols));
   };
   const bool blocks = words.contains("blocks"), b_blocks = blocks || words.contains("row_blocks");
   gemm.a = matrix(FP8MM_E4M3, m, k);
@@ -63,12 +65,19 @@ inline Gemm parse_problem(const std::string& line) {
   if (words.contains("e5m2")) gemm.b.type = FP8MM_E5M2;
   if (words.contains("columns")) gemm.b.row_stride = 1, gemm.b.col_stride = n;
   if (words.contains("unaligned")) gemm.b.row_stride += 3;
-  if (words.contains("sparse_a")) make_sparse(gemm.a, gemm.a_meta, m);
-  if (words.contains("sparse_b")) make_sparse(gemm.b, gemm.b_meta, n);
+  if (words.contains("sparse_a")) make_sparse(gemm.a, gemm.a_meta, m, k);
+  if (words.contains("sparse_b")) make_sparse(gemm.b, gemm.b_meta, n, k);
   if (words.contains("relu2")) gemm.epilogue.activation = FP8MM_RELU2;
   if (words.contains("swiglu")) gemm.epilogue.activation = FP8MM_SWIGLU;
   gemm.d = matrix(words.contains("fp8") ? FP8MM_E4M3 : FP8MM_BFLOAT16, m, gemm.d_cols());
   if (words.contains("fp8")) gemm.epilogue.d_scale = scale(m, gemm.d_cols(), 1, true);
+  if (words.contains("sparse_d")) {
+    make_sparse(gemm.d, gemm.epilogue.d_meta, m, n);
+    gemm.epilogue.d_scale = {matrix(FP8MM_FLOAT32, m, divide_up(n, kSparseHiddenBlock)), 1,
+                             kSparseHiddenBlock};
+  }
+  if (words.contains("hidden"))
+    gemm.a_scale = {matrix(FP8MM_FLOAT32, m, divide_up(k, kSparseHiddenBlock)), 1, kSparseHiddenBlock};
   if (words.contains("residual")) gemm.epilogue.residual = gemm.d;
   if (words.contains("floats")) {
     gemm.a.type = FP8MM_BFLOAT16;
@@ -83,6 +92,7 @@ inline Gemm parse_problem(const std::string& line) {
   }
   gemm.fast_accum = words.contains("fast");
   gemm.constant_weights = words.contains("constant");
+  gemm.follows_pass = words.contains("layer");
   return gemm;
 }
 

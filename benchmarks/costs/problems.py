@@ -8,6 +8,8 @@ import sys
 KINDS = {
     "fast": 22,
     "fast constant": 2,
+    "fast layer": 4,
+    "blocks layer": 2,
     "fast residual": 4,
     "fast swiglu": 6,
     "fast relu2": 2,
@@ -16,8 +18,10 @@ KINDS = {
     "fast floats": 1,
     "fast floats norm": 2,
     "fast sparse_a": 3,
+    "fast sparse_a hidden": 2,
+    "fast relu2 sparse_d": 2,
     "fast sparse_b": 3,
-    "blocks": 12,
+    "blocks": 20,
     "blocks swiglu": 3,
     "blocks swiglu fp8": 2,
     "a_blocks residual": 5,
@@ -28,6 +32,7 @@ KINDS = {
     "fast grouped gathered swiglu fp8": 2,
     "blocks grouped": 4,
     "blocks grouped swiglu fp8": 1,
+    "blocks grouped gathered swiglu fp8": 2,
     "a_blocks grouped": 2,
     "bfloat16": 8,
     "bfloat16 constant": 4,
@@ -59,7 +64,7 @@ def draw(generator: random.Random, words: list[str]) -> tuple[int, int, int, int
         return size(8, 65536), n, k, size(4, 256)
     if "floats" in words:
         return 1, n, k, 0
-    is_large = "fp8" in words or "sparse_a" in words or generator.random() < 0.75
+    is_large = {"fp8", "sparse_a", "sparse_d"} & set(words) or generator.random() < 0.75
     return size(48, 8192, generator.choice((1, 64))) if is_large else size(1, 64), n, k, 0
 
 

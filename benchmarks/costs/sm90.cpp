@@ -1,12 +1,15 @@
-// The cost model of sm90 with constants that fit.py can change. That script writes the two included files.
+// The cost model of sm90 with constants and factors that fit.py can change. That script writes the two
+// included files.
 #include <cstdio>
 #include <map>
 
+#include "backends/cuda/sm90/cost.hpp"
 #include "backends/cuda/sm90/support.hpp"
 #include "problem.hpp"
 
 extern "C" {
 double constants[256];
+fp8mm::cuda::sm90::Factors factors[256];  // In the order of the kernels' names.
 }
 
 #include "cost.inc"
@@ -23,6 +26,7 @@ struct Sample {
   Device device;
   Tile tile;
   Plan plan;
+  const Factors& own;
 };
 
 std::vector<Sample> samples;
@@ -35,7 +39,8 @@ extern "C" bool add(const char* problem, const char* kernel, const char* schedul
   if (!kTiles.contains(kernel)) return false;
   const Tile& tile = kTiles.at(kernel);
   const Gemm gemm = parse_problem(problem);
-  Sample sample{oriented(gemm, tile), {}, tile, {}};
+  Sample sample{
+      oriented(gemm, tile), {}, tile, {}, factors[std::distance(kTiles.begin(), kTiles.find(kernel))]};
   sample.device.units = units;
   sample.device.bytes_per_us = bytes_per_us;
   std::copy_n(clusters, sample.device.clusters.size(), sample.device.clusters.begin());
@@ -48,7 +53,8 @@ extern "C" bool add(const char* problem, const char* kernel, const char* schedul
 }
 
 extern "C" void estimate(double* times) {
-  for (const Sample& each : samples) *times++ = microseconds(each.gemm, each.device, each.tile, each.plan);
+  for (const Sample& each : samples)
+    *times++ = microseconds(each.gemm, each.device, each.tile, each.plan, each.own);
 }
 
 }  // namespace fp8mm::cuda::sm90

@@ -109,6 +109,7 @@ class Timer {
     gemm.a.data = is_fp8(gemm.a.type) ? codes_ + kPoolBytes / 4 * 3 : floats_;
     gemm.d.data = results_;
     gemm.epilogue.d_scale.values.data = results_ + kPoolBytes / 2;
+    gemm.epilogue.d_meta.data = results_ + kPoolBytes / 4 * 3;
     gemm.a_meta.data = gemm.b_meta.data = metadata_;
     if (!gemm.grouped()) return;
     // Group sizes are spread as plan.cpp takes them to be, and gathered rows are anywhere.

@@ -17,7 +17,6 @@ set(tiles
   "dense  b    96  192 128 3        accurate     e4m3"
   "dense  b    128 192 128 3        accurate     e4m3"
   "dense  b    128 256 128 2        accurate     any"
-  "dense  a    128 80  128 2        accurate     e4m3"
   "dense  a    128 96  128 2        accurate     e4m3"
   "dense  b    96  64  128 1        fast         e4m3"
   "dense  b    128 64  128 1        fast         e4m3"
@@ -112,4 +111,4 @@ foreach(tile IN LISTS tiles)
 endforeach()
 set_property(SOURCE quantizer.cu PROPERTY COMPILE_OPTIONS
   -Xptxas=-warn-spills --generate-code=arch=compute_90,code=sm_90)
-fp8mm_add_family(sm90 cost.cpp params.cpp plan.cpp support.cpp table.cpp ${quantizer})
+fp8mm_add_family(sm90 cost.cpp factors.cpp params.cpp plan.cpp support.cpp table.cpp ${quantizer})

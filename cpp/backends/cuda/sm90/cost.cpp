@@ -15,44 +15,47 @@ namespace fp8mm::cuda::sm90 {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 1.53, kWideLaunch = 0.282, kClusterLaunch = 0.00224, kBlockScaleLaunch = 0.527;
-constexpr double kFirstStage = 1.77;  // The time before anything overlaps, in units of a stage's own time.
-constexpr double kBlend = 2.43;       // The norm that joins the limits.
+constexpr double kLaunch = 1.38, kWideLaunch = 0.0731, kClusterLaunch = 0.00976, kBlockScaleLaunch = 0.22;
+constexpr double kMulticastLaunch = 0.00836, kPerBlock = 0.00572;
+constexpr double kFirstStage = 0.667;  // The time before anything overlaps, in units of a stage's own time.
+constexpr double kBlend = 2.39;        // The norm that joins the limits.
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 0.904, kLateStart = 0.482;
+constexpr double kCrowded = 0.556, kLateStart = 0.0422, kWaitForRoom = 0.549;
 
-constexpr double kProduct = 1.38e-08;   // One multiply-add, on one multiprocessor.
+constexpr double kProduct = 1.21e-08;   // One multiply-add, on one multiprocessor.
 constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
-constexpr double kSeveralGroups = 5.14, kPingpong = 4.81, kSparseProduct = 0.807;
-constexpr double kPromotingAlone = 5.62, kPromotingInPairs = 0.845, kPromotingInThrees = 0.00916;
-constexpr double kPromotionStall = 0.0394;
-constexpr double kBlockScales = 9.32, kTransposedBlockScales = 2.86, kBlockScaleStall = 0.0114;
-constexpr double kSharedRate = 3.13e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
+constexpr double kSeveralGroups = 4.43, kPingpong = 4.6, kSparseProduct = 0.721;
+constexpr double kPromotingAlone = 6.24, kPromotingInPairs = 0.818, kPromotingInThrees = 0.00916;
+constexpr double kConverting = 0.301;  // Fast 2:4 kernels convert their sums between blocks of scales.
+constexpr double kPromotionStall = 0.0491;
+constexpr double kBlockScales = 9.64, kTransposedBlockScales = 2.9, kBlockScaleStall = 0.0112;
+constexpr double kSharedRate = 2.89e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
 
-constexpr double kRequestRate = 4.71e+05;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 1.16;        // The cost of a byte received, relative to one asked for.
-constexpr double kGathering = 0.355;       // The cost of a gathered byte, relative to one asked for.
-constexpr double kStraddledLine = 2.14, kStraddledSector = 1.35;
-constexpr double kOutOfStep = 0.13;  // Clusters that need the same weights drift apart.
-constexpr double kLoadLatency = 0.141, kMulticastLatency = 0.343;
+constexpr double kRequestRate = 3.52e+05;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 0.481;       // The cost of a byte received, relative to one asked for.
+constexpr double kGathering = 0.347;       // The cost of a gathered byte, relative to one asked for.
+constexpr double kStraddledLine = 1.49, kStraddledSector = 1.4;
+constexpr double kOutOfStep = 0.0769;  // Clusters that need the same weights drift apart.
+constexpr double kLoadLatency = 0.21, kMulticastLatency = 0.184, kRereadLatency = 0.146;
 
-constexpr double kCacheRate = 1.49e+07;
-constexpr double kMemoryShare = 1.1, kRereadWeights = 0.362, kRereadExperts = 0.26, kWrittenByte = 0.416;
-constexpr double kMemoryStage = 0.451;  // The share of memory's time that waits for the last round of tiles.
+constexpr double kCacheRate = 2.17e+07;
+constexpr double kMemoryShare = 1.08, kRereadWeights = 0.246, kRereadExperts = 0.92, kWrittenByte = 0.141;
+constexpr double kRereadInTurns = 0.0979, kRereadOutOfStep = 0.123;
+constexpr double kMemoryStage = 0.426;  // The share of memory's time that waits for the last round of tiles.
 // The clock falls under load.
-constexpr double kPowerPerOperation = 3.94e-10, kSparsePower = 0.792, kPromotionPower = 0.0278;
-constexpr double kPowerPerCacheByte = 2.67e-10;
+constexpr double kPowerPerOperation = 4.52e-10, kSparsePower = 0.74, kPromotionPower = 0.0277;
+constexpr double kPowerPerCacheByte = 2.61e-10;
 
-constexpr double kEpilogue = 0.165, kPerValue = 5.56e-05, kPerDirectValue = 9.19e-05;
-constexpr double kLoneGroup = 0.443, kTransposedStores = 0.318;
-constexpr double kActivating = 1.28, kGating = 0.4, kAdding = 0.994, kEncoding = 0.543, kSparsifying = 2.5;
+constexpr double kEpilogue = 0.495, kPerValue = 3.19e-05, kPerDirectValue = 0.00012;
+constexpr double kLoneGroup = 0.74, kTransposedStores = 0.694;
+constexpr double kActivating = 2.24, kGating = 0.403, kAdding = 1.31, kEncoding = 1.61, kSparsifying = 0.596;
 // Ping-pong's factors for the epilogues that it hides: within the blend, and outside it.
-constexpr double kHiddenEpilogue = 1.23, kExposedEpilogue = 0.112;
-constexpr double kExchange = 0.195, kPerValueReceived = 0.000141, kPerPart = 0.000712;
+constexpr double kHiddenEpilogue = 1.29, kExposedEpilogue = 0.0798;
+constexpr double kExchange = 0.29, kPerValueReceived = 0.00011, kPerPart = 0.0165;
 
-constexpr double kGroupLaunch = 0.498, kGroupTile = 0.00236, kUnevenRounds = 0.419,
-                 kGroupMulticast = 0.000521;
-constexpr double kQuantizing = 0.0102, kPerQuantizedCol = 7.52e-05, kPerNormedCol = 0.000261;
+constexpr double kGroupLaunch = 0.591, kGroupTile = 0.0935, kPerGroupValue = 1.78e-05, kUnevenRounds = 0.269,
+                 kGroupMulticast = 0.0178;
+constexpr double kQuantizing = 0.0111, kPerQuantizedCol = 0.000139, kPerNormedCol = 0.0004;
 
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
@@ -95,8 +98,8 @@ double finish_tile(const Gemm& gemm, const Tile& tile, const Plan& plan) {
                       (epilogue.residual.type ? kAdding : 0);
   const double per_value =
       tile.buffered() ? kPerValue * (1 + (tile.tile_groups() == 1) * kLoneGroup) : kPerDirectValue;
-  return kEpilogue + (plan.groups ? kGroupTile : 0) + values * work * per_value + (others > 0) * kExchange +
-         others * (kPerPart + kPerValueReceived * values);
+  return kEpilogue + (plan.groups ? kGroupTile + values * kPerGroupValue : 0) + values * work * per_value +
+         (others > 0) * kExchange + others * (kPerPart + kPerValueReceived * values);
 }
 
 // The rounds of tiles. The sizes of groups are unknown, so for them this is the mean over a spread of how
@@ -118,13 +121,16 @@ double start(const Gemm& gemm, const Tile& tile, const Plan& plan) {
   const double quantizing =
       kQuantizing + gemm.k * (kPerQuantizedCol + gemm.prologue.norm.present * kPerNormedCol);
   return kLaunch + !tile.pairs_up() * kWideLaunch + (plan.cluster.blocks() > 1) * kClusterLaunch +
+         (plan.cluster.sharers() > 1) * kMulticastLaunch +
+         std::min(plan.work(), plan.clusters) * plan.cluster.blocks() * kPerBlock +
          tile.block_scales() * kBlockScaleLaunch + (plan.groups ? kGroupLaunch : 0) +
          plan.quantizes * quantizing;
 }
 
 }  // namespace
 
-double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, const Plan& plan) {
+double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, const Plan& plan,
+                    const Factors& factors) {
   const Cluster& cluster = plan.cluster;
   const double rows = expected_rows(gemm, tile), cols = tile.transposed ? gemm.m : gemm.n;
   const double outputs = rows * cols * plan.batch;
@@ -144,16 +150,19 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double requested = a_bytes / cluster.n * misalignment(gemm.a, gemm.m, gemm.k) +
                            b_bytes * (plan.gathers ? kGathering : 1.0 / cluster.m) *
                                misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
+  const bool shares_weights = (tile.transposed ? cluster.n : cluster.m) > 1;
   const bool out_of_step = rereads_weights && (tile.transposed ? cluster.m : cluster.n) > 1;
-  const double load_stage =
-      (requested + kReceiving * (a_bytes + b_bytes)) / kRequestRate * (1 + out_of_step * kOutOfStep);
-  const double latency = kLoadLatency + (cluster.sharers() > 1) * kMulticastLatency;
+  const double load_stage = (requested + kReceiving * (a_bytes + b_bytes)) / kRequestRate *
+                            (1 + out_of_step * kOutOfStep) * factors.loading;
+  const double latency =
+      kLoadLatency + (cluster.sharers() > 1) * kMulticastLatency + rereads_weights * kRereadLatency;
 
   const bool sparse_weights = tile.sparse() && !tile.transposed;
   const double weight_bytes =
       matrices * cols * gemm.k * (sparse_weights ? 0.5 + 1.0 * kMetaBytes / kMetaCols : 1);
   const double rereading =
-      plan.groups ? kRereadExperts * std::max(1 - 1 / passes, 0.0) : rereads_weights * kRereadWeights;
+      plan.groups ? (kRereadExperts + tile.pingpong * kRereadInTurns) * std::max(1 - 1 / passes, 0.0)
+                  : rereads_weights * (kRereadWeights + out_of_step * kRereadOutOfStep);
   const double written_bytes = outputs * bytes_of(gemm.d.type) / (1 + is_gated(gemm.epilogue.activation));
   const double idle_share = std::max(1 - work / (rounds * plan.clusters), 0.0);
   const double memory = (weight_bytes * (1 + rereading) + kWrittenByte * written_bytes) *
@@ -163,15 +172,20 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
                            (1 + !tile.fast * kPromotionPower) +
                        cache_bytes * kPowerPerCacheByte;
 
-  const double own_stages = stages * (1 + crowded * kCrowded), finish = finish_tile(gemm, tile, plan);
+  const bool converts = tile.sparse() && tile.fast && !gemm.b_scale.by_row();
+  const double own_stages = stages * (1 + crowded * kCrowded);
+  const double multiply = multiply_stage(tile) * factors.multiplying * (1 + converts * kConverting);
+  const double finish = finish_tile(gemm, tile, plan) * factors.finishing;
   const double hidden_finishes = tile.pingpong * (rounds - 1) * finish;
-  const double mainloop = blend({own_stages * multiply_stage(tile), own_stages * feed_stage(tile),
+  const double mainloop = blend({own_stages * multiply, own_stages * feed_stage(tile) * factors.multiplying,
                                  own_stages * load_stage, stages * latency / plan.stages,
                                  cache_bytes / kCacheRate, memory, power, hidden_finishes * kHiddenEpilogue},
                                 kBlend) *
-                          (1 + (plan.groups && cluster.sharers() > 1) * kGroupMulticast);
-  return start(gemm, tile, plan) + (crowded && !gemm.constant_weights) * kLateStart +
-         kFirstStage * (multiply_stage(tile) + load_stage) + mainloop +
+                          (plan.groups ? factors.groups * (1 + shares_weights * kGroupMulticast) : 1);
+  // A short kernel can't hide its start behind the previous one, unless there is room for both at once.
+  const bool has_no_room = 2 * plan.clusters > plan.blocks_per_unit * device.clusters[cluster.blocks()];
+  return start(gemm, tile, plan) * factors.start + (crowded && !plan.early) * kLateStart +
+         has_no_room * kWaitForRoom + kFirstStage * (multiply + load_stage) + mainloop +
          (tile.pingpong ? finish + hidden_finishes * kExposedEpilogue : rounds * finish);
 }
 

@@ -74,7 +74,10 @@ class HopperLauncher final : public Launcher {
 class HopperKernel final : public GpuKernel {
  public:
   explicit HopperKernel(const Instance& instance)
-      : GpuKernel(describe(instance)), instance_(instance), clusters_(clusters_for(instance.tile)) {}
+      : GpuKernel(describe(instance)),
+        instance_(instance),
+        clusters_(clusters_for(instance.tile)),
+        factors_(factors_of(instance.name)) {}
 
   bool runs_on(const Device& device) const override { return device.architecture == "sm90"; }
 
@@ -88,7 +91,7 @@ class HopperKernel final : public GpuKernel {
     const Gemm gemm = oriented(given, tile);
     Plan plan;
     if (const char* refusal = make_plan(gemm, device, tile, clusters_[schedule], plan)) return {refusal};
-    return {.microseconds = microseconds(gemm, device, tile, plan)};
+    return {.microseconds = microseconds(gemm, device, tile, plan, factors_)};
   }
 
   std::unique_ptr<Launcher> prepare(const Gemm& given, const Device& device, int schedule) const override {
@@ -107,6 +110,7 @@ class HopperKernel final : public GpuKernel {
 
   const Instance instance_;
   const std::vector<Cluster> clusters_;
+  const Factors factors_;
   SharedMemoryPermit permit_;
 };
 
