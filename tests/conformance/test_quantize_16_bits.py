@@ -9,7 +9,7 @@ from fp8mm._check import calls
 from fp8mm._check.compare import assert_same_bits
 from fp8mm._check.description import Norm
 from fp8mm._check.dtypes import cast, every_value
-from fp8mm._check.placement import MISALIGNED, PADDED, Layout
+from fp8mm._check.placement import MISALIGNED, PADDED, SCATTERED, Layout
 from fp8mm._check.quantizing import check_quantize, check_quantize_bounds, make_rows
 
 pytestmark = [
@@ -63,8 +63,20 @@ def test_a_norm_has_the_same_bytes_in_any_layout(device, dtype, block):
         x[1], x[2, 3], x[3, 5] = 0, np.nan, np.inf
         options = {"block": block, "norm": Norm(cast(rng.normal(size=cols), dtype) if weighted else None)}
         check_quantize_bounds(device, np.delete(x, 3, axis=0), **options)
-        first, second = (
-            calls.quantize(device, x, layouts={"x": each}, **options) for each in (PADDED, MISALIGNED)
-        )
-        for expected, result in zip(first, second, strict=True):
-            assert_same_bits(result, expected, f"{cols} columns")
+        expected = calls.quantize(device, x, layouts={"x": PADDED}, **options)
+        for layouts in ({"x": MISALIGNED}, dict.fromkeys(("x", "q", "norm"), SCATTERED)):
+            for result, same in zip(
+                calls.quantize(device, x, layouts=layouts, **options), expected, strict=True
+            ):
+                assert_same_bits(result, same, f"{cols} columns, {layouts}")
+
+
+def test_a_norm_of_large_and_small_values(device, dtype, block):
+    rng, reach = np.random.default_rng(4), 50 if dtype == "bfloat16" else 12
+    x = cast(rng.normal(size=(21, 392)) * 2.0 ** np.linspace(-reach, reach, 21)[:, None], dtype)
+    x[3, 128:256] = 0
+    for exponent, options in zip(
+        (-reach, 0, 0, reach), ({}, {"power_of_two": True}, {}, {"amax_limit": 1200.0}), strict=True
+    ):
+        norm = Norm(cast(rng.normal(size=392) * 2.0**exponent, dtype), eps=1e-6 if options else 1e-36)
+        check_quantize_bounds(device, x, block=block, norm=norm, **options)

@@ -79,7 +79,7 @@ def test_each_gpu_has_every_portable_kernel_and_later_ones_its_ptx(images, capab
     assert [
         name
         for name in native - portable
-        if not re.search(rf"sm{capability}(_(dense|block|mx|sparse|registers)|\d+quantize_usual)", name)
+        if not re.search(rf"sm{capability}(_(dense|block|mx|sparse|registers)|\d+quantizer)", name)
     ] == []
 
 

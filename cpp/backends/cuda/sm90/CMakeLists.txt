@@ -109,6 +109,6 @@ foreach(tile IN LISTS tiles)
   # The warps that load and store have few registers and may spill some, so ptxas isn't asked to warn of that.
   fp8mm_add_instance(${name} --generate-code=arch=compute_90a,code=sm_90a)
 endforeach()
-set_property(SOURCE quantizer.cu PROPERTY COMPILE_OPTIONS
-  -Xptxas=-warn-spills --generate-code=arch=compute_90,code=sm_90)
+# One of these kernels spills a word, which costs less than fewer blocks at once would.
+set_property(SOURCE quantizer.cu PROPERTY COMPILE_OPTIONS --generate-code=arch=compute_90,code=sm_90)
 fp8mm_add_family(sm90 cost.cpp factors.cpp params.cpp plan.cpp support.cpp table.cpp ${quantizer})
