@@ -3,14 +3,11 @@ cmake_minimum_required(VERSION 3.24...4.1)
 project(fp8mm_sycl LANGUAGES CXX)
 
 include(../../../cmake/settings.cmake)
+include(flags.cmake)
 
 set(FP8MM_SYCL_TARGETS "" CACHE STRING "GPUs to compile native code for besides SPIR-V, such as pvc;bmg_g21")
 list(TRANSFORM FP8MM_SYCL_TARGETS PREPEND intel_gpu_ OUTPUT_VARIABLE sycl_targets)
 list(PREPEND sycl_targets spir64)
-
-# The compiler defaults to fast math. Even without it a GPU's driver divides approximately unless it is told not to,
-# and only an explicit -foffload-fp32-prec-div is passed on to it.
-set(sycl_flags -fsycl -fp-model=precise -foffload-fp32-prec-div -fno-sycl-instrument-device-code)
 
 # fp8mm_add_sycl_kernels(<target> SOURCES <file>... [ONLY_FOR <architecture>...])
 #
@@ -30,9 +27,8 @@ endfunction()
 function(fp8mm_add_sycl_plugin target xmx)
   add_library(${target} MODULE)
   target_link_libraries(${target} PRIVATE fp8mm_sycl_host fp8mm_sycl_portable ${xmx})
-  # With a module for each kernel, a device compiles only those that it runs.
-  target_link_options(${target} PRIVATE ${sycl_flags} "-fsycl-targets=$<JOIN:${sycl_targets},$<COMMA>>"
-                      -fsycl-device-code-split=per_kernel -static-intel $<$<CONFIG:Release>:-s>)
+  target_link_options(${target} PRIVATE ${sycl_link_flags} "-fsycl-targets=$<JOIN:${sycl_targets},$<COMMA>>"
+                      $<$<CONFIG:Release>:-s>)
   # pip puts the SYCL runtime in its environment's lib folder, which is four levels above an installed
   # plug-in.
   set_target_properties(${target} PROPERTIES

@@ -51,7 +51,6 @@ endfunction()
 target_sources(fp8mm_sycl_host PRIVATE cost.cpp support.cpp table.cpp)
 fp8mm_add_xmx_kernels(fp8mm_xmx 256 ${architectures})
 
-set(extensions +SPV_INTEL_2d_block_io,+SPV_INTEL_subgroup_matrix_multiply_accumulate)
 foreach(target IN LISTS sycl_targets)
-  target_link_options(fp8mm_xmx INTERFACE "SHELL:-Xspirv-translator=${target} -spirv-ext=${extensions}")
+  target_link_options(fp8mm_xmx INTERFACE "SHELL:-Xspirv-translator=${target} ${xmx_extensions}")
 endforeach()

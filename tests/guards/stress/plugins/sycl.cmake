@@ -10,12 +10,12 @@ file(GLOB_RECURSE without_kernels RELATIVE ${objects}/CMakeFiles/fp8mm_sycl_host
 list(TRANSFORM without_kernels REPLACE "(.*)\\.o" "${backends}/sycl/\\1")
 target_sources(host PRIVATE ${without_kernels})
 
+include(${backends}/sycl/flags.cmake)
 # Linking makes the kernels' SPIR-V, so it is icpx's job. The sanitizer's symbols come from the program.
 file(GLOB kernels ${objects}/CMakeFiles/fp8mm_sycl_portable.dir/*.o ${objects}/xmx/CMakeFiles/fp8mm_xmx.dir/*.o)
 add_custom_command(OUTPUT ${plugin} DEPENDS host $<TARGET_OBJECTS:host> fp8mm COMMAND_EXPAND_LISTS
-  COMMAND ${icpx} -shared -o ${plugin} $<TARGET_OBJECTS:host> ${kernels} -static-intel -fsycl -fp-model=precise
-          -foffload-fp32-prec-div -fno-sycl-instrument-device-code -fsycl-device-code-split=per_kernel
-          -Xspirv-translator -spirv-ext=+SPV_INTEL_2d_block_io,+SPV_INTEL_subgroup_matrix_multiply_accumulate)
+  COMMAND ${icpx} -shared -o ${plugin} $<TARGET_OBJECTS:host> ${kernels}
+          ${sycl_link_flags} -Xspirv-translator ${xmx_extensions})
 add_custom_target(plugin ALL DEPENDS ${plugin})
 
 add_library(on_sycl OBJECT ../place_sycl.cpp)
