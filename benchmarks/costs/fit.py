@@ -1,4 +1,4 @@
-"""Fits the constants in cost.cpp of each Hopper family that was timed, and writes them into that file.
+"""Fits the constants in cost.cpp of each CUDA family that was timed, and writes them into that file.
 
 It does the same for each kernel's own factors, if the family has a factors.cpp.
 
@@ -7,6 +7,7 @@ It does the same for each kernel's own factors, if the family has a factors.cpp.
     python benchmarks/costs/fit.py build h100.json h200.json
 
 Only the second step needs a GPU. `build` is a CMake folder with Hopper's kernels, and gives their tiles.
+With `sm80` as its third argument, time_kernels times the Ampere kernels, which `build` must then have.
 """
 
 import ctypes
@@ -27,7 +28,7 @@ Floats = NDArray[np.float64]
 HERE = Path(__file__).resolve().parent
 CPP = HERE.parents[1] / "cpp"
 # Each family's folder, and the sources besides cost.cpp that its model needs.
-FAMILIES = {"sm90": ("plan.cpp", "support.cpp"), "sm90_registers": ("plan.cpp",)}
+FAMILIES = {"sm80": ("../rates.cpp",), "sm90": ("plan.cpp", "support.cpp"), "sm90_registers": ("plan.cpp",)}
 DECLARATION = re.compile(r"^constexpr double ([^;]+);", re.MULTILINE)
 CONSTANT = re.compile(r"(k\w+) = ([\d.e+-]+)")
 FACTOR_ROWS = re.compile(r'(?: +\{"sm90_.*\n)+')
@@ -50,8 +51,8 @@ class Model:
         self.source = self.cost.read_text()
         found = CONSTANT.findall(" ".join(DECLARATION.findall(self.source)))
         self.names, self.start = [name for name, _ in found], np.log([float(value) for _, value in found])
-        units = "".join(path.read_text() for path in (build / "cpp" / self.folder).glob("sm90_*.cu"))
-        self.tiles = dict(sorted(re.findall(r"struct (\w+)_config : Config<(.*)>", units)))
+        units = "".join(path.read_text() for path in (build / "cpp" / self.folder).glob("sm*.cu"))
+        self.tiles = dict(sorted(re.findall(r"struct (\w+)_config (?:: Config<|{\n.* kTile{)(.*)[>}]", units)))
         self.factors = self.cost.with_name("factors.cpp")
         self.kernels = list(self.tiles) if self.factors.exists() else []
         self.start = np.concatenate([self.start, np.zeros(len(self.kernels) * FACTORS)])
@@ -91,7 +92,14 @@ class Model:
             includes = [f"-I{path}" for path in (folder, CPP, CPP / "include", CPP / "backends/cuda")]
             family = self.folder.name
             sources = [HERE / f"{family}.cpp", *(CPP / self.folder / name for name in FAMILIES[family])]
-            flags = ["-std=c++20", "-O1", "-shared", "-Xcompiler=-fPIC", "--no-device-link"]
+            flags = [
+                "-std=c++20",
+                "-O1",
+                "-shared",
+                "-Xcompiler=-fPIC",
+                "--no-device-link",
+                "-DFP8MM_HAS_SM90",
+            ]
             subprocess.run(
                 ["nvcc", *flags, *includes, *map(str, sources), "-o", f"{folder}/model.so"], check=True
             )
@@ -194,8 +202,8 @@ def report(model: Model, constants: Floats) -> None:
 
 
 def main(build: Path, *timings: Path) -> None:
-    kernels = re.findall(r'"(sm90_\w+)/', "".join(path.read_text() for path in timings))
-    for family in sorted({"sm90_registers" if "_registers_" in name else "sm90" for name in kernels}):
+    families = re.findall(r'"(sm\d+(?:_registers)?)_\w+/', "".join(path.read_text() for path in timings))
+    for family in sorted(set(families)):
         model = Model(family, build, list(timings))
         fitted = fit(model)
         report(model, fitted)

@@ -4,7 +4,9 @@
 // calls on random normal codes, weights that rotate through more than the L2 cache, and turns in random
 // order.
 //
-//   time_kernels PLUGIN VERSION < problems > timings.json
+//   time_kernels PLUGIN VERSION [sm80] < problems > timings.json
+//
+// With sm80 it times the Ampere kernels instead.
 #include <cuda_bf16.h>
 #include <cuda_fp8.h>
 #include <dlfcn.h>
@@ -108,6 +110,7 @@ class Timer {
     gemm.b.data = codes_;
     gemm.a.data = is_fp8(gemm.a.type) ? codes_ + kPoolBytes / 4 * 3 : floats_;
     gemm.d.data = results_;
+    gemm.scratch = results_ + kPoolBytes / 4;
     gemm.epilogue.d_scale.values.data = results_ + kPoolBytes / 2;
     gemm.epilogue.d_meta.data = results_ + kPoolBytes / 4 * 3;
     gemm.a_meta.data = gemm.b_meta.data = metadata_;
@@ -160,24 +163,37 @@ struct Candidate {
   double estimate;
 };
 
-// The variants worth timing: sm90's or, if none of those takes the problem's layout, sm90_registers'.
+// For a kernel that has nothing to prepare.
+struct PlainLauncher final : Launcher {
+  explicit PlainLauncher(const Candidate& candidate) : candidate(candidate) {}
+
+  Status launch(const Gemm& gemm, const Device& device, void* stream) override {
+    return candidate.kernel->launch(gemm, device, candidate.schedule, stream);
+  }
+
+  const Candidate candidate;
+};
+
+// The variants of a family that are worth timing. If none of sm90's takes the problem's layout, they are
+// those of sm90_registers.
 std::vector<Candidate> candidates_for(const Gemm& gemm, const Backend& backend, const Device& device,
-                                      bool registers = false) {
+                                      const std::string& family) {
   std::vector<Candidate> found;
   const Features features = features_of(gemm);
   for (const Kernel* kernel : backend.kernels()) {
     const Kernel::Description& about = kernel->description();
-    const bool is_hopper =
-        about.name.starts_with("sm90_") && about.name.starts_with("sm90_registers") == registers;
+    const bool belongs = about.name.starts_with(family + "_") &&
+                         (family != "sm90" || !about.name.starts_with("sm90_registers"));
     if (!kernel->can_read_weights(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta))) continue;
-    if (!is_hopper || features & ~(about.takes | about.needs) || about.needs & ~features) continue;
+    if (!belongs || features & ~(about.takes | about.needs) || about.needs & ~features) continue;
     for (int schedule = 0; schedule < std::ssize(about.schedules); ++schedule) {
       const Estimate estimate = kernel->estimate(gemm, device, schedule);
+      if (estimate.scratch_bytes > kPoolBytes / 4) continue;
       if (!estimate.refusal && (gemm.fast_accum || !about.needs_fast_accum))
         found.push_back({kernel, schedule, estimate.microseconds});
     }
   }
-  if (found.empty() && !registers) return candidates_for(gemm, backend, device, true);
+  if (found.empty() && family == "sm90") return candidates_for(gemm, backend, device, "sm90_registers");
   // Beside fast kernels the accurate ones are timed too, so one line serves both modes.
   std::ranges::sort(found, {}, &Candidate::estimate);
   const double best = found.empty() ? 0 : found[0].estimate;
@@ -191,7 +207,7 @@ std::vector<Candidate> candidates_for(const Gemm& gemm, const Backend& backend, 
 }  // namespace
 
 int main(int argc, char** argv) {
-  require(argc == 3, "usage: time_kernels PLUGIN VERSION < problems > timings.json");
+  require(argc == 3 || argc == 4, "usage: time_kernels PLUGIN VERSION [sm80] < problems > timings.json");
   void* plugin = dlopen(argv[1], RTLD_LAZY);
   void* entry = plugin ? dlsym(plugin, "fp8mm_plugin") : nullptr;
   require(entry, entry ? "" : dlerror());
@@ -210,11 +226,14 @@ int main(int argc, char** argv) {
   const char* separator = "";
   for (std::string line; std::getline(std::cin, line);) {
     const Gemm gemm = parse_problem(line);
-    const std::vector<Candidate> candidates = candidates_for(gemm, *backend, device);
+    const std::vector<Candidate> candidates =
+        candidates_for(gemm, *backend, device, argc == 4 ? argv[3] : "sm90");
     if (candidates.empty()) continue;
     std::vector<std::unique_ptr<Launcher>> launchers;
-    for (const Candidate& each : candidates)
-      launchers.push_back(each.kernel->prepare(gemm, device, each.schedule));
+    for (const Candidate& each : candidates) {
+      std::unique_ptr<Launcher> prepared = each.kernel->prepare(gemm, device, each.schedule);
+      launchers.push_back(prepared ? std::move(prepared) : std::make_unique<PlainLauncher>(each));
+    }
     const std::vector<double> times = timer.time(gemm, launchers, candidates[0].estimate);
     std::printf("%s\n{\"problem\": \"%s\", \"quick\": {", std::exchange(separator, ","), line.c_str());
     for (size_t i = 0; i < times.size(); ++i) {

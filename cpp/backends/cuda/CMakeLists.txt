@@ -52,7 +52,7 @@ target_compile_options(fp8mm_cuda_options INTERFACE
 
 include(../gpu/sources.cmake)
 add_library(fp8mm_cuda MODULE
-  ${FP8MM_GPU_SOURCES} backend.cpp driver.cpp occupancy.cu selective/selective.cu)
+  ${FP8MM_GPU_SOURCES} backend.cpp driver.cpp occupancy.cu rates.cpp selective/selective.cu)
 set_target_properties(fp8mm_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
 target_link_libraries(fp8mm_cuda PRIVATE fp8mm_cuda_options Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(fp8mm_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-warn-spills;${portable}>")

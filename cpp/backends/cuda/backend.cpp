@@ -9,7 +9,6 @@
 #include "backends/cuda/sm90/table.hpp"
 #include "backends/cuda/sm90_registers/table.hpp"
 #include "backends/gpu/entry.hpp"
-#include "backends/gpu/rates.hpp"
 
 namespace fp8mm::cuda {
 namespace {
@@ -90,13 +89,6 @@ class CudaBackend final : public GpuBackend {
 
 }  // namespace
 }  // namespace fp8mm::cuda
-
-// The H100's time is fitted, and the others are from data sheets. GeForce cards are the slowest of their
-// capabilities, and the most common.
-double fp8mm::gpu::product_microseconds(const Device& device) {
-  constexpr double kH100 = 3.55e-7, kA100 = 7e-7, kGeForce = 2e-6;
-  return cuda::capability(device) == 80 ? kA100 : cuda::emulates_fp8_mma(device) ? kH100 : kGeForce;
-}
 
 const fp8mm::Backend* fp8mm_plugin(const char* version) {
   return fp8mm::gpu::backend_for<fp8mm::cuda::CudaBackend>(version);
