@@ -21,7 +21,7 @@
 
 /* This header's version, and the same as one number for #if. */
 #define FP8MM_VERSION_MAJOR 0
-#define FP8MM_VERSION_MINOR 1
+#define FP8MM_VERSION_MINOR 2
 #define FP8MM_VERSION_PATCH 0
 #define FP8MM_VERSION_NUMBER (FP8MM_VERSION_MAJOR * 10000 + FP8MM_VERSION_MINOR * 100 + FP8MM_VERSION_PATCH)
 

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.17)
 project(fp8mm_examples LANGUAGES C)
 
-find_package(fp8mm 0.1 REQUIRED)
+find_package(fp8mm 0.2 REQUIRED)
 add_executable(cpu cpu.c)
 target_link_libraries(cpu PRIVATE fp8mm::fp8mm)
 
