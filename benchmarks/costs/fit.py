@@ -3,7 +3,7 @@
 It does the same for each kernel's own factors, if the family has a factors.cpp.
 
     nvcc -std=c++20 -O2 -Icpp -Icpp/include benchmarks/costs/time_kernels.cu -o time_kernels
-    python benchmarks/costs/problems.py 600 | ./time_kernels build/lib/libfp8mm_cuda.so 0.1.0 > h100.json
+    python benchmarks/costs/problems.py 600 | ./time_kernels build/lib/libfp8mm_cuda.so 0.2.0 > h100.json
     python benchmarks/costs/fit.py build h100.json h200.json
 
 Only the second step needs a GPU. `build` is a CMake folder with Hopper's kernels, and gives their tiles.
