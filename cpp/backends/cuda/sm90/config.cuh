@@ -24,7 +24,6 @@ struct Config {
   static constexpr bool kSparse = kTile.sparse(), kBlockScales = kTile.block_scales();
   static constexpr bool kTransposed = Transposed, kPingpong = Pingpong, kFast = Fast, kTakesE5m2 = TakesE5m2;
   static constexpr int kM = M, kN = N, kK = K, kMmaM = kTile.mma_m(), kPartials = kTile.partials();
-  static constexpr bool kAlternates = kTile.alternates();
   static constexpr int kActivationRows = kTile.activation_rows(), kWeightRows = kTile.weight_rows();
   static constexpr int kGroups = Groups, kMathWarps = Groups * kGroupWarps, kStrips = kTile.strips();
   static constexpr int kTileGroups = kTile.tile_groups(), kTileThreads = kTileGroups * kGroupThreads;

@@ -1,8 +1,4 @@
 // A warp group's loop along k: it multiplies each stage of the ring and hands the stage back.
-//
-// With accurate accumulation, the tensor cores sum kPromotionK products, and float32 additions do the rest.
-// In a wide tile, one group adds while another multiplies. A narrower one has registers for two sets of
-// partial sums, so a group adds one set while its wgmmas fill the other.
 #pragma once
 
 #include "backends/cuda/dependent_launch.cuh"
@@ -70,21 +66,9 @@ class Mainloop {
   // Several groups on a tile fill each other's gaps. One alone keeps the tensor cores busy only by running a
   // stage ahead.
   static constexpr bool kRunsAhead = C::kFast && C::kTileGroups == 1;
-  // Partial sums are committed in sets. With two sets of registers, a long stage fills both.
-  static constexpr int kStageSets = C::kAlternates && C::kPartials > 1 ? 2 : 1;
-  static constexpr int kSetPartials = std::max(C::kPartials / kStageSets, 1);
-  // Alternating sets come in unrolled runs. If a set were still running at the end of a loop's body, the
-  // assembler would make every wgmma wait for the one before.
-  static constexpr int kLongestRun = 4;
 
   using Accumulator = float[C::kMmaM / 2];
   using Meta = uint32_t[kSteps];
-
-  struct Set {
-    Accumulator partials[kSetPartials];
-    ThreadScales<C> scales[kSetPartials];
-    int stage;
-  };
 
   __device__ void aim() {
     b_ = describe(block_.b_tile(cursor_.index) + thread_.group * C::kStrips * kMmaN * C::kBBoxBytes,
@@ -106,14 +90,8 @@ class Mainloop {
       block_.control().full[cursor_.index].wait(cursor_.phase);
 #pragma unroll 1
       do {
-        if constexpr (C::kAlternates) {
-          Set first, second;
-          begin<Formats>(first, 0, k);
-          alternate<Formats, 1>(sums, first, second, k);
-        } else {
-          multiply_stage<Formats>(sums, k);
-          ++k;
-        }
+        multiply_stage<Formats>(sums, k);
+        ++k;
       } while (can_go_on_);
     }
   }
@@ -130,50 +108,11 @@ class Mainloop {
       if (converts) sparse_scales_.convert(sums);
       running_ = stage;
     } else {
-      Set set;
+      ThreadScales<C> scales[C::kPartials];
 #pragma unroll
-      for (int part = 0; part < C::kStrips * kPasses; ++part) {
-        const Origin at{part % kPasses * C::kMmaM, part / kPasses * kMmaN};
-        const bool is_last = part == C::kStrips * kPasses - 1;
-        start<Formats>(set, at, 0);
-        if (part == 0) read_scales(set, 0, k);
-        if (is_last) leave_stage(set, k);
-        promote<0>(sums, set, at, is_last);
-      }
+      for (int part = 0; part < C::kStrips * kPasses; ++part) promote<Formats>(sums, scales, part, k);
       if constexpr (C::kSparseActivations) sparse_scales_.advance(k);
     }
-  }
-
-  // Begins the index-th set of stage k, and counts the stage if that is its last.
-  template <int Formats>
-  __device__ __forceinline__ void begin(Set& set, int index, int& k) {
-    start<Formats>(set, {}, index);
-    read_scales(set, index, k);
-    if (index == kStageSets - 1) leave_stage(set, k++);
-  }
-
-  // Goes on from a run of `Begun` sets, the last of which is `running`. A group's warps must all issue the
-  // same wgmma, so the run's length may not depend on can_go_on_, which each warp finds at another moment.
-  template <int Formats, int Begun>
-  __device__ __forceinline__ void alternate(typename C::Sums& sums, Set& running, Set& next, int& k) {
-    constexpr bool kEndsStage = Begun % kStageSets == 0;
-    if constexpr (Begun < kLongestRun) {
-      if (!kEndsStage || k < k_tiles_) {
-        // If the next stage is late, the loader shouldn't have to wait for this one meanwhile.
-        const bool is_late = kEndsStage && !can_go_on_;
-        if (is_late) {
-          cute::warpgroup_wait<0>();
-          release(running.stage);
-          block_.control().full[cursor_.index].wait(cursor_.phase);
-        }
-        begin<Formats>(next, Begun % kStageSets, k);
-        promote<1>(sums, running, {}, kEndsStage && !is_late);
-        return alternate<Formats, Begun + 1>(sums, next, running, k);
-      }
-    }
-    promote<0>(sums, running, {}, true);
-    // This keeps the ends of the runs apart, because the assembler can't follow running sets through a merge.
-    asm volatile("// A run of %0" ::"n"(Begun));
   }
 
   // The loop's bookkeeping, done while the stage's last wgmmas run, where it doesn't delay the next ones.
@@ -230,53 +169,46 @@ class Mainloop {
     cute::warpgroup_commit_batch();
   }
 
-  // Issues the wgmmas of the stage's index-th set, for the rows of a and of b from `at` on.
+  // The tensor cores sum kPromotionK products, and float32 additions do the rest. While one group adds,
+  // another multiplies. A part is one wgmma's rows of a and of b, and the first reads the stage's scales.
   template <int Formats>
-  __device__ __forceinline__ void start(Set& set, Origin at, int index) const {
+  __device__ __forceinline__ void promote(typename C::Sums& sums, ThreadScales<C>* scales, int part, int k) {
+    const int stage = cursor_.index, strip = part / kPasses, first_row = part % kPasses * C::kMmaM;
+    const bool last = part == C::kStrips * kPasses - 1;
+    Accumulator partials[C::kPartials];
     Meta meta = {};
-    read_meta(meta, at.n / kMmaN);
-    pin(set.partials);
+    read_meta(meta, strip);
+    pin(partials);
     cute::warpgroup_arrive();
 #pragma unroll
-    for (int i = 0; i < kSetPartials * kPartialSteps; ++i) {
+    for (int i = 0; i < kSteps; ++i) {
       // The partials take turns, so that a wgmma needn't wait for the one before.
-      const int partial = i % kSetPartials, step = i / kSetPartials;
-      issue<Formats>(set.partials[partial], meta, at, (index * kSetPartials + partial) * kPartialSteps + step,
+      const int partial = i % C::kPartials, step = i / C::kPartials;
+      issue<Formats>(partials[partial], meta, {first_row, strip * kMmaN}, partial * kPartialSteps + step,
                      step > 0);
     }
     cute::warpgroup_commit_batch();
-  }
 
-  __device__ void read_scales(Set& set, int index, int k) {
+    Accumulator products[C::kPartials];
     if constexpr (C::kBlockScales) {
 #pragma unroll
-      for (int p = 0; p < kSetPartials; ++p) set.scales[p] = scales_.read(index * kSetPartials + p);
-      if (index == kStageSets - 1) scales_.advance(k + 1, k_tiles_);
+      for (int p = 0; p < C::kPartials && part == 0; ++p) scales[p] = scales_.read(p);
+      if (part == 0) scales_.advance(k + 1, k_tiles_);
     }
-  }
-
-  __device__ void leave_stage(Set& set, int k) {
-    set.stage = cursor_.index;
-    move_on(k);
-  }
-
-  // Waits for a set, after which `Later` more have been started, and adds it to the sums.
-  template <int Later>
-  __device__ __forceinline__ void promote(typename C::Sums& sums, Set& set, Origin at, bool releases) {
-    Accumulator products[kSetPartials];
+    if (last) move_on(k);
     if constexpr (C::kBlockScales) {
 #pragma unroll
-      for (int p = 0; p < kSetPartials; ++p) set.scales[p].multiply(at.n / kMmaN, at.m, products[p]);
+      for (int p = 0; p < C::kPartials; ++p) scales[p].multiply(strip, first_row, products[p]);
     }
-    cute::warpgroup_wait<Later>();
-    pin(set.partials);
-    if (releases) release(set.stage);
+    cute::warpgroup_wait<0>();
+    pin(partials);
+    if (last) release(stage);
 #pragma unroll
-    for (int p = 0; p < kSetPartials; ++p) {
+    for (int p = 0; p < C::kPartials; ++p) {
 #pragma unroll
       for (int i = 0; i < C::kMmaM / 2; ++i) {
-        float& sum = sums[at.n / kMmaN][at.m / 2 + i];
-        sum = fmaf(set.partials[p][i], C::kBlockScales ? products[p][i] : sparse_scales_.of_sum(i), sum);
+        float& sum = sums[strip][first_row / 2 + i];
+        sum = fmaf(partials[p][i], C::kBlockScales ? products[p][i] : sparse_scales_.of_sum(i), sum);
       }
     }
     pin(sums);

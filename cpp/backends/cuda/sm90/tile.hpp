@@ -62,12 +62,7 @@ struct Tile {
   constexpr int b_box_bytes() const { return std::min(b_row_bytes(), kSwizzleBytes); }
   constexpr int partials() const { return fast ? 0 : b_row_bytes() / kPromotionK; }
   constexpr int sum_registers() const { return strips() * m / 2; }
-  // Whether a group keeps two sets of partial sums, and adds one while the tensor cores fill the other.
-  constexpr bool alternates() const {
-    const int most_rows = block_scales() && !transposed ? 32 : groups == 1 ? 128 : groups == 2 ? 96 : 0;
-    return !fast && !sparse() && strips() == 1 && m <= most_rows;
-  }
-  constexpr int partial_registers() const { return std::max(partials(), 2 * alternates()) * mma_m() / 2; }
+  constexpr int partial_registers() const { return partials() * mma_m() / 2; }
 
   // Narrow tiles write d straight from registers. The others pass it through store buffers in shared memory.
   constexpr bool buffered() const { return transposed || m * n > kMmaN * kMmaN; }
