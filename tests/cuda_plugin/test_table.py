@@ -303,7 +303,8 @@ def test_decoding_keeps_enough_multiprocessors_busy(choose, name):
 def test_batch_invariant_calls_add_in_one_order(choose, name):
     gpu, mma, best = OTHERS[name]
     # The tiles whose warps don't split k.
-    in_order = {(16, 64, 256, 1), (64, 64, 128, 1), (96, 128, 128, 1), (128, 128, 64, 1)}
+    in_order = {(16, 64, 256, 1), (128, 128, 64, 1)}
+    in_order |= {(64, 128, 128, 1)} if mma == "sm80" else {(64, 64, 128, 1), (96, 128, 128, 1)}
     calls = [
         call._replace(m=m) for kind in PIPELINED[:-1] for call in random_calls(kind, 2, 1) for m in BATCHES
     ]

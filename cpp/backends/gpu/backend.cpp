@@ -5,7 +5,6 @@
 #include "backends/gpu/general/general.hpp"
 #include "backends/gpu/passes/passes.hpp"
 #include "backends/gpu/quantize/quantize.hpp"
-#include "backends/gpu/split_k.hpp"
 
 namespace fp8mm::gpu {
 
@@ -23,7 +22,7 @@ Status GpuBackend::preload(const Device& device) const {
   for (const auto load_part :
        {load_quantizers, load_sparsifiers, load_block_quantizers, load_transposing_quantizers,
         load_tile_quantizers, load_dequantizer, load_normed_quantizers, load_transform, load_repack,
-        load_route, load_combine, load_add_parts}) {
+        load_route, load_combine}) {
     if (status.ok()) status = load_part();
   }
   for (const auto& kernel : kernels_) {

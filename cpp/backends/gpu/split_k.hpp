@@ -1,9 +1,7 @@
-// When blocks split k, each part's sums go to scratch, and a second kernel adds them in order and finishes d.
-// A kernel takes its part from the grid's y, and writes it to that matrix of d.
+// Which problems may have blocks that split k, and a second kernel that adds the parts.
 #pragma once
 
-#include "backends/gpu/runtime.hpp"
-#include "backends/gpu/tiling.hpp"
+#include "core/problem.hpp"
 
 namespace fp8mm::gpu {
 
@@ -14,22 +12,5 @@ inline const char* refuse_split(const Gemm& gemm, int parts) {
     return "blocks split k only in a single product";
   return gemm.max_sms ? "max_sms rules out splitting k among blocks" : nullptr;
 }
-
-// What the first kernel computes: a float32 matrix of m by n for each part, with only the scales that vary
-// along k.
-inline Gemm problem_of_parts(Gemm gemm) {
-  const int64_t stride = round_up(gemm.n, 4);
-  gemm.d = {gemm.scratch, FP8MM_FLOAT32, stride, 1, gemm.m * stride};
-  gemm.epilogue = {};
-  if (!scales_vary_along_k(gemm)) gemm.a_scale = gemm.b_scale = {};
-  return gemm;
-}
-
-inline size_t bytes_of_parts(const Gemm& gemm, int parts) {
-  return parts > 1 ? parts * problem_of_parts(gemm).d.batch_stride * sizeof(float) : 0;
-}
-
-Status add_parts(const Gemm& gemm, int parts, const Device& device, void* stream);
-Status load_add_parts();
 
 }  // namespace fp8mm::gpu

@@ -8,21 +8,22 @@
 #include "backends/cuda/formats.hpp"
 #include "backends/cuda/sm80/cost.hpp"
 #include "backends/cuda/sm80/instances.hpp"
+#include "backends/cuda/sm80/parts.hpp"
 #include "backends/gpu/rounds.hpp"
 #include "backends/gpu/split_k.hpp"
 
 namespace fp8mm::cuda::sm80 {
 namespace {
 
-constexpr int kSplits[] = {1, 2, 3, 4, 8};
+constexpr int kSplits[] = {1, 2, 3, 4, 5, 6, 8, 12};
 
 Kernel::Description describe(const Instance& instance) {
   Kernel::Description description{instance.name, instance.tile.m, instance.tile.n, instance.tile.k};
   for (const int split : kSplits) description.schedules.push_back("split" + std::to_string(split));
   description.takes =
       kBatch | kGroups | kBlockScales | kMaskedGroups | kGatheredRows | kActivation | kGate | kResidual;
-  if (instance.tile.block_scales)
-    description.needs = instance.tile.weight_only() ? kWeightOnly : kBlockScales;
+  if (instance.tile.block_scales) description.needs = kBlockScales;
+  if (instance.tile.weight_only()) description.needs = kWeightOnly;
   return description;
 }
 
@@ -39,6 +40,7 @@ const char* refuse(const Gemm& gemm, const Tile& tile, int split) {
   // A generation's kernels that don't split k all add their steps in the same order, and so give the same
   // bits.
   if (gemm.batch_invariant && tile.warps_k > 1) return "batch_invariant rules out splitting k";
+  if (split > 1 && count_tiles(gemm, kPartRows, kPartCols) > INT32_MAX) return "it counts tiles in 32 bits";
   return refuse_split(gemm, split);
 }
 
@@ -66,26 +68,32 @@ class MmaKernel final : public GpuKernel {
     const int split = kSplits[schedule];
     if (const char* refusal = refuse(gemm, tile_, split)) return {refusal};
     return {.microseconds = microseconds(gemm, device, tile_, split),
-            .scratch_bytes = bytes_of_parts(gemm, split)};
+            .scratch_bytes = scratch_for_parts(gemm, split)};
   }
 
-  Status preload(const Device& device) const override { return permit_.ensure({function_}, device); }
+  Status preload(const Device& device) const override {
+    const Status status = load_add_parts();
+    return status.ok() ? permit_.ensure({function_}, device) : status;
+  }
 
  private:
   Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
     Status status = permit_.ensure({function_}, device);
     if (!status.ok()) return status;
     const int split = kSplits[schedule];
-    if (split == 1) return multiply(gemm, split, device, stream);
-    status = multiply(problem_of_parts(gemm), split, device, stream);
-    return status.ok() ? add_parts(gemm, split, device, stream) : status;
+    status = multiply(gemm, split, device, stream);
+    return status.ok() && split > 1 ? add_parts(gemm, split, device, stream) : status;
   }
 
   Status multiply(const Gemm& gemm, int split, const Device& device, void* stream) const {
     const dim3 grid(grid_size(count_tiles(gemm, tile_.m, tile_.n), gemm.max_sms), split);
-    return cuda::launch(
-        {function_, grid, dim3(tile_.threads()), kNoCluster, tile_.shared_bytes(scales_vary_along_k(gemm))},
-        &gemm, device, stream);
+    int shared_bytes = tile_.shared_bytes(scales_vary_along_k(gemm));
+    // Blocks that start while the previous kernel runs would crowd onto the multiprocessors that it left
+    // idle.
+    if (has_clusters(device) && std::cmp_less_equal(int64_t{grid.x} * split, device.units))
+      shared_bytes = std::max(shared_bytes, device.shared_bytes / 2 + 1);
+    return cuda::launch({function_, grid, dim3(tile_.threads()), kNoCluster, shared_bytes}, &gemm, device,
+                        stream);
   }
 
   const Tile tile_;

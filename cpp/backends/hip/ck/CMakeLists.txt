@@ -39,6 +39,6 @@ if(NOT EXISTS ${ck}/ck/config.h)
 endif()
 
 add_library(fp8mm_ck OBJECT ${CMAKE_CURRENT_BINARY_DIR}/instances.cpp cost.cpp support.cpp table.cpp)
-fp8mm_add_hip_sources(fp8mm_ck ${instances})
+fp8mm_add_hip_sources(fp8mm_ck ${instances} ${CMAKE_CURRENT_SOURCE_DIR}/parts.cu)
 target_include_directories(fp8mm_ck SYSTEM BEFORE PRIVATE ${ck} ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(fp8mm_ck PRIVATE fp8mm_hip_options)

@@ -7,7 +7,7 @@
 
 #include "backends/gpu/rates.hpp"
 #include "backends/gpu/rounds.hpp"
-#include "backends/gpu/split_k.hpp"
+#include "backends/hip/ck/parts.hpp"
 
 namespace fp8mm::hip::xdl {
 namespace {
@@ -43,8 +43,7 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, in
   // Computing and memory traffic never overlap fully. Counting a share of the shorter time also ranks the
   // tiles that memory bounds.
   constexpr double kExposed = 0.25;
-  const double adding =
-      split > 1 ? kLaunchUs / 2 + 2 * gpu::bytes_of_parts(gemm, split) / device.bytes_per_us : 0;
+  const double adding = split > 1 ? kLaunchUs / 2 + 2 * bytes_of_parts(gemm, split) / device.bytes_per_us : 0;
   return kLaunchUs + adding + std::max(busiest, memory) + kExposed * std::min(busiest, memory);
 }
 

@@ -14,7 +14,7 @@ struct Window {
   int rows, cols;
 };
 
-// The part of k that this block sums: see split_k.hpp.
+// The part of k that this block sums: see parts.hpp.
 template <Tile kTile>
 __device__ int own_part() {
   return kTile.is_for_decode() ? blockIdx.y : 0;

@@ -5,6 +5,7 @@
 #include "backends/gpu/split_k.hpp"
 #include "backends/hip/ck/cost.hpp"
 #include "backends/hip/ck/instances.hpp"
+#include "backends/hip/ck/parts.hpp"
 #include "backends/hip/ck/support.hpp"
 
 namespace fp8mm::hip::xdl {
@@ -38,18 +39,21 @@ class XdlKernel final : public gpu::GpuKernel {
     const int split = kSplits[schedule];
     if (const char* refusal = gpu::refuse_split(gemm, split)) return {refusal};
     return {.microseconds = microseconds(gemm, device, tile_, split),
-            .scratch_bytes = gpu::bytes_of_parts(gemm, split)};
+            .scratch_bytes = bytes_of_parts(gemm, split)};
   }
 
-  Status preload(const Device&) const override { return gpu::load(function_); }
+  Status preload(const Device&) const override {
+    const Status status = load_add_parts();
+    return status.ok() ? gpu::load(function_) : status;
+  }
 
  private:
   Status enqueue(const Gemm& gemm, const Device& device, int schedule, void* stream) const override {
     const int split = kSplits[schedule];
     const dim3 grid(gpu::grid_size(gpu::count_tiles(gemm, tile_.m, tile_.n), gemm.max_sms), split);
-    const Gemm first = split > 1 ? gpu::problem_of_parts(gemm) : gemm;
+    const Gemm first = split > 1 ? problem_of_parts(gemm) : gemm;
     const Status status = gpu::launch({function_, grid, dim3(tile_.threads())}, &first, device, stream);
-    return split > 1 && status.ok() ? gpu::add_parts(gemm, split, device, stream) : status;
+    return split > 1 && status.ok() ? add_parts(gemm, split, device, stream) : status;
   }
 
   const Tile tile_;

@@ -1,10 +1,12 @@
-#include "backends/gpu/split_k.hpp"
+#include "backends/hip/ck/parts.hpp"
 
 #include "backends/gpu/elements.cuh"
 #include "backends/gpu/grid.cuh"
 
-namespace fp8mm::gpu {
+namespace fp8mm::hip::xdl {
 namespace {
+
+using namespace gpu;
 
 struct Parts {
   Gemm gemm;
@@ -46,4 +48,4 @@ Status add_parts(const Gemm& gemm, int parts, const Device& device, void* stream
 
 Status load_add_parts() { return load(as_function(finish_parts)); }
 
-}  // namespace fp8mm::gpu
+}  // namespace fp8mm::hip::xdl
