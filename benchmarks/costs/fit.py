@@ -52,7 +52,9 @@ class Model:
         found = CONSTANT.findall(" ".join(DECLARATION.findall(self.source)))
         self.names, self.start = [name for name, _ in found], np.log([float(value) for _, value in found])
         units = "".join(path.read_text() for path in (build / "cpp" / self.folder).glob("sm*.cu"))
-        self.tiles = dict(sorted(re.findall(r"struct (\w+)_config (?:: Config<|{\n.* kTile{)(.*)[>}]", units)))
+        self.tiles = dict(
+            sorted(re.findall(r"struct (\w+)_config (?:: Config<|{\n.* kTile{)(.*)[>}]", units))
+        )
         self.factors = self.cost.with_name("factors.cpp")
         self.kernels = list(self.tiles) if self.factors.exists() else []
         self.start = np.concatenate([self.start, np.zeros(len(self.kernels) * FACTORS)])
