@@ -23,6 +23,7 @@ constexpr int kShortK = 1024;  // Up to this k, writing a tile takes about as lo
 // How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth: into
 // the L2 cache, or into the ring if they are constant.
 constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
+constexpr double kLongUs = 10;  // The weights of a long product take at least this long to read.
 
 // Whether the product is known to run among other kernels than itself.
 bool is_in_layer(const Gemm& gemm) {
@@ -196,7 +197,10 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   if (const char* refusal = size_grid(gemm, device, tile, plan)) return refusal;
   // Behind another kernel, blocks that pair up may land two to a multiprocessor while others stay idle. If
   // one to each is enough, they take over half of its shared memory instead.
-  if (plan.blocks_per_unit == 2 && is_in_layer(gemm) && plan.work() <= device.clusters[cluster.blocks()]) {
+  // A long product does so too, as it has little to gain from overlapping the next.
+  const bool is_long = 1.0 * gemm.n * gemm.k * gemm.batch > kLongUs * device.bytes_per_us;
+  if (plan.blocks_per_unit == 2 && (is_in_layer(gemm) || is_long) &&
+      plan.work() <= device.clusters[cluster.blocks()]) {
     plan.blocks_per_unit = 1;
     fits(kExclusiveBytes, 2);
     plan.shared_bytes = kExclusiveBytes;
