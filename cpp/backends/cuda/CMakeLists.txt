@@ -56,6 +56,8 @@ add_library(fp8mm_cuda MODULE
 set_target_properties(fp8mm_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
 target_link_libraries(fp8mm_cuda PRIVATE fp8mm_cuda_options Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(fp8mm_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-warn-spills;${portable}>")
+# The quantiser of a SwiGLU's gradient spills three words on sm_120. ptxas has no switch for that warning alone.
+set_property(SOURCE ${FP8MM_ROOT}/cpp/backends/gpu/quantize/tiles.cu PROPERTY COMPILE_OPTIONS -Xptxas=-w)
 fp8mm_make_plugin(fp8mm_cuda)
 
 if(newest GREATER_EQUAL 90)

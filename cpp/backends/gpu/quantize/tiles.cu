@@ -145,9 +145,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   let_next_kernel_start();
   wait_for_previous_kernel();
 
-  // A known scale is loaded beside the patch, unless that leaves no register for it.
-  const auto load_known = [&] { return tiles.has_scales && own_scale() ? *own_scale() : 1.0f; };
-  const float known = Kind == Source::kGradient ? 0.0f : load_known();
+  const float known = tiles.has_scales && own_scale() ? *own_scale() : 1.0f;
   if constexpr (Kind == Source::kSwiglu || Kind == Source::kGradient) prefetch_tile<T, Kind>(job, top, left);
   Patch patch = {};
   read_patch<T, Kind>(job, top + row, left + col, patch);
@@ -160,7 +158,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       for (const float value : packet.at) own = larger_magnitude(own, value);
       largest = max(largest, own);
     }
-    share_scale(job, Kind == Source::kGradient ? load_known() : known, divisors, has_extremes);
+    share_scale(job, known, divisors, has_extremes);
   } else {
     uint32_t rows[kPacket], cols[kPacket];
     largest = measure(patch, rows, cols);
