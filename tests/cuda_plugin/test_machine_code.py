@@ -87,7 +87,9 @@ def test_no_hopper_kernel_keeps_its_sums_in_memory(images):
     """A few spills in the warps that serve are harmless. An epilogue that isn't inlined halves the speed."""
     cubins(images, 90)
     usage = run(tool("cuobjdump"), "--dump-resource-usage", CUDA_PLUGIN)
-    stacks = re.findall(r"(sm90_(?:dense|block|sparse)\w+)_config.*\n.*STACK:(\d+)", usage)
+    stacks = re.findall(
+        r"(sm90_(?:dense|block|sparse|registers)_\w+?)_(?:gemm|config).*\n.*STACK:(\d+)", usage
+    )
     assert stacks
     # The sums of a wide tile take at least this many bytes in each thread.
     assert [name for name, stack in stacks if int(stack) >= 256] == []
