@@ -49,6 +49,10 @@ target_compile_definitions(fp8mm_cuda_options INTERFACE
 # Diagnostic 2810 takes an assignment to a [[nodiscard]] type for a discarded result.
 target_compile_options(fp8mm_cuda_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all;--diag-suppress=2810>")
+# The same machine code, packed tighter. Drivers before CUDA 12.4 can't unpack it, and CUDA 13 needs a later one anyway.
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  target_compile_options(fp8mm_cuda_options INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size>)
+endif()
 
 include(../gpu/sources.cmake)
 add_library(fp8mm_cuda MODULE
