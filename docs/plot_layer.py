@@ -19,7 +19,7 @@ def main() -> None:
     table = read_table()
     tokens = table.pop("Tokens")
     figure = Figure(figsize=(9, 3.4), layout="constrained")
-    figure.suptitle("A layer of Llama-3-8B's shape without attention, on one H100")
+    figure.suptitle("A layer of Llama-3-8B's shape without attention, on one H200")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, scales in zip(panels, ("Row scales", "128x128 scales"), strict=True):
         for name, cells in table.items():
