@@ -214,6 +214,25 @@ def test_a_change_after_compiling_counts(change, fresh_compiler):
     assert torch.equal(compiled(x), expected) and (before - expected).norm() > 0.2 * expected.norm()
 
 
+@torch.no_grad()
+def test_a_projections_options_are_checked_at_each_compiled_call_only_once_one_was_set(fresh_compiler):
+    model = weight_only(exact.build("llama"))
+    prompt, checked = tiny_models.inputs(model)["input_ids"], []
+
+    def keep(guards):
+        checked.append(any(guard.name.endswith("['v_proj'].output_activation") for guard in guards))
+        return [True] * len(guards)
+
+    compiled = torch.compile(model, fullgraph=True, backend="eager", options={"guard_filter_fn": keep})
+    before = compiled(prompt, use_cache=False).logits
+    model.model.layers[0].self_attn.v_proj.output_activation = "relu"
+    after = compiled(prompt, use_cache=False).logits
+    assert checked == [False, True]
+    assert torch.allclose(after, model(prompt).logits, atol=1e-5) and not torch.allclose(
+        after, before, atol=1e-3
+    )
+
+
 @pytest.mark.parametrize("block", ["row", (128, 128)])
 @pytest.mark.parametrize("model_type", ["llama", "qwen3_moe"])
 def test_bfloat16_at_sizes_that_the_fast_kernels_take(model_type, block, device):

@@ -51,7 +51,8 @@ class DecoderLayer(Fused):
         attention: Any = self._modules["self_attn"]
         self.fp8_projections = join(attention, _PROJECTIONS, self.fp8_projections)
         for index, name in enumerate(_PROJECTIONS if self.fp8_projections else ()):
-            mix_in(attention._modules[name], Projection).fp8_index = index
+            # Setting an attribute would count as a change of the layer's options.
+            vars(mix_in(attention._modules[name], Projection))["fp8_index"] = index
 
     def forward(self, hidden_states: Any, *arguments: Any, **options: Any) -> Any:
         x, joined = hidden_states, self.fp8_projections
