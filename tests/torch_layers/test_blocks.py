@@ -44,6 +44,17 @@ def test_results_and_gradients(place, call, recipe, biases, frozen):
         assert not results["expert_weights"][0, 0] and (frozen or not results["up"][2].any())
 
 
+@pytest.mark.parametrize("call", ["consecutive", "feed_forward", "moe"])
+def test_the_result_may_be_changed_in_place(place, call):
+    arrays, fixed, options, dy, expected = case(place.device, call)
+    # A residual would make the result a new tensor.
+    arrays.pop("residual", None)
+    tensors = {name: place.put(array) for name, array in (arrays | fixed).items()}
+    x = tensors["x"].requires_grad_()
+    function_of(fp8mm.torch, call)(**tensors, **options).mul_(2).backward(place.put(dy) / 2)
+    blocks.assert_close(place.get(x.grad), expected["x"], "x")
+
+
 @pytest.mark.usefixtures("fresh_compiler")
 @pytest.mark.parametrize(
     ("call", "kind"),

@@ -27,7 +27,8 @@ def combine(y: Tensor, items: Tensor, slots: Tensor, weights: Tensor | None) -> 
     else:
         # The chosen rows are constants to autograd. `_Combine` passes their gradient straight to `y`, which
         # saves a pass over them.
-        result = _Combine.apply(y, _chosen(y.detach(), slots), weights, items)  # type: ignore[no-untyped-call]
+        chosen = _chosen(y.detach(), slots)
+        result = _Combine.apply(y, chosen, weights, items).squeeze(1)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -77,14 +78,18 @@ class _Collect(torch.autograd.Function):
 
 
 class _Combine(torch.autograd.Function):
-    """In eager mode, only bmm sums in float32 without making a temporary array."""
+    """The weighted sums, as [M, 1, N].
+
+    In eager mode, only bmm sums in float32 without making a temporary array. The caller drops the middle
+    dimension, because autograd refuses a later write to a view that a Function made.
+    """
 
     @staticmethod
     def forward(y: Tensor, chosen: Tensor, weights: Tensor, items: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
-            total = (chosen.float() * weights[..., None]).sum(1)
+            total = (chosen.float() * weights[..., None]).sum(1, keepdim=True)
             return total if y.dtype == total.dtype else total.to(y.dtype)
-        return torch.einsum("mt,mtn->mn", weights.to(y.dtype), chosen)
+        return torch.bmm(weights.to(y.dtype)[:, None], chosen)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -93,7 +98,7 @@ class _Combine(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, Tensor, None]:
         refuse_second_derivatives("a mixture of experts")
-        chosen, weights, items = ctx.saved_tensors
+        (chosen, weights, items), dy = ctx.saved_tensors, dy.squeeze(1)
         owners, factors = _owners(items, *weights.shape), _with_zeros(weights.flatten())[items, None]
         if torch.compiler.is_compiling():
             dslots = (_with_zeros(dy)[owners].float() * factors).to(dy.dtype)
