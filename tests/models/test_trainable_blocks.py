@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
+from torch.utils import checkpoint  # noqa: E402
 
 from fp8mm.torch import convert, feed_forward  # noqa: E402
 
@@ -76,6 +77,20 @@ def test_any_other_block_runs_its_own_forward(settings, change):
         change(block)
     fused, plain = (both_passes(block, block.parameters(), "cpu") for block in blocks)
     assert all(map(torch.equal, fused, plain))
+
+
+@pytest.mark.parametrize("kept", ["nothing", "fp8mm", ""])
+def test_selective_checkpointing_changes_no_gradient(kept, device):
+    block = convert(Block().to(device), trainable=True, extended=True)
+
+    def contexts():
+        return checkpoint.create_selective_checkpoint_contexts(lambda ctx, op, *_, **__: kept in str(op))
+
+    def checkpointed(x):
+        return checkpoint.checkpoint(block, x, use_reentrant=False, context_fn=contexts)
+
+    ours, theirs = (both_passes(each, list(block.parameters()), device) for each in (checkpointed, block))
+    assert all(map(torch.equal, ours, theirs))
 
 
 @pytest.mark.parametrize("model_type", ["llama", "phi3"])

@@ -78,6 +78,9 @@ def _gates_and_ups(
 ) -> Any:
     if second is None:
         return _multiply(x, first, None, sizes, options)
+    if _operators.is_watched():
+        # Selective checkpointing skips an operator whose result it kept, so a write would be lost.
+        return torch.cat([_multiply(x, weight, None, None, options) for weight in (first, second)], 1)
     result = first.new_empty((x.shape[0], 2, len(first)), dtype=options.dtype)
     for weight, half in zip((first, second), result.unbind(1), strict=True):
         _multiply(x, weight, None, None, options, out=half)
