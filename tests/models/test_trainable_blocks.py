@@ -21,9 +21,11 @@ class Block(nn.Module):
         torch.manual_seed(0)
         self.up, self.gate = nn.Linear(64, hidden, bias), nn.Linear(64, hidden, False)
         self.down, self.activation = nn.Linear(hidden, 64), nn.SiLU()
+        self.dropout, self.gain = nn.Dropout(0), None
 
     def forward(self, x):
-        return self.down(self.up(x) * self.activation(self.gate(x)))
+        y = self.dropout(self.down(self.up(x) * self.activation(self.gate(x))))
+        return y if self.gain is None else y * self.gain
 
 
 def both_passes(function, parameters, device):
@@ -67,6 +69,8 @@ def test_a_block_trains_as_feed_forward_does(recipe, fixed, device):
         ({}, lambda block: setattr(block.up, "output_activation", "relu")),
         ({}, lambda block: setattr(block.up, "recipe", "row")),
         ({}, lambda block: block.gate.freeze()),
+        ({}, lambda block: setattr(block.dropout, "p", 1)),
+        ({}, lambda block: setattr(block, "gain", 2)),
     ],
 )
 def test_any_other_block_runs_its_own_forward(settings, change):

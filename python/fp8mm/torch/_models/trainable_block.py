@@ -16,7 +16,7 @@ from fp8mm.torch._models.mixins import Mixin, mix_in
 
 
 class TrainableBlock(Mixin):
-    # The layers' names, with the gate first and the down projection last.
+    # The layers' names, with the gate first and the down projection last. Empty if the formula is stale.
     fp8_layers: tuple[str, ...]
     # The children that the module's formula was checked with.
     fp8_children: dict[str, Any]
@@ -33,9 +33,19 @@ class TrainableBlock(Mixin):
         form = Options(_operators.result_type(x), check_recipe(last.recipe), last.fast_accum)
         return _swiglu.block(x, ups, down, None, form)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The formula may have depended on this attribute. Children are compared at each call instead, so that
+        # the block is fused again once an adapter is merged.
+        is_setting = not name.startswith("_") and name not in ("training", "forward", *self.fp8_children)
+        if is_setting and hasattr(self, name):
+            vars(self)["fp8_layers"] = ()
+        super().__setattr__(name, value)
+
     def _is_current(self) -> bool:
-        """False once a child is replaced or hooked, or a layer is frozen or given options of its own."""
+        """False once a child is replaced or hooked, a layer is frozen, or a setting of any of them changes."""
         for name, child in self.fp8_children.items():
+            if isinstance(child, nn.Dropout) and child.p != 0:
+                return False
             is_watched = has_hooks(child) or child._backward_hooks or child._backward_pre_hooks
             if is_watched or "forward" in vars(child) or self._modules.get(name) is not child:
                 return False
