@@ -97,6 +97,13 @@ def test_selective_checkpointing_changes_no_gradient(kept, device):
     assert all(map(torch.equal, ours, theirs))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.* is deprecated:DeprecationWarning")
+def test_a_traced_block_runs_its_own_forward():
+    fused, plain = (convert(Block(), trainable=True, extended=each) for each in (True, False))
+    x = torch.randn(5, 64)
+    assert torch.equal(torch.jit.trace(fused, x)(x), plain(x))
+
+
 @pytest.mark.parametrize("model_type", ["llama", "phi3"])
 def test_a_model_and_its_copy_follow_floats(model_type):
     model, ids = tiny_models.build(model_type).requires_grad_(), torch.arange(32).view(2, 16)

@@ -34,6 +34,7 @@ def takes(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, re
     if (
         (sizes is not None and down.bias is not None)
         or x.is_meta
+        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         or _sharded.has_dtensor(x, *weights, down.w, down.bias)
     ):
         return False
