@@ -170,6 +170,31 @@ def test_no_rows_and_no_choices(place, recipe, rows, top):
     assert y.shape == x.shape and not any(each.any() for each in (y, *torch.autograd.grad(y.sum(), tensors)))
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_vmap_and_batched_gradients_work_or_say_why_not():
+    x, up, down, ids, weights = map(torch.tensor, (X[:4], UP, DOWN, IDS[:4], WEIGHTS[:4]))
+    jacobian = torch.autograd.functional.jacobian
+    layer = fp8mm.torch.Linear(blocks.WIDTH, 8, output_activation="swiglu")
+    torch.testing.assert_close(jacobian(layer, x, vectorize=True), jacobian(layer, x))
+
+    def mixture(x, up=up, ids=ids, weights=weights):
+        return moe(x, up, down, ids, weights, activation="geglu")
+
+    def grouped(up):
+        return fp8mm.torch.grouped_linear(x, up, torch.tensor([1, 0, 2])).sum()
+
+    mapped = torch.vmap(mixture, (0, None, 0, 0))(x, up.requires_grad_(), ids, weights)
+    blocks.assert_close(mapped.detach().numpy(), mixture(x).detach().numpy(), "y")
+    for call in (
+        lambda: jacobian(lambda x: feed_forward(x, up[0], down[0], activation="swiglu"), x, vectorize=True),
+        lambda: jacobian(mixture, x, vectorize=True),
+        lambda: torch.func.grad(grouped)(up),
+        lambda: torch.vmap(grouped)(up[None]).sum().backward(),
+    ):
+        with pytest.raises(Unsupported, match=r"can't be batched, or taken by torch\.func"):
+            call()
+
+
 def test_bad_input():
     x, up, down, ids, weights = map(torch.tensor, (X, UP, DOWN, IDS, WEIGHTS))
     for call, message in [

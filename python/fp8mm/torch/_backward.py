@@ -50,6 +50,19 @@ def weight_gradient(dy: Quantized, x: Quantized, sizes: Tensor | None, dtype: to
     return dweight
 
 
-def refuse_second_derivatives(what: str) -> None:
-    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+def is_mapped(dy: Tensor) -> bool:
+    """Whether the backward pass runs under torch.func, or on a batch of gradients."""
+    return torch._C._are_functorch_transforms_active() or torch._C._functorch.is_legacy_batchedtensor(dy)
+
+
+def expect_plain(what: str, dy: Tensor) -> None:
+    """Refuses to map or differentiate a backward pass that calls the library directly."""
+    if torch.compiler.is_compiling():
+        return
+    if is_mapped(dy):
+        raise Unsupported(
+            f"the gradients of {what} can't be batched, or taken by torch.func; "
+            "call backward() or torch.autograd.grad for each gradient"
+        )
+    if torch.is_grad_enabled():
         raise Unsupported(f"{what} has no second derivatives; leave create_graph out")

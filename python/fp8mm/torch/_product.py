@@ -15,6 +15,7 @@ from fp8mm import Unsupported, _encodings
 from fp8mm._quantize import quantize_both, quantize_transposed
 from fp8mm._quantized import assemble
 from fp8mm._training.frozen import backward_operands
+from fp8mm._training.layers import as_rows
 from fp8mm._training.recipes import RECIPES, Recipe
 from fp8mm.torch import _backward
 from fp8mm.torch._operators import FORMATS, arrived, as_weight, block_sizes, differentiable, weight_data
@@ -87,11 +88,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor, transformed: bool =
                 raise Unsupported(f"{name} requires grad, but an FP8 weight and its scales have no gradient")
     kept = kept_scale = link = None
     if weight.requires_grad and (x.is_meta or transformed):
-        if sizes is not None and not x.is_meta:
-            raise Unsupported("torch.func can't give the gradient of a stack of experts; use backward()")
         kept = x
     elif weight.requires_grad:
-        rows = _rows(arrived(x.detach()))
+        rows = as_rows(arrived(x.detach()))
         q = quantize_transposed(rows, _encodings.native_format(rows), _recipe(block).activations)
         kept, kept_scale = q.data, q.scale
         # The link lets second derivatives reach x. A compiled graph has none, and so gets no link.
@@ -106,18 +105,15 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor, transformed: bool =
 def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, x_scale, weight, weight_scale, sizes = ctx.saved_tensors
     x_needs, weight_needs, _, bias_needs, *others = ctx.needs_input_grad
+    if sizes is not None and (weight_needs or x_scale is not None):
+        _backward.expect_plain("a stack of experts", dy)
     dx = dweight = dbias = None
     # Unless the gradients are to be differentiated or mapped, one call quantises dy for both products.
-    is_plain = (
-        not torch.is_grad_enabled()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(dy)
-    )
+    is_plain = not torch.is_grad_enabled() and not _backward.is_mapped(dy)
     if x_scale is not None and (sizes is not None or is_plain):
-        _backward.refuse_second_derivatives("a stack of experts")
         recipe, counts = _recipe(ctx.block), _backward.on_host(sizes)
         x_transposed = assemble(x, x_scale, recipe.activations, FORMATS[x.dtype])
-        both = quantize_both(_rows(arrived(dy)), x_transposed.format, recipe.activations)
+        both = quantize_both(as_rows(arrived(dy)), x_transposed.format, recipe.activations)
         if x_needs:
             dx = _backward.input_gradient(both[0], weight, sizes, recipe, ctx.x_dtype)
             dx = dx.view(*dy.shape[:-1], weight.shape[-1])
@@ -128,7 +124,7 @@ def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         dx = _input_gradient(ctx, dy, weight, weight_scale, sizes) if x_needs else None
         dweight = _weight_gradient(ctx, dy, x, x_scale, weight) if weight_needs else None
     if bias_needs:
-        dbias = _rows(dy).sum(0, dtype=torch.float32).to(ctx.bias_dtype)
+        dbias = as_rows(dy).sum(0, dtype=torch.float32).to(ctx.bias_dtype)
     return dx, dweight, None, dbias, *(None for _ in others)
 
 
@@ -152,19 +148,15 @@ def _weight_gradient(ctx: Any, dy: Tensor, x: Tensor, x_scale: Tensor | None, we
         return torch.empty_like(weight)
     block = _recipe(ctx.block).activations
     if x_scale is None:
-        x = _rows(x).t()
+        x = as_rows(x).t()
     elif ctx.link is not None:
         floats = fp8mm.dequantize(assemble(x, x_scale, block, FORMATS[x.dtype]))
-        x, x_scale = floats + _rows(ctx.link).t(), None
-    return product(_rows(dy).t(), x, x_scale, None, weight.dtype, False, block_sizes(block))
+        x, x_scale = floats + as_rows(ctx.link).t(), None
+    return product(as_rows(dy).t(), x, x_scale, None, weight.dtype, False, block_sizes(block))
 
 
 def _recipe(block: Sequence[int] | None) -> Recipe:
     return RECIPES["row" if block is None else "block"]
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    return tensor.unsqueeze(0).flatten(0, -2)
 
 
 product = differentiable(linear, _linear_operator, _save, _gradients)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fp8mm.torch._backward import refuse_second_derivatives
+from fp8mm.torch._backward import expect_plain
 
 
 def spread(x: Tensor, items: Tensor, slots: Tensor) -> Tensor:
@@ -47,6 +47,8 @@ def _with_zeros(x: Tensor) -> Tensor:
 
 
 class _Spread(torch.autograd.Function):
+    generate_vmap_rule = True
+
     @staticmethod
     def forward(x: Tensor, items: Tensor, slots: Tensor) -> Tensor:
         return _with_zeros(x).index_select(0, _owners(items, *slots.shape))
@@ -63,6 +65,8 @@ class _Spread(torch.autograd.Function):
 
 class _Collect(torch.autograd.Function):
     """Takes each row's one item."""
+
+    generate_vmap_rule = True
 
     @staticmethod
     def forward(y: Tensor, items: Tensor, slots: Tensor) -> Tensor:
@@ -84,6 +88,8 @@ class _Combine(torch.autograd.Function):
     dimension, because autograd refuses a later write to a view that a Function made.
     """
 
+    generate_vmap_rule = True
+
     @staticmethod
     def forward(y: Tensor, chosen: Tensor, weights: Tensor, items: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
@@ -97,7 +103,7 @@ class _Combine(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, Tensor, None]:
-        refuse_second_derivatives("a mixture of experts")
+        expect_plain("a mixture of experts", dy)
         (chosen, weights, items), dy = ctx.saved_tensors, dy.squeeze(1)
         owners, factors = _owners(items, *weights.shape), _with_zeros(weights.flatten())[items, None]
         if torch.compiler.is_compiling():

@@ -123,7 +123,7 @@ class _Block(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        _backward.refuse_second_derivatives("a SwiGLU block")
+        _backward.expect_plain("a SwiGLU block", dy)
         gates_and_ups, x, x_scale, hidden, hidden_scale, first, second, down, sizes = ctx.saved_tensors
         x_needs, first_needs, second_needs, down_needs, bias_needs = ctx.needs_input_grad[:5]
         recipe, format = RECIPES[ctx.recipe], _operators.FORMATS[x.dtype]
