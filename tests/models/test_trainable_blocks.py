@@ -83,6 +83,16 @@ def test_any_other_block_runs_its_own_forward(settings, change):
     assert all(map(torch.equal, fused, plain))
 
 
+def test_a_trained_block_can_be_frozen_and_fused_again():
+    block = convert(Block(), trainable=True, extended=True)
+    for layer in block.gate, block.up, block.down:
+        layer.freeze()
+    blocks = convert(block, extended=True), convert(Block(), extended=True)
+    assert all(map(torch.equal, *(both_passes(each, each.parameters(), "cpu") for each in blocks)))
+    with torch.no_grad():
+        assert torch.equal(*(each(torch.ones(5, 64)) for each in blocks))
+
+
 @pytest.mark.parametrize("kept", ["nothing", "fp8mm", ""])
 def test_selective_checkpointing_changes_no_gradient(kept, device):
     block = convert(Block().to(device), trainable=True, extended=True)

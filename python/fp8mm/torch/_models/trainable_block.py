@@ -17,15 +17,15 @@ from fp8mm.torch._models.mixins import Mixin, mix_in
 
 class TrainableBlock(Mixin):
     # The layers' names, with the gate first and the down projection last. Empty if the formula is stale.
-    fp8_layers: tuple[str, ...]
+    fp8_trained: tuple[str, ...]
     # The children that the module's formula was checked with.
-    fp8_children: dict[str, Any]
+    fp8_checked: dict[str, Any]
 
     def forward(self, *arguments: Any, **options: Any) -> Any:
         # The compiler fuses the activation by itself.
         if torch.compiler.is_compiling() or len(arguments) != 1 or options or not self._is_current():
             return super().forward(*arguments, **options)
-        x, (*first, last) = arguments[0], (self.fp8_children[name] for name in self.fp8_layers)
+        x, (*first, last) = arguments[0], (self.fp8_checked[name] for name in self.fp8_trained)
         ups, down = [Layer(layer.weight, layer.bias) for layer in first], Layer(last.weight, last.bias)
         is_input = isinstance(x, Tensor) and x.dtype in _operators.FLOATS and x.ndim > 0
         if not is_input or not _swiglu.takes(x, ups, down, None, last.recipe):
@@ -36,20 +36,20 @@ class TrainableBlock(Mixin):
     def __setattr__(self, name: str, value: Any) -> None:
         # The formula may have depended on this attribute. Children are compared at each call instead, so that
         # the block is fused again once an adapter is merged.
-        is_setting = not name.startswith("_") and name not in ("training", "forward", *self.fp8_children)
+        is_setting = not name.startswith("_") and name not in ("training", "forward", *self.fp8_checked)
         if is_setting and hasattr(self, name):
-            vars(self)["fp8_layers"] = ()
+            vars(self)["fp8_trained"] = ()
         super().__setattr__(name, value)
 
     def _is_current(self) -> bool:
         """False once a child is replaced or hooked, a layer is frozen, or a setting of any of them changes."""
-        for name, child in self.fp8_children.items():
+        for name, child in self.fp8_checked.items():
             if isinstance(child, nn.Dropout) and child.p != 0:
                 return False
             is_watched = has_hooks(child) or child._backward_hooks or child._backward_pre_hooks
             if is_watched or "forward" in vars(child) or self._modules.get(name) is not child:
                 return False
-        layers = [self.fp8_children[name] for name in self.fp8_layers]
+        layers = [self.fp8_checked[name] for name in self.fp8_trained]
         if not all(
             _is_trainable(each) and not each.weight_only and not any(other_options(each)) for each in layers
         ):
@@ -62,7 +62,7 @@ def fuse_trainable_block(module: nn.Module) -> None:
     layers = [name for name, child in module.named_children() if _is_trainable(child)]
     found = None if isinstance(module, Mixin) else find_formula(module, layers)
     if found is not None and found[1] == "swiglu":
-        vars(module).update(fp8_layers=found[0], fp8_children=dict(module.named_children()))
+        vars(module).update(fp8_trained=found[0], fp8_checked=dict(module.named_children()))
         mix_in(module, TrainableBlock)
 
 
