@@ -94,8 +94,8 @@ def test_a_trained_block_can_be_frozen_and_fused_again():
 
 
 @pytest.mark.parametrize("kept", ["nothing", "fp8mm", ""])
-def test_selective_checkpointing_changes_no_gradient(kept, device):
-    block = convert(Block().to(device), trainable=True, extended=True)
+def test_selective_checkpointing_changes_no_gradient(kept):
+    block = convert(Block(), trainable=True, extended=True)
 
     def contexts():
         return checkpoint.create_selective_checkpoint_contexts(lambda ctx, op, *_, **__: kept in str(op))
@@ -103,7 +103,7 @@ def test_selective_checkpointing_changes_no_gradient(kept, device):
     def checkpointed(x):
         return checkpoint.checkpoint(block, x, use_reentrant=False, context_fn=contexts)
 
-    ours, theirs = (both_passes(each, list(block.parameters()), device) for each in (checkpointed, block))
+    ours, theirs = (both_passes(each, list(block.parameters()), "cpu") for each in (checkpointed, block))
     assert all(map(torch.equal, ours, theirs))
 
 

@@ -57,7 +57,12 @@ class _Gated(torch.autograd.Function):
         is_silu, activated = ctx.function == "silu", _FUNCTIONS[ctx.function](gate)
         derivative: Any = torch.ops.aten.silu_backward if is_silu else torch.ops.aten.gelu_backward
         options = {} if is_silu else {"approximate": "tanh"}
-        if torch.compiler.is_compiling() or torch.is_grad_enabled() or type(dy) is not Tensor or is_mapped(dy):
+        if (
+            torch.compiler.is_compiling()
+            or torch.is_grad_enabled()
+            or type(dy) is not Tensor
+            or is_mapped(dy)
+        ):
             return torch.cat([derivative(dy * up, gate, **options), dy * activated], -1), None
         # Writing the halves in place saves a pass over the largest array of a block.
         dx = torch.empty_like(x)

@@ -42,7 +42,7 @@ class TrainableBlock(Mixin):
         super().__setattr__(name, value)
 
     def _is_current(self) -> bool:
-        """False once a child is replaced or hooked, a layer is frozen, or a setting of any of them changes."""
+        """False once a child is replaced or hooked, a layer is frozen, or any setting changes."""
         for name, child in self.fp8_checked.items():
             if isinstance(child, nn.Dropout) and child.p != 0:
                 return False
