@@ -144,6 +144,8 @@ def test_bad_input(place):
         (lambda: scaled_mm(a, b, a_scale, b_scale.t()), r"scale_b is \[7, 1\]; pass one element, \[1, 7\]"),
         (lambda: scaled_mm(a, b, a_scale, b_scale, scale_result=out), r"scale_result is \[5, 6\]"),
         (lambda: scaled_mm(a, b, a_scale, b_scale, out=out), r"out is torch.float32 \[5, 6\]"),
+        (lambda: scaled_mm(a, b, a_scale, b_scale, scale_result=2.0), "scale_result is a float"),
+        (lambda: scaled_mm(a, b, a_scale, b_scale, out=normal(5, 7)), "out is a ndarray"),
         (lambda: scaled_mm(a, b, 1.0, b_scale), "scale_a is a float"),
         (lambda: f8f8bf16_rowwise(a, b.t(), a_scale, 1.0), "w_scale is a float"),
         (lambda: scaled_mm(a.half(), b, a_scale, b_scale), "float16"),

@@ -36,6 +36,10 @@ def scaled_mm(
     Returns [M, N], which has no gradient.
     """
     check_tensors(input=input, mat2=mat2, scale_a=scale_a, scale_b=scale_b)
+    if scale_result is not None:
+        check_tensors(scale_result=scale_result)
+    if out is not None:
+        check_tensors(out=out)
     if input.dim() != 2 or mat2.dim() != 2 or input.shape[1] != mat2.shape[0]:
         raise InvalidArgument(
             f"input is {list(input.shape)} and mat2 is {list(mat2.shape)}; pass [M, K] and [K, N], "
