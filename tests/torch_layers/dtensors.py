@@ -128,6 +128,27 @@ def check_fsdp(mesh, kind, compile=False):
         np.testing.assert_allclose(whole(parameter.grad), whole(mean), rtol=1e-5, atol=1e-6)
 
 
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.gate, self.up, self.down = (nn.Linear(256, 256, False) for _ in range(3))
+
+    def forward(self, x):
+        return self.down(nn.functional.silu(self.gate(x)) * self.up(x))
+
+
+def check_a_fused_block_under_fsdp(mesh):
+    """Its result is changed in place, which would drop FSDP's hook from a view."""
+    x, dy = (torch.tensor(each).view(2, 4, -1) for each in (X, DY))
+    blocks = [fp8mm.torch.convert(Block(), trainable=True, extended=True) for _ in range(2)]
+    fully_shard(blocks[0], mesh=mesh, reshard_after_forward=True)
+    for each in blocks:
+        each(x).add_(x).backward(dy)
+    for sharded, alone in zip(*(each.parameters() for each in blocks), strict=True):
+        np.testing.assert_array_equal(whole(sharded.grad), whole(alone.grad))
+
+
 def check_checkpoints(mesh, kind, path):
     saved, loaded = (sequence_parallel(fp8mm.torch.convert(block(seed), **kind), mesh) for seed in (0, 1))
     checkpoint.save(saved.state_dict(), checkpoint_id=path)
@@ -173,5 +194,6 @@ def check_all(folder):
         check_checkpoints(mesh, kind, f"{folder}/{index}")
     for kind in KINDS[0], KINDS[3]:
         check_collectives_and_compiling(mesh, kind)
+    check_a_fused_block_under_fsdp(mesh)
     check_the_result_of_a_collective(mesh)
     check_bad_placements(mesh)

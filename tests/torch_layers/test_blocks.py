@@ -51,7 +51,9 @@ def test_the_result_may_be_changed_in_place(place, call):
     arrays.pop("residual", None)
     tensors = {name: place.put(array) for name, array in (arrays | fixed).items()}
     x = tensors["x"].requires_grad_()
-    function_of(fp8mm.torch, call)(**tensors, **options).mul_(2).backward(place.put(dy) / 2)
+    y = function_of(fp8mm.torch, call)(**tensors, **options)
+    assert not y._is_view()
+    y.mul_(2).backward(place.put(dy) / 2)
     blocks.assert_close(place.get(x.grad), expected["x"], "x")
 
 

@@ -38,6 +38,10 @@ class Layers(abc.ABC):
     def result_type(self, x: Array) -> Any:
         return x.dtype
 
+    def shaped_like(self, y: Array, x: Array) -> Array:
+        """The rows `y` with the leading dimensions of `x`."""
+        return y.reshape(*x.shape[:-1], y.shape[-1])
+
     @abc.abstractmethod
     def product(self, x: Array, layer: Layer, sizes: Array | None, options: Options) -> Array:
         """`x @ w.T + bias`.
@@ -177,7 +181,7 @@ class Layers(abc.ABC):
         else:
             y = self._with_bias(y, layer, sizes, Options(xp.float32, options.recipe, options.fast_accum))
             y = cast(self.activate(y, output_activation), options.dtype)
-        return self.combine(y, items, slots[:, None], None).reshape(*x.shape[:-1], y.shape[-1])
+        return self.shaped_like(self.combine(y, items, slots[:, None], None), x)
 
     def block(
         self, x: Array, up: Layer, down: Layer, activation: str | None, sizes: Array | None, options: Options
@@ -202,8 +206,7 @@ class Layers(abc.ABC):
         slots = slots.reshape(rows, top)
         y = self.block(self.spread(as_rows(x), items, slots), up, down, activation, sizes, options)
         weights = self.xp.where((ids >= 0) & (ids < experts), weights, 0).reshape(rows, top)
-        y = self.combine(y, items, slots, weights)
-        return y.reshape(*x.shape[:-1], y.shape[-1])
+        return self.shaped_like(self.combine(y, items, slots, weights), x)
 
     def options(self, x: Array, recipe: Any, fast_accum: Any) -> Options:
         return Options(self.result_type(x), check_recipe(recipe), bool(fast_accum))

@@ -17,6 +17,7 @@ class _TorchLayers(Layers):
     normalize = staticmethod(_steps.normalize)
     spread = staticmethod(_rows.spread)
     combine = staticmethod(_rows.combine)
+    shaped_like = staticmethod(_operators.shaped_like)
 
     def array(self, value: Any, name: str) -> Tensor:
         if not isinstance(value, Tensor):

@@ -86,6 +86,14 @@ def result_type(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if is_cast else x.dtype
 
 
+def shaped_like(y: Tensor, x: Tensor) -> Tensor:
+    """The new rows `y` with the leading dimensions of `x`. Like torch's own product, it is no view.
+
+    A later write to a view would drop the hook by which FSDP2 gathers the weights for the backward pass.
+    """
+    return cast(Tensor, torch.ops.aten._unsafe_view.default(y, [*x.shape[:-1], y.shape[-1]]))
+
+
 def gemm(
     a: Tensor,
     b: Tensor,

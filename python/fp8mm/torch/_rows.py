@@ -27,8 +27,7 @@ def combine(y: Tensor, items: Tensor, slots: Tensor, weights: Tensor | None) -> 
     else:
         # The chosen rows are constants to autograd. `_Combine` passes their gradient straight to `y`, which
         # saves a pass over them.
-        chosen = _chosen(y.detach(), slots)
-        result = _Combine.apply(y, chosen, weights, items).squeeze(1)  # type: ignore[no-untyped-call]
+        result = _Combine.apply(y, _chosen(y.detach(), slots), weights, items)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -82,20 +81,16 @@ class _Collect(torch.autograd.Function):
 
 
 class _Combine(torch.autograd.Function):
-    """The weighted sums, as [M, 1, N].
-
-    In eager mode, only bmm sums in float32 without making a temporary array. The caller drops the middle
-    dimension, because autograd refuses a later write to a view that a Function made.
-    """
+    """In eager mode, only bmm sums in float32 without making a temporary array."""
 
     generate_vmap_rule = True
 
     @staticmethod
     def forward(y: Tensor, chosen: Tensor, weights: Tensor, items: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
-            total = (chosen.float() * weights[..., None]).sum(1, keepdim=True)
+            total = (chosen.float() * weights[..., None]).sum(1)
             return total if y.dtype == total.dtype else total.to(y.dtype)
-        return torch.bmm(weights.to(y.dtype)[:, None], chosen)
+        return torch.einsum("mt,mtn->mn", weights.to(y.dtype), chosen)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -104,7 +99,7 @@ class _Combine(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, Tensor, None]:
         expect_plain("a mixture of experts", dy)
-        (chosen, weights, items), dy = ctx.saved_tensors, dy.squeeze(1)
+        chosen, weights, items = ctx.saved_tensors
         owners, factors = _owners(items, *weights.shape), _with_zeros(weights.flatten())[items, None]
         if torch.compiler.is_compiling():
             dslots = (_with_zeros(dy)[owners].float() * factors).to(dy.dtype)

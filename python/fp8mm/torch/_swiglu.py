@@ -55,8 +55,7 @@ def block(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, op
             options,
             activation="swiglu",
         )
-    result: Tensor = y.view(*x.shape[:-1], y.shape[-1])
-    return result
+    return _operators.shaped_like(y, x)
 
 
 def _multiply(
