@@ -19,7 +19,7 @@ from torch.distributed.tensor.parallel import (
 )
 
 import fp8mm.torch
-from fp8mm import InvalidArgument
+from fp8mm import InvalidArgument, Unsupported
 from jax_layers.expected import assert_product, normal, rounded
 
 X, DY, WEIGHT, BIAS = normal(8, 256), normal(8, 256, seed=1), normal(256, 256), normal(256)
@@ -179,6 +179,15 @@ def check_bad_placements(mesh):
     layer = fp8mm.torch.convert(linear())
     with pytest.raises(InvalidArgument, match="weight is a plain tensor"):
         layer(distribute_tensor(torch.tensor(X), mesh, [Replicate()]))
+    x, stack = distribute_tensor(torch.tensor(X), mesh, [Shard(0)]), torch.tensor(WEIGHT)[None]
+    for call in (
+        lambda: fp8mm.torch.grouped_linear(x, stack, torch.tensor([8])),
+        lambda: fp8mm.torch.moe(
+            x, stack, stack, torch.zeros(8, 1).int(), torch.ones(8, 1), activation="relu"
+        ),
+    ):
+        with pytest.raises(Unsupported, match="x is a DTensor"):
+            call()
     # A sum can't be quantised in parts, so it is added up first.
     replicate(layer, mesh)
     y = layer(DTensor.from_local(torch.tensor(X) / 2, mesh, [Partial()]))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fp8mm import InvalidArgument, Quantized
+from fp8mm import InvalidArgument, Quantized, Unsupported
 from fp8mm._training.layers import Layer, Layers, Options
 from fp8mm._training.recipes import RECIPES
 from fp8mm.torch import _operators, _rows, _sharded, _steps, _swiglu
@@ -36,6 +36,16 @@ class _TorchLayers(Layers):
         rules = w.input_scale, w.input_amax_limit, w.input_power_of_two, w.weight_only
         return _sharded.product(x, data, w.scale, bias, dtype, fast_accum, block, *rules, group_sizes=sizes)
 
+    def groups(self, x: Tensor, sizes: Tensor, *others: Any) -> Tensor:
+        _expect_local(x=x, group_sizes=sizes)
+        y: Tensor = super().groups(x, sizes, *others)
+        return y
+
+    def mixture(self, x: Tensor, ids: Tensor, weights: Tensor, *others: Any) -> Tensor:
+        _expect_local(x=x, expert_ids=ids, expert_weights=weights)
+        y: Tensor = super().mixture(x, ids, weights, *others)
+        return y
+
     def block(
         self,
         x: Tensor,
@@ -49,6 +59,14 @@ class _TorchLayers(Layers):
             return _swiglu.block(x, [up], down, sizes, options)
         y: Tensor = super().block(x, up, down, activation, sizes, options)
         return y
+
+
+def _expect_local(**tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        if _sharded.has_dtensor(tensor):
+            raise Unsupported(
+                f"{name} is a DTensor, but each process routes its own rows; pass its to_local()"
+            )
 
 
 _LAYERS = _TorchLayers()
