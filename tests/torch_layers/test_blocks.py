@@ -172,7 +172,7 @@ def test_no_rows_and_no_choices(place, recipe, rows, top):
     assert y.shape == x.shape and not any(each.any() for each in (y, *torch.autograd.grad(y.sum(), tensors)))
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.filterwarnings("ignore:.*performance")
 def test_vmap_and_batched_gradients_work_or_say_why_not():
     x, up, down, ids, weights = map(torch.tensor, (X[:4], UP, DOWN, IDS[:4], WEIGHTS[:4]))
     jacobian = torch.autograd.functional.jacobian
