@@ -21,7 +21,9 @@ class Form(NamedTuple):
     """A form that hidden values may take."""
 
     rounded: str | None  # "before" or "after" the activation.
-    scaling: str | int | None  # "asked" by the second product's weights, or the width of a block.
+    # What one scale covers: "asked" for what the second product's weights ask for, or a number of columns.
+    # None leaves the values as floats.
+    scaling: str | int | None
     pruned: bool
 
 

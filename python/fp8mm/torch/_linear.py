@@ -208,7 +208,7 @@ class Linear(Freezable, nn.Linear):
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__.pop("_ready", None)
-        # `Joined` leaves this mark, which says that no option has been set since.
+        # `Joined` sets `_is_as_joined`, and doesn't compare this layer's options while that is there.
         if name != "training" and not name.startswith("_"):
             self.__dict__.pop("_is_as_joined", None)
         super().__setattr__(name, value)

@@ -38,7 +38,10 @@ class Joined:
             layer._is_as_joined = True
 
     def weight(self) -> Quantized:
-        """Separate scales are joined anew at each call, as nothing shows a write through `.data`."""
+        """The joined weight.
+
+        Scales that the layers keep apart are joined anew at each call, as nothing shows a write through `.data`.
+        """
         if not self._separate_scales and not is_dynamo_compiling():
             return self._weight
         # The compiler checks a tuple of constants in one step, and attributes one by one.
@@ -60,7 +63,7 @@ class Joined:
         """False once a layer is wrapped, hooked, offloaded, or given other tensors or settings.
 
         Whatever this reads while compiling is checked again before each run of the graph, when the device is
-        idle. So settings are compared only after one has been set.
+        idle. To keep that short, a layer's settings are read only if one of its attributes has been assigned.
         """
         for index, (name, weight, scale, input_scale) in enumerate(self._members):
             layer = parent._modules[name]
