@@ -40,7 +40,7 @@ class Joined:
     def weight(self) -> Quantized:
         """The joined weight.
 
-        Scales that the layers keep apart are joined anew at each call, as nothing shows a write through `.data`.
+        Separate scales are joined anew at each call, as nothing shows a write through `.data`.
         """
         if not self._separate_scales and not is_dynamo_compiling():
             return self._weight
