@@ -46,7 +46,7 @@ class SlicePart {
   __device__ static int row() { return threadIdx.x % kTile; }
   __device__ static int col() { return threadIdx.x / kTile * kCols; }
 
-  // A 2:4 operand has no block scales, so `col` is a multiple of kCols, and padding completes the part.
+  // No block of a 2:4 operand's scales cuts a slice, so `col` is a multiple of kCols. Padding ends the part.
   __device__ void expand(const Matrix& values, const Matrix& meta, int64_t row, int64_t end_row, int64_t col,
                          int64_t end_col) {
     runs_[0] = runs_[1] = {};
