@@ -93,6 +93,15 @@ PassStage transform_input(Gemm& gemm, const InputRows& rows, Scratch& scratch, c
   return over_batch(job, gemm.a_batch(), purpose);
 }
 
+// Whether the kernel takes `a` without a copy. A single row has no stride, so it can be readable where
+// several adjacent rows of its length are not. With batch_invariant it is then copied as they are, because
+// without scratch the two cases would otherwise get different kernels.
+bool reads_in_place(const Kernel& kernel, const Gemm& gemm, int64_t rows, int64_t cols) {
+  Matrix several = gemm.a;
+  several.row_stride = gemm.a_meta.type ? round_up(gemm.k, kMetaCols) / 2 : cols;
+  return kernel.can_read(gemm.a, rows, cols) && (!gemm.batch_invariant || kernel.can_read(several, 2, cols));
+}
+
 void prepare_floats(Lowered& lowered, const Kernel& kernel, Features fused, Scratch& scratch) {
   Gemm& gemm = lowered.product.gemm;
   const bool gathered = gemm.routing.a_rows.type, kernel_gathers = gathered && fused & kGatheredRows;
@@ -102,7 +111,7 @@ void prepare_floats(Lowered& lowered, const Kernel& kernel, Features fused, Scra
                             ? "apply the norm or activation to the input"
                         : gathered && !kernel_gathers ? "gather the input's rows"
                         : gemm.a.data == gemm.d.data  ? "copy the input, because the output overwrites it"
-                        : !kernel.can_read(gemm.a, height, width)
+                        : !reads_in_place(kernel, gemm, height, width)
                             ? "copy the input, because its rows are not contiguous and 16-byte aligned"
                             : nullptr;
   if (!purpose) return;
@@ -129,16 +138,6 @@ PassStage widen_input(Gemm& gemm, Scratch& scratch) {
   gemm.prologue = {};
   const Dequantize job{gemm.m, gemm.k, codes, gemm.a, std::exchange(gemm.a_scale, {})};
   return over_batch(job, gemm.a_batch(), "widen the input to bfloat16, with its scales");
-}
-
-// Whether the kernel takes an FP8 a without a copy. A single row has no stride, so it can be readable where
-// several rows of its length are not. With batch_invariant it is then copied as they are, because without
-// scratch the two cases would otherwise get different kernels.
-bool reads_in_place(const Kernel& kernel, const Gemm& gemm, int64_t cols) {
-  Matrix several = gemm.a;
-  several.row_stride = cols;
-  return kernel.can_read(gemm.a, gemm.m, cols) &&
-         (!gemm.batch_invariant || kernel.can_read(several, 2, cols));
 }
 
 // Points `operand` at a copy in scratch, and returns the pass that makes it.
@@ -283,7 +282,7 @@ Lowered lower(const Gemm& given, const Kernel& kernel, Features fused, int64_t s
     if (is_float(gemm.a.type)) {
       prepare_floats(lowered, kernel, fused, scratch);
     } else if (const int64_t cols = gemm.stored_cols(gemm.a_meta);
-               !widens && !reads_in_place(kernel, gemm, cols)) {
+               !widens && !reads_in_place(kernel, gemm, gemm.m, cols)) {
       lowered.before.push_back(
           repack(gemm, gemm.a, gemm.m, cols,
                  "copy the input, because its rows are not contiguous and 16-byte aligned", scratch));

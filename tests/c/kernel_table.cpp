@@ -90,6 +90,7 @@ Gemm make_gemm(const Call& call) {
   gemm.a = contiguous(call.kind == "e5m2_a" ? FP8MM_E5M2 : FP8MM_E4M3, m, k);
   gemm.b = contiguous(FP8MM_E4M3, n, k, batch);
   gemm.d = contiguous(call.out == "float32" ? FP8MM_FLOAT32 : half, m, n);
+  gemm.d.data = symbol(1, 0);  // At the address of a, the product would be one in place.
   if (call.kind.ends_with("block")) {
     const int64_t slices = divide_up(k, kBlock);
     gemm.a_scale = {contiguous(FP8MM_FLOAT32, m, slices), 1, kBlock};
@@ -104,8 +105,9 @@ Gemm make_gemm(const Call& call) {
   }
   if (call.groups) gemm.routing.sizes = contiguous(FP8MM_INT32, 1, batch);
   if (call.kind.starts_with("sparse_a")) make_sparse(gemm.a, gemm.a_meta, m, k);
-  if (call.kind == "sparse_b") make_sparse(gemm.b, gemm.b_meta, n, k);
+  if (call.kind.starts_with("sparse_b")) make_sparse(gemm.b, gemm.b_meta, n, k);
   if (call.kind == "sparse_a_columns") gemm.b = {nullptr, FP8MM_E4M3, 1, n, 0};
+  if (call.kind.ends_with("finished")) gemm.epilogue = {.activation = FP8MM_SILU, .residual = gemm.d};
   if (call.kind == "weight_only") gemm.a.type = half, gemm.a_scale = {};
   if (call.kind == "selective") {
     gemm.selective = true;

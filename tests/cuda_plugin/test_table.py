@@ -217,15 +217,33 @@ def test_batch_invariant_formats_keep_one_order_of_adding(choose, k):
 
 
 @pytest.mark.parametrize("gpu", [HOPPERS["H100 SXM"], OTHERS["A100"][0]])
+@pytest.mark.parametrize("a", ["e4m3", "bfloat16"])
 @pytest.mark.parametrize("scales", ["float32,1,0", "float32,128,128"])
 @pytest.mark.parametrize("scratch", ["", ",no_scratch"])
-def test_one_unaligned_row_stays_in_the_family_that_several_get(choose, gpu, scales, scratch):
+def test_one_unaligned_row_stays_in_the_family_that_several_get(choose, gpu, a, scales, scratch):
     """The weights' rows are padded to be aligned, so only the input may need a copy."""
     calls = [
-        form_call(f"e4m3,e4m3,{scales},padded,single{scratch}", m, k=1031, batch_invariant=1) for m in BATCHES
+        form_call(f"{a},e4m3,{scales},padded,single{scratch}", m, k=1031, batch_invariant=1) for m in BATCHES
     ]
     families = {choice.variant.split("_")[0] for _, choice in choose(gpu, calls, gpu.architecture)}
     assert families == {"general" if scratch else gpu.architecture}
+
+
+@pytest.mark.parametrize("k", [2064, 2080])
+def test_batch_invariant_copies_no_2_of_4_input(choose, k):
+    """The format pads the rows of kept values, so they are aligned whatever k is."""
+    calls = [Call("sparse_a", "bfloat16", m, 4096, k, 0, 0, 0, 1) for m in BATCHES]
+    for call, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_sparse_a"):
+        assert choice.variant.startswith("sm90_sparse_a") and choice.scratch_bytes == 0, (call, choice)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse_a", "sparse_b"])
+@pytest.mark.parametrize("n", [4096, 4099])
+def test_batch_invariant_fuses_a_residual_for_every_m_or_for_none(choose, kind, n):
+    """Only the pass that finishes a result needs scratch here."""
+    calls = [Call(f"{kind}_finished", "bfloat16", m, n, 2048, 0, 0, 0, 1) for m in BATCHES]
+    fused = {choice.scratch_bytes == 0 for _, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_sparse_a")}
+    assert fused == {kind != "sparse_a" or n % 8 == 0}
 
 
 @pytest.mark.parametrize("name", OTHERS)

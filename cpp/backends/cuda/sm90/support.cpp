@@ -90,6 +90,11 @@ const char* refuse_epilogue(const Gemm& gemm, const Tile& tile) {
   if (residual.type && tile.buffered() &&
       (residual.type != gemm.d.type || !fits_tma(residual, gemm.m, gemm.d_cols())))
     return "the residual doesn't have the result's type, in contiguous and 16-byte aligned rows";
+  // A single row of any length fits TMA. A 2:4 a has no narrow tile that would fuse the residual for several
+  // such rows, so with batch_invariant a pass must finish the single one too.
+  if (residual.type && gemm.batch_invariant && gemm.a_meta.type &&
+      gemm.d_cols() * bytes_of(residual.type) % kTmaAlignment != 0)
+    return "batch_invariant needs rows of the residual that are a multiple of 16 bytes long";
   return nullptr;
 }
 

@@ -22,18 +22,6 @@ constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
 // A scale that doesn't vary along k multiplies the finished sums, so its blocks may have any height.
 bool varies_along_k(const Scale& scale) { return scale.block_cols != FP8MM_WHOLE; }
 
-// With batch_invariant, neither of these refusals may depend on m.
-const char* refuse_invariant(const Gemm& gemm, const Tile& tile) {
-  // Weight-only tiles add in different orders, so only one may serve. This one loses the least speed, both on
-  // few rows and on many.
-  constexpr int kInvariantRows = 64;
-  if (tile.weight_only() && tile.m != kInvariantRows) return "batch_invariant keeps to the tile of 64 rows";
-  // With rows of another length, a single row of a needs no copy, but several do. Without scratch, the two
-  // cases would get different kernels.
-  const bool whole = gemm.k * bytes_of(gemm.a.type) % kTmaAlignment == 0;
-  return whole ? nullptr : "batch_invariant needs rows of a that are a multiple of 16 bytes long";
-}
-
 const char* refuse(const Gemm& gemm, const Tile& tile) {
   const auto is_native = [](fp8mm_type type) { return type == FP8MM_E4M3 || type == FP8MM_E5M2; };
   if (!is_native(gemm.b.type)) return "b is neither e4m3 nor e5m2";
@@ -51,7 +39,11 @@ const char* refuse(const Gemm& gemm, const Tile& tile) {
     if (gemm.b_scale.block_cols % tile.k() != 0 && gemm.b_scale.values.type != FP8MM_E8M0)
       return "the blocks' width is not a multiple of 64, and their scales are not e8m0";
   }
-  return gemm.batch_invariant ? refuse_invariant(gemm, tile) : nullptr;
+  // Weight-only tiles add in different orders, so only one may serve batch_invariant. This one loses the
+  // least speed, both on few rows and on many.
+  constexpr int kInvariantRows = 64;
+  const bool may_serve = !gemm.batch_invariant || !tile.weight_only() || tile.m == kInvariantRows;
+  return may_serve ? nullptr : "batch_invariant keeps to the tile of 64 rows";
 }
 
 Divisor divisor(uint32_t value) {
