@@ -134,7 +134,7 @@ class Model:
     def nudged(self, constants: Floats) -> Iterator[tuple[Floats, Floats]]:
         """The constants with each in turn made larger by NUDGE, and their estimates.
 
-        A factor moves only its own kernel's estimates, so one run of the model serves that of every kernel.
+        A factor moves only its own kernel's estimates, so one run of the model nudges it for all kernels.
         """
         nudges, shared, estimates = NUDGE * np.eye(len(constants)), len(self.names), self.estimates(constants)
         for nudge in nudges[:shared]:

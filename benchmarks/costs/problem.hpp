@@ -8,7 +8,8 @@
 //   e5m2                  b has that format
 //   columns, unaligned    b is column-major, or has rows 3 bytes apart
 //   sparse_a, sparse_b    a 2:4 operand
-//   sparse_d, hidden      a 2:4 result with 1x256 scales; such scales on a 2:4 a
+//   sparse_d              the result is 2:4, with 1x256 scales
+//   hidden                a 2:4 a has 1x256 scales, like the hidden values that sparse_d writes
 //   relu2, swiglu         an activation of the result
 //   residual, fp8         a residual; a result in e4m3 with 1x128 scales
 //   floats, norm          a is bfloat16, and perhaps normed

@@ -163,7 +163,7 @@ struct Candidate {
   double estimate;
 };
 
-// For a kernel that has nothing to prepare.
+// Launches a kernel whose prepare() gives no launcher, so that the timer can treat all kernels alike.
 struct PlainLauncher final : Launcher {
   explicit PlainLauncher(const Candidate& candidate) : candidate(candidate) {}
 
