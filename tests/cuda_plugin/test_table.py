@@ -317,17 +317,23 @@ def test_decoding_keeps_enough_multiprocessors_busy(choose, name):
         assert m <= 32 or choice.variant.startswith("sm100"), (call, choice)
 
 
+def warps_along_k(variant):
+    """How many warps of an Ampere or Ada kernel split k, according to the table that it was built from."""
+    generation, kind, m, n, k = re.match(r"sm(\d+)_([a-z]+)_(\d+)x(\d+)x(\d+)", variant).groups()
+    table = (REPOSITORY / "cpp/backends/cuda/sm80/CMakeLists.txt").read_text()
+    lists = re.findall(rf"set\({kind}(?:_{generation})?\n(.*?)\n\)", table, re.DOTALL)
+    return int(re.search(rf'"{m} +{n} +{k} +\d+ \d+ (\d+)', "".join(lists))[1])
+
+
 @pytest.mark.parametrize("name", OTHERS)
 def test_batch_invariant_calls_add_in_one_order(choose, name):
     gpu, mma, best = OTHERS[name]
-    # The tiles whose warps don't split k.
-    in_order = {(16, 64, 256, 1), (128, 128, 64, 1)}
-    in_order |= {(64, 128, 128, 1)} if mma == "sm80" else {(64, 64, 128, 1), (96, 128, 128, 1)}
     calls = [
         call._replace(m=m) for kind in PIPELINED[:-1] for call in random_calls(kind, 2, 1) for m in BATCHES
     ]
-    for call, choice in choose(gpu, calls, best):
-        assert choice.variant.startswith(mma) and tile_and_split(choice) in in_order, (call, choice)
+    for variant in {choice.variant for _, choice in choose(gpu, calls, best)}:
+        assert variant.startswith(mma) and variant.endswith("/split1"), variant
+        assert warps_along_k(variant) == 1, variant
 
 
 def test_kernels_are_offered_only_where_their_shared_memory_fits(ask):
