@@ -57,14 +57,17 @@ class Layers(abc.ABC):
 
     @abc.abstractmethod
     def spread(self, x: Array, items: Array, slots: Array) -> Array:
-        """Copies the rows of `x` to the slots of a `Routing`, given as [M, top]. Empty slots are zero."""
+        """Copies each row of `x` to its slots, and zeros the empty slots.
+
+        `items` and `slots` are those of a `Routing`, with `slots` as [M, top].
+        """
 
     @abc.abstractmethod
     def combine(self, y: Array, items: Array, slots: Array, weights: Array | None) -> Array:
-        """The way back: for each row, the sum of its slots, weighted by `weights` [M, top] if it has several.
+        """Sums each row's slots of `y`, weighted by `weights` [M, top]. Without weights, top is 1.
 
-        Items without an expert have the last slot, so that row of `y` must be zero, as must that of the
-        gradient that reaches `spread`.
+        Items without an expert read the last slot. So the last row of `y` must be zero, and so must the last
+        row of the gradient of `spread`'s result.
         """
 
     def grouped_linear(

@@ -14,8 +14,9 @@ from fp8mm._training.recipes import BLOCK
 class Routing(NamedTuple):
     """Where each item lies once the rows are sorted by expert.
 
-    An item is one choice of an expert for one row. A slot is a row of the sorted and padded array. An empty
-    slot has the number of items for its item. The last slot is in no group, and stands for no slot.
+    An item is one choice of an expert for one row. A slot is a row of the sorted and padded array. For an
+    empty slot, `items` holds the index one past the last item. The last slot belongs to no expert, and
+    `slots` points to it for every item whose id is out of range.
     """
 
     sizes: Array  # The number of each expert's slots, a multiple of BLOCK.

@@ -63,7 +63,7 @@ class _Spread(torch.autograd.Function):
 
 
 class _Collect(torch.autograd.Function):
-    """Takes each row's one item."""
+    """Gathers each row from its slot, where a row has only one."""
 
     generate_vmap_rule = True
 
@@ -81,7 +81,10 @@ class _Collect(torch.autograd.Function):
 
 
 class _Combine(torch.autograd.Function):
-    """In eager mode, only bmm sums in float32 without making a temporary array."""
+    """Sums each row's chosen slots, with weights.
+
+    Eager mode uses batched products, because only they sum in float32 without making a temporary array.
+    """
 
     generate_vmap_rule = True
 

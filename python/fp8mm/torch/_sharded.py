@@ -1,6 +1,6 @@
 """The product on DTensors. Each process quantises and multiplies its own shards.
 
-Along each dimension of the mesh the weight's placement decides, as it does for torch's own product:
+Along each dimension of the mesh, the weight's placement sets those of x and the result, as in torch:
 
     weight      x                     result
     Shard(0)    Replicate             Shard(-1)

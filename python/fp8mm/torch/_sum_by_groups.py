@@ -15,7 +15,8 @@ from fp8mm._quantized import assemble
 from fp8mm._training.recipes import BLOCK
 from fp8mm.torch._operators import FORMATS
 
-# On Hopper, a launch from Python and the copy of one code each take as long as about this many multiply-adds.
+# Rough estimates of how many multiply-adds Hopper does during one launch from Python, and while it copies one
+# FP8 value. They only choose between ways to compute the same products.
 _LAUNCH, _COPY = 1e10, 600
 
 

@@ -12,7 +12,7 @@ from fp8mm._blocks import Block
 from fp8mm._quantize import quantize_transposed
 from fp8mm._quantized import assemble
 
-# From this many weights on, an expert fills a GPU alone.
+# Quantising one expert of at least this many elements keeps a whole GPU busy, so folding would gain nothing.
 _LARGE_EXPERT = 1 << 24
 
 
