@@ -116,7 +116,11 @@ void hostile_linear(Draw& draw) {
   const int64_t batch = args.batch ? args.batch : 1, batch_of_x = kind == kGroups ? 1 : batch;
 
   args.w = draw_weight(draw, {args.n, args.k, batch}, kind == kSparse, kind == kSelective);
-  draw_output(draw, args, {args.m, width, batch_of_x}, kind < kGroups);
+  const Extent out{args.m, width, batch_of_x};
+  draw_output(draw, args, out, kind < kGroups);
+  const bool saturates = kind != kInPlace && (kind < kGroups ? draw.random.one_in(4) : draw.wrong());
+  if (saturates) args.out = draw.matrix(draw.fp8_type(), out);
+  if (saturates ? draw.random.one_in(2) : draw.wrong()) args.out_factor = draw.matrix(FP8MM_FLOAT32, {1, 1});
   const Extent x{args.m, widened(args.k, args.activation), batch_of_x};
   args.x =
       kind == kInPlace ? args.out : draw.matrix(kind == kQuantised ? draw.fp8_type() : draw.float_type(), x);

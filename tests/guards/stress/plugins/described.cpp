@@ -154,6 +154,10 @@ class Drawing {
     args.w = weight({args.n, args.k, std::max<int64_t>(args.batch, 1)}, blocks(), random_.one_in(8));
     args.out = matrix(float_type(), {args.m, width, inputs});
     if (!args.group_sizes.type && random_.one_in(2)) args.residual = args.out;
+    if (!args.group_sizes.type && random_.one_in(5)) {
+      args.out = matrix(fp8_type(), {args.m, width, inputs});
+      if (random_.one_in(2)) args.out_factor = matrix(FP8MM_FLOAT32, {1, 1});
+    }
     return args;
   }
 
