@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -52,7 +53,9 @@ def verdicts(printed):
 
 def test_every_kernel_of_the_cpu_passes(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr("fp8mm.bench.rig.CpuRig.run_microseconds", 200)
+    start = time.perf_counter()
     assert main(["info", "--check", "--device", "cpu", "--json", str(tmp_path / "report.json")]) == 0
+    elapsed = time.perf_counter() - start
     names = [*fp8mm.kernels("cpu"), "quantize", "sparsify", "dequantize", "linear", "feed_forward", "moe"]
     found = verdicts(capsys.readouterr().out)
     assert {name: verdict for name, (verdict, _) in found.items()} == dict.fromkeys(names, "ok")
@@ -64,7 +67,8 @@ def test_every_kernel_of_the_cpu_passes(capsys, tmp_path, monkeypatch):
     assert {timing["name"] for timing in device["timings"]} == {"rows", "blocks", "linear"}
     for timing in device["timings"]:
         assert timing["problem"] is None and timing["kernel"] in fp8mm.kernels("cpu")
-        assert timing["microseconds"] > 0
+        # No CPU does one of these products in a microsecond, so this also catches seconds.
+        assert 1 < timing["microseconds"] < 1e6 * elapsed
 
 
 @pytest.mark.parametrize(
@@ -151,5 +155,4 @@ def test_the_benchmark_uses_the_format_that_the_device_computes_in(planted, tmp_
     assert 0 < case["ours"][0]["error"] < 2**-8
     (tensor,) = (other["microseconds"] for other in case["others"] if other["name"] == "tensor")
     assert case["ours"][0]["ratios"]["tensor"] == pytest.approx(tensor / case["ours"][0]["microseconds"])
-    assert case["ours"][0]["ratios"]["tensor"] > 0
     assert result.returncode == 0, result.stderr
