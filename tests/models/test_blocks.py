@@ -161,6 +161,39 @@ class Gated(Block):
         return self.c(functional.silu(self.a(x)) * self.b(x))
 
 
+class Adjustable(Gated):
+    def __init__(self):
+        super().__init__()
+        self.dropout, self.gain = torch.nn.Dropout(0), None
+
+    def forward(self, x):
+        y = self.dropout(super().forward(x))
+        return y if self.gain is None else y * self.gain
+
+
+@pytest.mark.parametrize(
+    "change", [lambda block: setattr(block, "gain", 2), lambda block: setattr(block.dropout, "p", 1)]
+)
+@torch.no_grad()
+def test_changing_what_a_blocks_formula_read_counts(change):
+    model, x = convert(Adjustable(), extended=True), torch.randn(8, 32)
+    model.gain = None
+    with exact.counting_calls() as counts:
+        before = model(x)
+    change(model)
+    assert counts["feed_forward"] == 1
+    assert torch.equal(model(x), Adjustable.forward(model, x)) and not torch.equal(model(x), before)
+
+
+def test_replacing_the_experts_activation_counts():
+    model = exact.build("qwen3_moe")
+    loaded, before = weight_only(model), tiny_models.logits(model)
+    for each in model, loaded:
+        for layer in each.model.layers:
+            layer.mlp.experts.act_fn = torch.nn.Tanh()
+    assert exact.error(loaded, model) < exact.CLOSE and exact.error(loaded, before) > 5 * exact.CLOSE
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("block", ["row", "tensor"])
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ class DecoderLayer(Fused):
         for norm in self.fp8_children.values():
             if norm._parameters["weight"].is_meta:
                 return False
-        return self.has_its_children() and joined.is_current(attention)
+        return self.has_its_formula() and joined.is_current(attention)
 
 
 def fuse_decoder_layer(module: Any) -> None:

@@ -97,6 +97,12 @@ class RoutedExperts(Stacks):
         )
         return y
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # The activation may have depended on this attribute.
+        if name != "training":
+            vars(self)["fp8_activation"] = _activation(self)
+
     def _in_separate_calls(self: Any, up: str, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         count, top = self.down_proj.shape[0], ids.shape[-1]
         # An id outside the stack adds nothing, as in `moe`.

@@ -28,7 +28,7 @@ class FeedForward(Fused):
         up, down = self.fp8_up, self.fp8_down
         if up is None or down is None:
             return False
-        return up.is_current(self) and down.is_current(self) and self.has_its_children()
+        return up.is_current(self) and down.is_current(self) and self.has_its_formula()
 
     def forward(self, *arguments: Any, **options: Any) -> Any:
         if len(arguments) == 1 and not options and is_inference(arguments[0]) and self.is_joined():

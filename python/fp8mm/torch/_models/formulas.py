@@ -103,6 +103,23 @@ def activation_name(function: Any) -> str | None:
     return next((name for name, each in ACTIVATIONS.items() if found == repr(each(Symbol("x")))), None)
 
 
+def is_new_setting(module: nn.Module, name: str, value: Any) -> bool:
+    """Whether assigning this attribute may change the module's formula.
+
+    Children don't count: they are compared at each call, so that a block is fused again once an adapter is
+    merged. transformers reads `gradient_checkpointing` outside `forward`.
+    """
+    if name.startswith(("_", "fp8_")) or name in ("training", "forward", "gradient_checkpointing"):
+        return False
+    former = getattr(module, name, value)
+    return former is not value and not isinstance(former, nn.Module)
+
+
+def has_changed(child: nn.Module) -> bool:
+    """Whether a child may no longer compute what it did in its parent's formula."""
+    return has_hooks(child) or (isinstance(child, nn.Dropout) and child.p != 0)
+
+
 def has_hooks(module: nn.Module) -> bool:
     """Whether calling the module may do more than its class's `forward`."""
     return bool(module._forward_hooks or module._forward_pre_hooks) or has_own_forward(module)

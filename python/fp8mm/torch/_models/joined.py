@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 import fp8mm
 from fp8mm import InvalidArgument, Quantized
 from fp8mm._quantized import assemble
-from fp8mm.torch._models.formulas import has_hooks
+from fp8mm.torch._models.formulas import has_changed, has_hooks, is_new_setting
 from fp8mm.torch._models.mixins import Mixin
 from fp8mm.torch._models.sites import is_frozen, weight_of
 
@@ -112,6 +112,8 @@ class Fused(Mixin):
 
     # The children other than the joined layers that the module's formula was checked with.
     fp8_children: dict[str, Any]
+    # Whether an attribute that the formula may have read has been assigned since.
+    fp8_is_stale = False
 
     def join_layers(self) -> None:
         raise NotImplementedError
@@ -121,11 +123,16 @@ class Fused(Mixin):
         self.register_load_state_dict_post_hook(_join_after_loading)  # type: ignore[no-untyped-call]
         self.join_layers()
 
-    def has_its_children(self) -> bool:
+    def has_its_formula(self) -> bool:
         for name, child in self.fp8_children.items():
-            if has_hooks(child) or self._modules[name] is not child:
+            if has_changed(child) or self._modules[name] is not child:
                 return False
-        return True
+        return not self.fp8_is_stale
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if is_new_setting(self, name, value):
+            self.fp8_is_stale = True
+        super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]

@@ -10,7 +10,7 @@ from fp8mm._training.recipes import check_recipe
 from fp8mm.torch import _operators, _swiglu
 from fp8mm.torch._linear import Linear
 from fp8mm.torch._models.feed_forward import find_formula
-from fp8mm.torch._models.formulas import has_hooks
+from fp8mm.torch._models.formulas import has_changed, is_new_setting
 from fp8mm.torch._models.joined import other_options
 from fp8mm.torch._models.mixins import Mixin, mix_in
 
@@ -34,19 +34,14 @@ class TrainableBlock(Mixin):
         return _swiglu.block(x, ups, down, None, form)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # The formula may have depended on this attribute. Children are compared at each call instead, so that
-        # the block is fused again once an adapter is merged.
-        is_setting = not name.startswith("_") and name not in ("training", "forward", *self.fp8_checked)
-        if is_setting and hasattr(self, name):
+        if is_new_setting(self, name, value):
             vars(self)["fp8_trained"] = ()
         super().__setattr__(name, value)
 
     def _is_current(self) -> bool:
         """False once a child is replaced or hooked, a layer is frozen, or any setting changes."""
         for name, child in self.fp8_checked.items():
-            if isinstance(child, nn.Dropout) and child.p != 0:
-                return False
-            is_watched = has_hooks(child) or child._backward_hooks or child._backward_pre_hooks
+            is_watched = has_changed(child) or child._backward_hooks or child._backward_pre_hooks
             if is_watched or "forward" in vars(child) or self._modules.get(name) is not child:
                 return False
         layers = [self.fp8_checked[name] for name in self.fp8_trained]
