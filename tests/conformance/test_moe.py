@@ -70,15 +70,18 @@ def test_the_most_tokens_experts_and_choices_at_once(device, thorough):
     assert_same_bits(Gemm(device, few.rows(rows)).run(batch_invariant=True), alone[rows], "repeated tokens")
 
 
-def test_scratch_grows_linearly(device):
-    query = Query(device, mixture(random_ids(1, 16, 4), 4))
+@pytest.mark.parametrize("scaling", ["rows", "blocks", "weight_only", "mx_blocks"])
+def test_scratch_grows_linearly_within_its_stated_bound(device, scaling):
+    n, k, hidden, top = 384, 512, 256, 16
+    query = Query(device, mixture(random_ids(1, top, 4), 4, scaling, (n, k, hidden)))
     query.fields["experts"] = 1024
 
     def scratch(tokens):
         query.fields["m"] = tokens
         return query.scratch_bytes()
 
-    assert 0 < scratch(65536) <= 4.5 * scratch(16384)
+    assert 3.5 * scratch(16384) < scratch(65536) <= 4.5 * scratch(16384)
+    assert scratch(65536) < 65536 * top * (4 * k + 10 * hidden + 2 * n + 1024)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
