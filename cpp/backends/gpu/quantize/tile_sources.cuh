@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/gpu/input.cuh"
+#include "vendor/cache.cuh"
 #include "vendor/tiles.cuh"
 
 namespace fp8mm {
