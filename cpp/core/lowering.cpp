@@ -122,7 +122,7 @@ void prepare_floats(Lowered& lowered, const Kernel& kernel, Features fused, Scra
 
 // Whether the kernel should get `a` as bfloat16, which holds each product of a code and a power of two. With
 // scales this fine, that beats applying them to every tile's sums, once there are enough rows. As it depends
-// on m, batch_invariant rules it out.
+// on m, batch_invariant rules it out. So do masked groups, as the pass would widen their unused rows too.
 bool widens_input(const Gemm& gemm, const Kernel& kernel) {
   constexpr int32_t kUsualBlock = 128;
   const Scale& scale = gemm.a_scale;
@@ -130,7 +130,7 @@ bool widens_input(const Gemm& gemm, const Kernel& kernel) {
   return kernel.description().takes_widened_input && (is_fp8(gemm.a.type) || gemm.prologue.format) &&
          has_powers && scale.block_rows == 1 && scale.block_cols < kUsualBlock &&
          gemm.m / (gemm.grouped() ? gemm.batch : 1) > kernel.description().tile_m && gemm.k > 0 &&
-         !gemm.batch_invariant;
+         !gemm.batch_invariant && !gemm.routing.masked;
 }
 
 PassStage widen_input(Gemm& gemm, Scratch& scratch) {

@@ -73,7 +73,8 @@ void apply_form(std::string kind, Gemm& gemm) {
   if (cols == 0) cols = FP8MM_WHOLE;
   const int64_t across = divide_up(gemm.k, cols), down = rows ? divide_up(gemm.n, rows) : 1;
   gemm.b_scale = {contiguous(scale_type, down, across, gemm.batch), std::max(rows, 1), cols};
-  gemm.a_scale = is_fp8(gemm.a.type) ? Scale{contiguous(FP8MM_FLOAT32, gemm.m, across), 1, cols} : Scale{};
+  const fp8mm_type a_scale_type = scale_type == FP8MM_E8M0 ? FP8MM_E8M0 : FP8MM_FLOAT32;
+  gemm.a_scale = is_fp8(gemm.a.type) ? Scale{contiguous(a_scale_type, gemm.m, across), 1, cols} : Scale{};
   if (layout == "column") gemm.b.row_stride = 1, gemm.b.col_stride = gemm.n;
   if (layout == "unaligned") gemm.b.row_stride += 3;
   if (layout == "padded") gemm.b.row_stride = round_up(gemm.k, kBlock);

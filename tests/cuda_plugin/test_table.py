@@ -191,6 +191,18 @@ def test_mxfp8_widens_its_input_only_for_many_rows(choose):
         assert ("bfloat16" in choice.variant) == (call.m > 8 and not call.batch_invariant), (call, choice)
 
 
+def test_masked_mxfp8_groups_make_no_pass_over_their_capacity(choose):
+    calls = [form_call("e4m3,e4m3,e8m0,1,32,row,masked", 3000)]
+    ((_, choice),) = choose(HOPPERS["H100 SXM"], calls, "sm90_registers")
+    assert choice.variant.startswith("sm90_registers") and choice.scratch_bytes == 0, choice
+
+
+def test_weights_too_far_apart_for_tma_take_another_kernel(choose):
+    calls = [form_call("bfloat16,e4m3,float32,1,0,row,batch", 300, 2**20, 2**20)]
+    ((_, choice),) = choose(HOPPERS["H100 SXM"], calls, "sm90_registers")
+    assert not choice.variant.startswith("sm90_"), choice
+
+
 def test_sparse_activations_copy_column_major_weights_only_in_slices(choose):
     layers = ((28672, 4096), (4096, 14336), (128256, 8192), (7000, 18432))
     calls = [

@@ -160,7 +160,9 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   const int split = schedule.split;
   if (const char* refusal = refuse(gemm, tile)) return refusal;
   plan.formats = (gemm.a.type == FP8MM_E5M2) + 2 * (gemm.b.type == FP8MM_E5M2);
-  plan.layout = layout_of(gemm.b, gemm.n, gemm.k, tile).value();
+  const std::optional<Layout> layout = layout_of(gemm.b, gemm.n, gemm.k, tile);
+  if (!layout) return "the matrices of b lie 2^40 bytes or more apart, even in a copy";
+  plan.layout = *layout;
   plan.gated = is_gated(gemm.epilogue.activation);
   if (plan.gated && plan.layout == Layout::kColumnMajor) return "it fuses a gate only on row-major weights";
   plan.folded = schedule.folded;
