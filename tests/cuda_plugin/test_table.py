@@ -197,10 +197,10 @@ def test_masked_mxfp8_groups_make_no_pass_over_their_capacity(choose):
     assert choice.variant.startswith("sm90_registers") and choice.scratch_bytes == 0, choice
 
 
-def test_weights_too_far_apart_for_tma_take_another_kernel(choose):
+def test_weights_too_far_apart_for_tma_are_read_without_it(choose):
     calls = [form_call("bfloat16,e4m3,float32,1,0,row,batch", 300, 2**20, 2**20)]
     ((_, choice),) = choose(HOPPERS["H100 SXM"], calls, "sm90_registers")
-    assert not choice.variant.startswith("sm90_"), choice
+    assert choice.variant.startswith("sm90_registers") and choice.scratch_bytes == 0, choice
 
 
 def test_sparse_activations_copy_column_major_weights_only_in_slices(choose):
