@@ -5,7 +5,13 @@ import importlib
 import inspect
 from typing import NamedTuple
 
-MODULES = ("fp8mm", "fp8mm.reference", "fp8mm.jax", "fp8mm.torch")
+# The public modules, under the framework that they need.
+MODULES = {
+    None: ("fp8mm", "fp8mm.reference"),
+    "jax": ("fp8mm.jax",),
+    "torch": ("fp8mm.torch", "fp8mm.torch.functional"),
+    "transformers": ("fp8mm.transformers",),
+}
 
 
 class _Parameters(NamedTuple):
@@ -50,9 +56,9 @@ def _class_facts(name, cls):
             yield f"{name}.{member}", _signature(value) if inspect.isroutine(value) else "attribute"
 
 
-def describe(modules=MODULES):
+def describe(modules=None):
     facts = {}
-    for module in map(importlib.import_module, modules):
+    for module in map(importlib.import_module, modules or sum(MODULES.values(), ())):
         for member in module.__all__:
             name, value = f"{module.__name__}.{member}", getattr(module, member)
             if inspect.isclass(value):

@@ -17,16 +17,16 @@ def test_c():
 
 
 def test_python():
-    frameworks = ("fp8mm.jax.", "fp8mm.torch.")
-    found = record.breaks("python", python_surface.describe(["fp8mm", "fp8mm.reference"]))
+    frameworks = tuple(f"fp8mm.{name}." for name in python_surface.MODULES if name)
+    found = record.breaks("python", python_surface.describe(python_surface.MODULES[None]))
     assert [line for line in found if not line.startswith(frameworks)] == []
 
 
-@pytest.mark.parametrize("framework", ["jax", "torch"])
+@pytest.mark.parametrize("framework", filter(None, python_surface.MODULES))
 def test_python_with_a_framework(framework):
     pytest.importorskip(framework)
-    module = f"fp8mm.{framework}"
-    assert record.breaks("python", python_surface.describe([module]), f"{module}.") == []
+    current = python_surface.describe(python_surface.MODULES[framework])
+    assert record.breaks("python", current, f"fp8mm.{framework}.") == []
 
 
 def test_command_line():
