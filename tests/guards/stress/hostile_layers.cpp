@@ -30,10 +30,20 @@ void draw_quantising(Draw& draw, fp8mm_weight& weight) {
 }
 
 template <class Args>
-void draw_output(Draw& draw, Args& args, Extent extent, bool takes_residual) {
-  args.out = draw.matrix(draw.float_type(), extent);
+void draw_output(Draw& draw, Args& args, Extent extent, bool takes_residual, bool saturates = false) {
+  args.out = draw.matrix(saturates ? draw.fp8_type() : draw.float_type(), extent);
   if (takes_residual ? draw.random.one_in(2) : draw.wrong())
-    args.residual = draw.random.one_in(2) ? args.out : draw.matrix(draw.float_type(), extent);
+    args.residual = !saturates && draw.random.one_in(2) ? args.out : draw.matrix(draw.float_type(), extent);
+}
+
+// out_factor came after the first release.
+const fp8mm_linear_args* as_given(Draw& draw, const fp8mm_linear_args& args) {
+  constexpr size_t kOldest = offsetof(fp8mm_linear_args, out_factor);
+  return sized(draw, args, kOldest, args.out_factor.type ? sizeof args : kOldest);
+}
+
+const fp8mm_feed_forward_args* as_given(Draw& draw, const fp8mm_feed_forward_args& args) {
+  return sized(draw, args, sizeof args, sizeof args);
 }
 
 // Gives the scratch that the call asks for, in a block of just that size, or else less.
@@ -58,8 +68,7 @@ void finish(Draw& draw, Functions<Args> functions, Args& args, fp8mm_weight& wei
     args.scratch_bytes = draw.random.pick<size_t>({1, SIZE_MAX / 2, SIZE_MAX});
     launch_must_fail = true;
   }
-  judge_product(draw, functions, sized(draw, args, sizeof args, sizeof args), launch_must_fail,
-                work <= kMostWork);
+  judge_product(draw, functions, as_given(draw, args), launch_must_fail, work <= kMostWork);
 }
 
 void block(Draw& draw, bool has_experts) {
@@ -116,10 +125,8 @@ void hostile_linear(Draw& draw) {
   const int64_t batch = args.batch ? args.batch : 1, batch_of_x = kind == kGroups ? 1 : batch;
 
   args.w = draw_weight(draw, {args.n, args.k, batch}, kind == kSparse, kind == kSelective);
-  const Extent out{args.m, width, batch_of_x};
-  draw_output(draw, args, out, kind < kGroups);
   const bool saturates = kind != kInPlace && (kind < kGroups ? draw.random.one_in(4) : draw.wrong());
-  if (saturates) args.out = draw.matrix(draw.fp8_type(), out);
+  draw_output(draw, args, {args.m, width, batch_of_x}, kind < kGroups, saturates);
   if (saturates ? draw.random.one_in(2) : draw.wrong()) args.out_factor = draw.matrix(FP8MM_FLOAT32, {1, 1});
   const Extent x{args.m, widened(args.k, args.activation), batch_of_x};
   args.x =
