@@ -24,13 +24,18 @@ function(link_plugin)
     OUTPUT_NAME fp8mm_${PLUGIN} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fp8mm/lib)
 endfunction()
 
+# The idle runtime lowers one of its limits, so a launch must fail with these words.
+function(check_refusal planted words)
+  add_test(NAME launches_finds_${planted} COMMAND launches ${PLUGIN} 3000 1)
+  set_tests_properties(launches_finds_${planted} PROPERTIES
+    ENVIRONMENT PLANTED=${planted} PASS_REGULAR_EXPRESSION "failed while launching.*${words}")
+endfunction()
+
 # Tests the plug-in on an idle runtime, which is one that checks each launch and runs nothing.
 function(check_launches)
   add_executable(launches launches.cpp described.cpp)
   add_check(launches ${PLUGIN} 3000 4)
-  add_test(NAME launches_finds_a_refused_launch COMMAND launches ${PLUGIN} 3000 1)
-  set_tests_properties(launches_finds_a_refused_launch PROPERTIES
-    ENVIRONMENT PLANTED=less_shared_memory PASS_REGULAR_EXPRESSION "failed while launching.*shared memory")
+  check_refusal(fewer_threads "too many")
 endfunction()
 
 include(${PLUGIN}.cmake)
