@@ -74,7 +74,10 @@ def _used_conversions(model: Any) -> list[Any]:
 
 def _checkpoint(model: Any) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
     weights, state = _fp8_weights(model), model.state_dict()
-    tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
+    # Loading ties only what the configuration still ties, and PEFT turns that off when it merges.
+    configured = model.get_expanded_tied_weights_keys(all_submodels=True)
+    sources = {name: source for name, source in model.all_tied_weights_keys.items() if name in configured}
+    tied = {*sources, *sources.values()}
     for weight in weights:
         for part, name in zip(("data", "scale", "input_scale"), weight.buffers, strict=True):
             if name in state and state.pop(name).is_meta:
@@ -84,7 +87,7 @@ def _checkpoint(model: Any) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
     widened = [each for each in weights if each not in dialect.weights]
     for weight in widened:
         # A head that shared the embedding before it was converted does so again on loading.
-        if model.all_tied_weights_keys.get(weight.name) in state:
+        if sources.get(weight.name) in state:
             continue
         values = as_floats(weight.w, model.dtype).cpu()
         state[weight.name] = values.mT.contiguous() if weight.was_transposed else values
