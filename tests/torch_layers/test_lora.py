@@ -1,6 +1,7 @@
 """PEFT's LoRA on frozen layers."""
 
 import copy
+import importlib
 
 import pytest
 
@@ -95,8 +96,74 @@ def test_a_saved_adapter_loads(place, tmp_path):
 
 @pytest.mark.parametrize("options", [{"use_dora": True}, {"init_lora_weights": "pissa"}])
 def test_what_would_take_codes_for_values_is_refused(place, options):
-    with pytest.raises(Unsupported, match="layer '0' is FP8"):
-        adapted(converted(place)[0], **options)
-    config = peft.IA3Config(target_modules=["0"], feedforward_modules=[])
+    model = nn.Sequential(nn.Sequential(converted(place)[0]))
+    with pytest.raises(Unsupported, match="layer '0.0.0' is FP8"):
+        peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear", **options))
+    config = peft.IA3Config(target_modules=["2"], feedforward_modules=[])
     with pytest.raises(Unsupported, match="only plain LoRA"):
-        peft.get_peft_model(converted(place)[0], config)
+        peft.get_peft_model(model, config)
+    with pytest.raises(Unsupported, match="only plain LoRA"):
+        adapted(converted(place)[0]).add_adapter("other", peft.LoraConfig(target_modules=["2"], **options))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"modules_to_save": ["2"]}, "modules_to_save would train Linear"),
+        ({"target_parameters": ["2.weight"]}, "targets the parameter '2.weight'"),
+    ],
+)
+def test_what_would_never_be_trained_is_refused(place, options, message):
+    with pytest.raises(Unsupported, match=message):
+        peft.get_peft_model(converted(place)[0], peft.LoraConfig(target_modules=["0"], **options))
+
+
+def language_model(kind, **options):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
+    tokens = {"bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.AutoConfig.for_model(kind, initializer_range=0.08, **sizes, **tokens, **options)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def logits(model):
+    return model(input_ids=torch.arange(18).view(2, 9)).logits
+
+
+def test_an_adapter_for_frozen_experts_is_refused():
+    model = language_model("mixtral", intermediate_size=32, num_local_experts=2, num_key_value_heads=2)
+    fp8mm.torch.convert(model, extended=True)
+    with pytest.raises(Unsupported, match=r"experts.gate_up_proj', which is FP8"):
+        peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
+    peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj"]))
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out", "ignore:Input and output embeddings are no longer tied")
+@pytest.mark.filterwarnings("ignore:4 FP8 weights are saved as floats")
+@pytest.mark.parametrize("order", ["convert first", "adapt first", "merge first"])
+def test_gpt2_merges_and_reloads_with_its_transposed_weights_and_tied_head(order, tmp_path):
+    config = peft.LoraConfig(r=4, target_modules=["attn.c_proj"], fan_in_fan_out=True)
+    floats, model = language_model("gpt2"), language_model("gpt2")
+    plain = logits(floats)
+    if order == "convert first":
+        fp8mm.torch.convert(model, extended=True)
+    floats, model = (peft.get_peft_model(each, copy.deepcopy(config)).eval() for each in (floats, model))
+    for each in floats, model:
+        torch.manual_seed(1)
+        for parameter in filter(lambda parameter: parameter.requires_grad, each.parameters()):
+            parameter.normal_(std=0.2)
+    wanted = logits(floats)
+    assert distance(plain, wanted) > 0.4
+    if order == "merge first":
+        model.merge_adapter()
+    fp8mm.torch.convert(model, lambda name, layer: "lora_" not in name, extended=True)
+    with model.disable_adapter():
+        assert distance(logits(model), plain) < 0.12
+
+    model = model.merge_and_unload()
+    assert distance(logits(model), wanted) < 0.12
+    model.save_pretrained(tmp_path)
+    with importlib.import_module("fp8mm.transformers").enable():
+        assert distance(logits(type(model).from_pretrained(tmp_path)), wanted) < 0.12

@@ -2,66 +2,106 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import torch
-from peft.tuners import lora
-from peft.tuners.tuners_utils import BaseTuner
+from peft.tuners import lora, tuners_utils
+from peft.utils.other import AuxiliaryTrainingWrapper
 from torch import Tensor, nn
 
 import fp8mm
 from fp8mm import Quantized, Unsupported
 from fp8mm._quantized import assemble
 from fp8mm.torch._linear import Linear
-from fp8mm.torch._operators import FORMATS
+from fp8mm.torch._models.experts import Stacks
+from fp8mm.torch._models.sites import is_frozen, weight_of
 
 # The values of `init_lora_weights` that work here. PEFT's others compute from the weight, or change it.
 _INITIALISATIONS = (True, False, "gaussian", "orthogonal")
 
 
-class LoraLinear(lora.Linear):  # type: ignore[misc]
-    """LoRA on a frozen layer. Merging rounds the sum to FP8, and unmerging restores the exact weight."""
+def install() -> None:
+    # PEFT's own class is extended, because a layer may be converted or frozen after it got its adapter.
+    _on_frozen_layers("merge", _merge)
+    _on_frozen_layers("unmerge", _unmerge)
+    _on_frozen_layers("_get_base_layer_device_and_dtype", _device_and_dtype)
+    resolve, wrap = tuners_utils._maybe_include_all_linear_layers, AuxiliaryTrainingWrapper.__init__
 
-    base_layer: Any
-    _unmerged: Quantized | None = None
+    # Every method of PEFT calls this once its targets are known, and before it changes a layer.
+    @functools.wraps(resolve)
+    def resolve_and_check(peft_config: Any, model: nn.Module) -> Any:
+        config = resolve(peft_config, model)
+        _check_targets(config, model)
+        return config
 
-    def merge(self, safe_merge: bool = False, adapter_names: list[str] | None = None) -> None:
-        before, count = self._frozen_weight(), len(self.merged_adapters)
-        with self._on_floats() as floats:
-            super().merge(safe_merge, adapter_names)
-        if len(self.merged_adapters) > count:
-            self._unmerged = self._unmerged or before
-            self._set_weight(_rounded_at_random(floats, before))
+    @functools.wraps(wrap)
+    def check_and_wrap(self: Any, module_to_save: nn.Module, *arguments: Any, **options: Any) -> None:
+        if any(_frozen_weights(each) for each in module_to_save.modules()):
+            raise Unsupported(
+                f"{self._error_message_name()} would train {module_to_save}, but FP8 weights have no "
+                "gradient; leave that module out with convert's filter"
+            )
+        wrap(self, module_to_save, *arguments, **options)
 
-    def unmerge(self) -> None:
-        with self._on_floats():
-            super().unmerge()
-        if self._unmerged is not None:
-            self._set_weight(self._unmerged.to(self.base_layer.weight_scale))
-            self._unmerged = None
+    tuners_utils._maybe_include_all_linear_layers = resolve_and_check
+    AuxiliaryTrainingWrapper.__init__ = check_and_wrap
 
-    def _get_base_layer_device_and_dtype(self, base_layer: Any) -> tuple[torch.device, torch.dtype]:
-        return base_layer.weight_scale.device, torch.float32
 
-    def _frozen_weight(self) -> Quantized:
-        layer, data = self.base_layer, self.base_layer._stored_weight()
-        return assemble(data, layer.weight_scale, layer.block, FORMATS[data.dtype])
+def _on_frozen_layers(name: str, ours: Callable[..., Any]) -> None:
+    """Where the base layer is frozen, `ours(adapted, call)` stands in for a method of `lora.Linear`."""
+    theirs = getattr(lora.Linear, name)
 
-    def _set_weight(self, w: Quantized) -> None:
-        self.base_layer.weight, self.base_layer.weight_scale = w.data, w.scale
+    @functools.wraps(theirs)
+    def method(self: Any, *arguments: Any, **options: Any) -> Any:
+        call = functools.partial(theirs, self, *arguments, **options)
+        return ours(self, call) if is_frozen(self.get_base_layer()) else call()
 
-    @contextlib.contextmanager
-    def _on_floats(self) -> Iterator[Tensor]:
-        """Swaps the base layer for a float one with the same values and bias, and yields its weight."""
-        frozen = self.base_layer
-        plain = nn.Linear(frozen.in_features, frozen.out_features, device="meta")
-        plain.weight, plain.bias = nn.Parameter(fp8mm.dequantize(self._frozen_weight()), False), frozen.bias
-        self.base_layer = plain
-        try:
-            yield plain.weight
-        finally:
-            self.base_layer = frozen
+    setattr(lora.Linear, name, method)
+
+
+def _merge(adapted: Any, call: Callable[[], None]) -> None:
+    """Rounds the sum to FP8, and keeps the weight from before the first merge."""
+    before, count = weight_of(adapted.get_base_layer()), len(adapted.merged_adapters)
+    with _on_floats(adapted) as floats:
+        call()
+    if len(adapted.merged_adapters) > count:
+        _set_weight(adapted, _rounded_at_random(floats, before))
+        if count == 0:
+            adapted._fp8mm_unmerged = before
+
+
+def _unmerge(adapted: Any, call: Callable[[], None]) -> None:
+    """Restores the exact weight, unless an adapter was merged before the layer was frozen."""
+    merged, was_merged = weight_of(adapted.get_base_layer()), adapted.merged
+    with _on_floats(adapted) as floats:
+        call()
+    if was_merged:
+        before = vars(adapted).pop("_fp8mm_unmerged", None)
+        _set_weight(adapted, _rounded_at_random(floats, merged) if before is None else before.to(floats))
+
+
+def _device_and_dtype(adapted: Any, call: object) -> tuple[torch.device, torch.dtype]:
+    return adapted.get_base_layer().weight_scale.device, torch.float32
+
+
+def _set_weight(adapted: Any, w: Quantized) -> None:
+    layer = adapted.get_base_layer()
+    layer.weight, layer.weight_scale = w.data, w.scale
+
+
+@contextlib.contextmanager
+def _on_floats(adapted: Any) -> Iterator[Tensor]:
+    """Swaps the base layer for a float one with the same values and bias, and yields its weight."""
+    inner, frozen = adapted.base_layer, adapted.get_base_layer()
+    plain = nn.Linear(frozen.in_features, frozen.out_features, device="meta")
+    plain.weight, plain.bias = nn.Parameter(fp8mm.dequantize(weight_of(frozen)), False), frozen.bias
+    # A frozen weight is [N, K], even where it replaced the [K, N] of a Conv1D.
+    adapted.base_layer, adapted.fan_in_fan_out = plain, False
+    try:
+        yield plain.weight
+    finally:
+        adapted.base_layer = inner
 
 
 def _rounded_at_random(values: Tensor, like: Quantized) -> Quantized:
@@ -88,8 +128,33 @@ def _rounded_at_random(values: Tensor, like: Quantized) -> Quantized:
     return assemble(data, scale, like.block, like.format)
 
 
-def _is_frozen(module: nn.Module) -> bool:
-    return isinstance(module, Linear) and module.weight_scale is not None
+def _check_targets(config: Any, model: nn.Module) -> None:
+    is_plain, parameters = _is_plain_lora(config), getattr(config, "target_parameters", None) or ()
+    for path, module in model.named_modules():
+        name = path.replace(".base_layer", "")
+        is_fused = isinstance(module, Linear) and (
+            module.norm_eps is not None or module.activation or module.output_activation
+        )
+        is_unfit = is_fused or (is_frozen(module) and not is_plain)
+        if is_unfit and tuners_utils.check_target_module_exists(config, name):
+            raise Unsupported(
+                f"layer {name!r} is FP8, so it takes only plain LoRA, with a random initialisation, and "
+                "only without a norm or an activation of its own; change the config, or don't convert it"
+            )
+        # PEFT looks for these among the parameters, so it would pass over an FP8 buffer.
+        for weight in (f"{name}.{each}" for each in _frozen_weights(module)):
+            if any(f".{weight}".endswith(f".{each}") for each in parameters):
+                raise Unsupported(
+                    f"the adapter targets the parameter {weight!r}, which is FP8; name only linear layers, "
+                    f"in target_modules, or leave {name!r} out with convert's filter"
+                )
+
+
+def _frozen_weights(module: nn.Module) -> tuple[str, ...]:
+    """The names of the module's own FP8 weights."""
+    if isinstance(module, Stacks):
+        return tuple(module.fp8_forms)
+    return ("weight",) if is_frozen(module) else ()
 
 
 def _is_plain_lora(config: Any) -> bool:
@@ -97,31 +162,3 @@ def _is_plain_lora(config: Any) -> bool:
         return False
     variants = cast(Any, lora.Linear.lora_variants).fget(None)
     return not any(getattr(config, field, None) for fields in variants for field in fields)
-
-
-def install() -> None:
-    create, check = lora.LoraModel._create_new_module, BaseTuner._check_target_module_compatiblity
-
-    @functools.wraps(create)
-    def create_for_fp8(config: Any, adapter_name: str, target: nn.Module, **options: Any) -> Any:
-        if _is_frozen(target):
-            return LoraLinear(target, adapter_name, config=config, **options)
-        return create(config, adapter_name, target, **options)
-
-    @functools.wraps(check)
-    def check_for_fp8(self: Any, config: Any, model: nn.Module, name: str) -> None:
-        with contextlib.suppress(AttributeError):
-            target = model.get_submodule(name)
-            base = getattr(target, "base_layer", target)
-            is_fused = isinstance(base, Linear) and (
-                base.norm_eps is not None or base.activation or base.output_activation
-            )
-            if is_fused or (_is_frozen(base) and not _is_plain_lora(config)):
-                raise Unsupported(
-                    f"layer {name!r} is FP8, so it takes only plain LoRA, with a random initialisation, and "
-                    "only without a norm or an activation of its own; change the config, or don't convert it"
-                )
-        check(self, config, model, name)
-
-    lora.LoraModel._create_new_module = staticmethod(create_for_fp8)
-    BaseTuner._check_target_module_compatiblity = check_for_fp8
