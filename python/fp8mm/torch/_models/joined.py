@@ -13,6 +13,7 @@ from fp8mm._quantized import assemble
 from fp8mm.torch._models.formulas import has_changed, has_hooks, is_new_setting
 from fp8mm.torch._models.mixins import Mixin
 from fp8mm.torch._models.sites import is_frozen, weight_of
+from fp8mm.torch._sharded import has_dtensor
 
 
 class Joined:
@@ -151,6 +152,8 @@ def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) 
         return former
     layers: dict[str, Any] = {name: parent._modules.get(name) for name in names}
     if not all(is_frozen(layer) and not any(other_options(layer)) for layer in layers.values()):
+        return None
+    if has_dtensor(*(layer._stored_weight() for layer in layers.values())):
         return None
     tensors = [each for layer in layers.values() for each in (*layer.buffers(), *layer.parameters())]
     if len({each.device for each in tensors}) > 1 or tensors[0].is_meta:
