@@ -149,6 +149,17 @@ def check_a_fused_block_under_fsdp(mesh):
         np.testing.assert_array_equal(whole(sharded.grad), whole(alone.grad))
 
 
+@torch.no_grad()
+def check_a_fused_frozen_block_that_is_split(mesh):
+    styles = {"gate": ColwiseParallel(), "up": ColwiseParallel(), "down": RowwiseParallel()}
+    fused, plain = (
+        parallelize_module(fp8mm.torch.convert(Block(), extended=extended), mesh, styles)
+        for extended in (True, False)
+    )
+    fused.load_state_dict(plain.state_dict())
+    assert torch.equal(fused.float()(torch.tensor(X)), plain(torch.tensor(X)))
+
+
 def check_checkpoints(mesh, kind, path):
     saved, loaded = (sequence_parallel(fp8mm.torch.convert(block(seed), **kind), mesh) for seed in (0, 1))
     checkpoint.save(saved.state_dict(), checkpoint_id=path)
@@ -158,6 +169,25 @@ def check_checkpoints(mesh, kind, path):
         model.load_state_dict(state)
     assert torch.equal(loaded.float()(x), saved(x))
     assert torch.equal(unsharded(x), fp8mm.torch.convert(block(), **kind)(x))
+
+
+def check_loading_into_a_model_that_was_split_on_meta(mesh, kind):
+    """The floats come as shards, and a frozen layer quantises them as it would the whole weight."""
+    with torch.device("meta"):
+        model = fp8mm.torch.convert(block(), **kind)
+    sequence_parallel(model, mesh).to_empty(device="cpu")
+    model.load_state_dict(sequence_parallel(block(), mesh).state_dict())
+    x, _ = own_rows(mesh)
+    assert torch.equal(model(x), sequence_parallel(fp8mm.torch.convert(block(), **kind), mesh)(x))
+
+
+def check_a_process_without_a_shard(mesh):
+    torch.manual_seed(0)
+    layer, x = fp8mm.torch.convert(nn.Linear(256, 1), block=(128, 128)), torch.tensor(X)
+    expected = layer(x)
+    assert torch.equal(
+        parallelize_module(layer, mesh, ColwiseParallel(output_layouts=Replicate()))(x), expected
+    )
 
 
 def check_the_result_of_a_collective(mesh):
@@ -176,6 +206,8 @@ def check_the_result_of_a_collective(mesh):
 def check_bad_placements(mesh):
     with pytest.raises(InvalidArgument, match=r"cuts its blocks of \(128, 128\)"):
         parallelize_module(fp8mm.torch.convert(nn.Linear(384, 8), block=(128, 128)), mesh, RowwiseParallel())
+    with pytest.raises(Unsupported, match="freeze the layer before parallelising"):
+        parallelize_module(fp8mm.torch.convert(linear(), trainable=True), mesh, RowwiseParallel()).freeze()
     layer = fp8mm.torch.convert(linear())
     with pytest.raises(InvalidArgument, match="weight is a plain tensor"):
         layer(distribute_tensor(torch.tensor(X), mesh, [Replicate()]))
@@ -201,8 +233,11 @@ def check_all(folder):
             check_one_layer(mesh, kind, split)
         check_fsdp(mesh, kind, compile=index == 2)
         check_checkpoints(mesh, kind, f"{folder}/{index}")
+        check_loading_into_a_model_that_was_split_on_meta(mesh, kind)
     for kind in KINDS[0], KINDS[3]:
         check_collectives_and_compiling(mesh, kind)
     check_a_fused_block_under_fsdp(mesh)
+    check_a_fused_frozen_block_that_is_split(mesh)
     check_the_result_of_a_collective(mesh)
+    check_a_process_without_a_shard(mesh)
     check_bad_placements(mesh)

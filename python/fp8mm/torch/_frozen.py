@@ -11,7 +11,7 @@ from fp8mm import _blocks, _encodings
 from fp8mm._blocks import Block
 from fp8mm._quantized import assemble
 from fp8mm.torch._operators import DTYPES, FLOATS, FORMATS
-from fp8mm.torch._sharded import has_dtensor
+from fp8mm.torch._sharded import gathered, has_dtensor, placed_like
 
 _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 _BUFFERS = ("weight", "weight_scale", "input_scale")
@@ -42,7 +42,9 @@ class Freezable(nn.Module):
                 return fn(tensor)
             if has_dtensor(tensor):
                 # A DTensor can't be viewed as integers, so an empty tensor finds out the new device.
-                return tensor.to(fn(torch.empty(0, dtype=torch.uint8, device=tensor.device)).device)
+                device = fn(torch.empty(0, dtype=torch.uint8, device=tensor.device)).device
+                # Only `to_empty` can take a tensor off the meta device.
+                return torch.empty_like(tensor, device=device) if tensor.is_meta else tensor.to(device)
             bits = tensor.view(_INTEGERS_BY_SIZE[tensor.element_size()])
             moved = fn(bits)
             # Module.type is the only caller that casts integers too. Its cast is dropped here.
@@ -50,7 +52,9 @@ class Freezable(nn.Module):
 
         before = self._stored_weight()
         super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
-        if self.weight_scale is not None and self._stored_weight().device != before.device:
+        has_moved = self._stored_weight().device != before.device
+        # Shards keep their encoding, because recoding might be exact in one process and not in another.
+        if self.weight_scale is not None and has_moved and not has_dtensor(before):
             self._suit_device(before)
         return self
 
@@ -80,11 +84,14 @@ class Freezable(nn.Module):
             if not is_float or scale_key in state_dict:
                 *_, errors = others
                 fix = "load it into a frozen layer of its format, as made by convert or from_quantized"
+                if is_float:
+                    fix += f", or if it holds plain floats, call load_state_dict without {scale_key}"
                 errors.append(f"{key} is quantised, as {weight.dtype}, but here {dtype}; {fix}")
                 return
             if self.weight_scale is not None:
-                floats = weight if weight.dtype in FLOATS else weight.float()
+                floats = gathered(weight if weight.dtype in FLOATS else weight.float())
                 data, scale, _ = quantize_weight(floats, self.block, dtype)
+                data, scale = placed_like(self._stored_weight(), data), placed_like(self.weight_scale, scale)
                 state_dict = {**state_dict, key: data, scale_key: scale}
         super()._load_from_state_dict(state_dict, prefix, *others)
 

@@ -140,6 +140,11 @@ class Linear(Freezable, nn.Linear):
         """
         if self.weight_scale is not None:
             raise InvalidArgument(f"this layer is already frozen, with block={self.block!r}")
+        if _sharded.has_dtensor(self.weight):
+            raise Unsupported(
+                "this layer's weight is a DTensor; freeze the layer before parallelising it, and then load "
+                "the float state_dict"
+            )
         dtype = _operators.DTYPES[_encodings.native_format(self.weight)]
         data, scale, self.block = quantize_weight(self.weight, block, dtype)
         self._store(data, scale)

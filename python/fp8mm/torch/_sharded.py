@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fp8mm import InvalidArgument, Unsupported
+from fp8mm import InvalidArgument, Unsupported, _blocks
 from fp8mm.torch import _product
 
 
@@ -80,7 +80,11 @@ def product(
         # One of the processes whose results are summed adds the bias. Each computes its gradient.
         if any(each == Shard(1) and mesh.get_local_rank(axis) for axis, each in enumerate(ws)):
             bias = bias - bias.detach()
-    operands = _local(x, mesh, xs, dxs), _local(weight, mesh, ws, dws), scale, bias
+    shard = _local(weight, mesh, ws, dws)
+    if scale is not None and block is not None and shard.numel() == 0:
+        # A single block's scale is in every process, even in one that has none of the weight.
+        scale = scale.new_empty(_blocks.grid((block[0], block[1]), tuple(shard.shape)))
+    operands = _local(x, mesh, xs, dxs), shard, scale, bias
     y = _product.product(*operands, dtype, fast_accum, block, input_scale, *options)
     shape = (*x.shape[:-1], weight.shape[0])
     stride = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -111,6 +115,19 @@ def scale_placements(
                 f"blocks of {tuple(block or ())}; use parts of whole blocks, or convert with block='row'"
             )
     return result
+
+
+def gathered(tensor: Any) -> Tensor:
+    return tensor.full_tensor() if has_dtensor(tensor) else tensor  # type: ignore[no-any-return]
+
+
+def placed_like(like: Any, whole: Tensor) -> Tensor:
+    """`whole`, which every process has, split as `like` is. Nothing is sent."""
+    if not has_dtensor(like):
+        return whole
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
 
 
 def _local(tensor: Any, mesh: Any, placements: list[Any], gradient: list[Any] | None = None) -> Tensor:
