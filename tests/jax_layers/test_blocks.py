@@ -75,3 +75,8 @@ def test_no_rows_and_no_choices(place, rows, top):
     assert results["y"].shape == (rows, blocks.WIDTH) and not any(
         place.get(each).any() for each in results.values()
     )
+
+
+def test_numpy_ids_beyond_int32_name_no_expert():
+    ids = np.int64([[2**32, np.iinfo(np.int64).min]])
+    assert not np.asarray(fp8mm.jax.moe(X[:1], UP, DOWN, ids, WEIGHTS[:1])).any()

@@ -209,3 +209,21 @@ def test_other_meshes_and_transformations(jax_cpus):
         arrays = [jax.device_put(each, jax.NamedSharding(mesh, P("data"))) for each in (x, weight)]
         for actual, expected in zip(gradient(ours, *arrays), gradient(alone, x, weight), strict=True):
             assert np.linalg.norm(np.asarray(actual) - np.asarray(expected)) < 0.07 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("second", "is_mapped"), [(AxisType.Explicit, True), (AxisType.Auto, False)], ids=["vmap", "mixed axes"]
+)
+def test_experts_with_rows_on_an_explicit_axis(jax_cpus, second, is_mapped):
+    x, stack = X[:8, :32].reshape(2, 4, 32), blocks.small(2, 32, 32)
+    ids = np.resize(np.int32([0, 1, 2]), (2, 4, 1))
+
+    def layer(x, stack, ids):
+        return fp8mm.jax.moe(x, stack, stack, ids, x[..., :1], activation=None)
+
+    mesh = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Explicit, second), devices=jax_cpus)
+    with jax.set_mesh(mesh):
+        function = jax.vmap(layer, (0, None, 0)) if is_mapped else layer
+        y, _ = run(function, (x, stack, ids), (P("data"), P("model"), P("data")))
+    expected = np.einsum("abg,abk,ghk,gnh->abn", (ids == np.arange(2)) * x[..., :1], x, stack, stack)
+    assert np.linalg.norm(np.asarray(y) - expected) < 0.07 * np.linalg.norm(expected)

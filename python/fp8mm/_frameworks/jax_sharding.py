@@ -93,7 +93,8 @@ def over_any_axes(
     meshes = [mesh for operand in operands if not (mesh := jax.typeof(operand).sharding.mesh).empty]
     is_explicit = any(AxisType.Auto not in mesh.axis_types for mesh in meshes)
     is_split = any(any(jax.typeof(operand).sharding.spec) for operand in operands)
-    if not is_split and not may_be_sharded():
+    # An operand's type doesn't show the explicit axes that split a dimension which vmap has taken.
+    if not any(mesh.explicit_axes for mesh in meshes) and not may_be_sharded():
         return _locally(function)(*operands)
 
     @jax.custom_batching.custom_vmap

@@ -10,7 +10,7 @@ from fp8mm._errors import InvalidArgument
 from fp8mm._norm import RMSNorm, add_preparation
 from fp8mm._quantized import Quantized
 from fp8mm._training import routing
-from fp8mm._training.arrays import arange, cast
+from fp8mm._training.arrays import arange, cast, count_up_to
 from fp8mm._training.recipes import BLOCK, check_recipe
 
 # A float array, which gets a gradient, or a frozen weight.
@@ -174,7 +174,7 @@ class Layers(abc.ABC):
         if x.ndim == 3:
             ids = xp.where(rows < sizes[:, None], arange(xp, experts, x)[:, None], experts).reshape(-1)
         else:
-            ids = xp.searchsorted(xp.cumsum(sizes, 0), rows, side="right")
+            ids = count_up_to(xp, xp.cumsum(sizes, 0), rows)
         sizes, slots, items = routing.route(xp, ids, experts)
         y = self.spread(as_rows(x), items, slots[:, None])
         if activation is not None:

@@ -7,7 +7,7 @@ rows, so no block of its scales may span two experts, and its fast kernels need 
 from typing import Any, NamedTuple
 
 from fp8mm._bindings import Array
-from fp8mm._training.arrays import arange, cast
+from fp8mm._training.arrays import arange, cast, count_up_to
 from fp8mm._training.recipes import BLOCK
 
 
@@ -32,7 +32,7 @@ def route(xp: Any, ids: Array, experts: int) -> Routing:
     ids = xp.concatenate([xp.where((ids >= 0) & (ids < experts), ids, experts), arange(xp, 1, ids) + experts])
     # A GPU sorts by digits, so narrow keys take less time.
     order = xp.argsort(cast(ids, xp.int32), stable=True)
-    starts = xp.searchsorted(ids[order], arange(xp, experts + 1, ids))
+    starts = count_up_to(xp, ids[order], arange(xp, experts + 1, ids) - 1)
     sizes = (starts[1:] - starts[:-1] + BLOCK - 1) // BLOCK * BLOCK
     ends = xp.cumsum(sizes, 0)
     # Adding its expert's shift to an item's place in the sorted order gives its slot.
@@ -41,12 +41,12 @@ def route(xp: Any, ids: Array, experts: int) -> Routing:
     slots = xp.where(
         ids < experts, xp.argsort(cast(order, xp.int32)) + shifts[xp.clip(ids, 0, experts - 1)], capacity - 1
     )
-    owners = xp.clip(xp.searchsorted(ends, arange(xp, capacity, ids), side="right"), 0, experts - 1)
+    owners = xp.clip(count_up_to(xp, ends, arange(xp, capacity, ids)), 0, experts - 1)
     places = arange(xp, capacity, ids) - shifts[owners]
     return Routing(sizes, slots[:count], order[xp.where(places < starts[1:][owners], places, count)])
 
 
 def experts_of_blocks(xp: Any, sizes: Array, slots: int) -> Array:
     """The expert that owns each BLOCK of slots. Blocks past the end are given to the last expert."""
-    owners = xp.searchsorted(xp.cumsum(sizes, 0), arange(xp, slots // BLOCK, sizes) * BLOCK, side="right")
+    owners = count_up_to(xp, xp.cumsum(sizes, 0), arange(xp, slots // BLOCK, sizes) * BLOCK)
     return xp.clip(owners, 0, sizes.shape[0] - 1)

@@ -25,6 +25,9 @@ class _JaxLayers(Layers):
 
     def array(self, value: Any, name: str) -> Array:
         if isinstance(value, np.ndarray):
+            if value.dtype == np.int64:
+                # JAX narrows int64 by wrapping, which could turn an id outside the stack into one inside it.
+                value = value.clip(np.iinfo(np.int32).min, np.iinfo(np.int32).max)
             return jnp.asarray(value)
         if not isinstance(value, Array):
             raise InvalidArgument(f"{name} is a {type(value).__name__}; pass a JAX array")
