@@ -97,7 +97,7 @@ def test_a_saved_adapter_loads(place, tmp_path):
 @pytest.mark.parametrize("options", [{"use_dora": True}, {"init_lora_weights": "pissa"}])
 def test_what_would_take_codes_for_values_is_refused(place, options):
     model = nn.Sequential(nn.Sequential(converted(place)[0]))
-    with pytest.raises(Unsupported, match="layer '0.0.0' is FP8"):
+    with pytest.raises(Unsupported, match=r"layer '0\.0\.0' is FP8"):
         peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear", **options))
     config = peft.IA3Config(target_modules=["2"], feedforward_modules=[])
     with pytest.raises(Unsupported, match="only plain LoRA"):
