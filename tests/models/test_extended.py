@@ -98,3 +98,34 @@ def test_a_model_on_meta_is_converted_first_and_loaded_after():
     assert exact.error(empty, converted) == 0
     with pytest.raises(RuntimeError, match=r"gate_up_proj is torch.float32, but here torch.float8_e4m3fn"):
         empty.load_state_dict(tiny_models.build("mixtral").state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:.*stayed in floats")
+@pytest.mark.parametrize("ending", ["attn.c_proj", ""], ids=["square", "all"])
+def test_a_converted_conv1d_loads_floats_and_its_own_state(ending):
+    def converted(model):
+        return convert(model, lambda name, layer: name.endswith(ending), extended=True)
+
+    model = exact.build("gpt2")
+    expected = converted(copy.deepcopy(model))
+    for source in model, expected:
+        other = converted(type(model)(model.config).eval())
+        other.load_state_dict(source.state_dict())
+        assert exact.error(other, expected) == 0
+
+
+@pytest.mark.parametrize("model_type", ["llama", "mamba"])
+def test_tying_a_converted_head_again_quantises_the_embedding(model_type):
+    model = exact.build(model_type, tied=True)
+    converted = convert(copy.deepcopy(model))
+    for each in model, converted:
+        each.get_input_embeddings().weight.mul_(3)
+    converted.tie_weights()
+    assert "lm_head.weight" in exact.fp8_weights(converted) and exact.error(converted, convert(model)) == 0
+
+
+@pytest.mark.parametrize("extended", [False, True])
+def test_a_model_in_float64_is_refused(extended):
+    model = convert(tiny_models.build("llama"), extended=extended).double()
+    with pytest.raises(fp8mm.InvalidArgument, match=r"input is torch\.float64; pass bfloat16"):
+        tiny_models.logits(model)

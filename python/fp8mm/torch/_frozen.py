@@ -24,6 +24,22 @@ class Freezable(nn.Module):
     weight_scale: Tensor | None
     input_scale: Tensor | None
     block: Block
+    # Whether the layer replaced one whose float weight is [K, N]. The FP8 weight is always [N, K].
+    was_transposed = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A frozen layer quantises a float `weight`, such as one that transformers' `tie_weights` sets."""
+        if name == "weight" and self._buffers.get("weight_scale") is not None and _is_float(value):
+            self._buffers["weight"], self._buffers["weight_scale"] = self._quantized(value)
+        else:
+            super().__setattr__(name, value)
+
+    def _quantized(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The data and scales that this frozen layer would hold for a float weight of its model."""
+        floats = gathered(weight if weight.dtype in FLOATS else weight.float())
+        floats = floats.t().contiguous() if self.was_transposed else floats
+        data, scale, _ = quantize_weight(floats, self.block, self._stored_weight().dtype)
+        return placed_like(self._stored_weight(), data), placed_like(self.weight_scale, scale)
 
     def _stored_weight(self) -> Tensor:
         """The weight as it is stored. The attribute `weight` may give floats instead; see `ShowsFloats`."""
@@ -80,18 +96,15 @@ class Freezable(nn.Module):
             state_dict = self._agree_on_the_encoding(state_dict, prefix)
         weight, dtype = state_dict.get(key), self._stored_weight().dtype
         if isinstance(weight, Tensor) and weight.dtype != dtype:
-            is_float = weight.is_floating_point() and weight.element_size() > 1
-            if not is_float or scale_key in state_dict:
+            if not _is_float(weight) or scale_key in state_dict:
                 *_, errors = others
                 fix = "load it into a frozen layer of its format, as made by convert or from_quantized"
-                if is_float:
+                if _is_float(weight):
                     fix += f", or if it holds plain floats, call load_state_dict without {scale_key}"
                 errors.append(f"{key} is quantised, as {weight.dtype}, but here {dtype}; {fix}")
                 return
             if self.weight_scale is not None:
-                floats = gathered(weight if weight.dtype in FLOATS else weight.float())
-                data, scale, _ = quantize_weight(floats, self.block, dtype)
-                data, scale = placed_like(self._stored_weight(), data), placed_like(self.weight_scale, scale)
+                data, scale = self._quantized(weight)
                 state_dict = {**state_dict, key: data, scale_key: scale}
         super()._load_from_state_dict(state_dict, prefix, *others)
 
@@ -105,6 +118,10 @@ class Freezable(nn.Module):
             state_dict = {**state_dict, **recoded}
         self._buffers["weight"] = ours.view(state_dict[keys[0]].dtype)
         return state_dict
+
+
+def _is_float(value: object) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point() and value.element_size() > 1
 
 
 def _are_twins(one: object, other: Tensor) -> bool:

@@ -13,6 +13,7 @@ from fp8mm._quantized import assemble
 from fp8mm.torch._models.formulas import has_changed, has_hooks, is_new_setting
 from fp8mm.torch._models.mixins import Mixin
 from fp8mm.torch._models.sites import is_frozen, weight_of
+from fp8mm.torch._operators import FLOATS
 from fp8mm.torch._sharded import has_dtensor
 
 
@@ -169,8 +170,11 @@ def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) 
 
 
 def is_inference(x: Any) -> bool:
-    """Whether a fused call may take `x`. Only the separate layers have gradients and follow autocast."""
-    if torch.is_grad_enabled() or not isinstance(x, Tensor) or x.is_meta:
+    """Whether a fused call may take `x`.
+
+    Only the separate layers have gradients, follow autocast, and refuse float64 instead of narrowing it.
+    """
+    if torch.is_grad_enabled() or not isinstance(x, Tensor) or x.is_meta or x.dtype not in FLOATS:
         return False
     return not torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda" if x.is_cuda else x.device.type)
 

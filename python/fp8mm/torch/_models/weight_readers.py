@@ -60,7 +60,7 @@ class LazyWeight(Tensor):
 
 class ShowsFloats(Mixin):
     float_dtype: torch.dtype
-    was_transposed = False
+    was_transposed: bool
 
     @property
     def weight(self) -> Tensor:
