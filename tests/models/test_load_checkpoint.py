@@ -97,3 +97,62 @@ def test_a_mismatch_changes_nothing(model, message, tmp_path):
     if "lacks" in message:
         assert isinstance(load_checkpoint(model, path, strict=False)[0], Linear)
         assert torch.equal(model[0].weight_scale, w.scale)
+
+
+@pytest.mark.parametrize("model_type", ["gpt2", "gpt_oss", "mamba"])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_floats_into_a_converted_model(model_type, device, tmp_path):
+    """The weights of these are [K, N], or are read by the model itself. The file lacks the tied head."""
+    model = exact.build(model_type, tied=True)
+    model.save_pretrained(tmp_path)
+    with torch.device(device):
+        other = convert(type(model)(model.config).eval(), extended=True)
+    load_checkpoint(other, tmp_path)
+    assert exact.error(other, convert(model, extended=True)) == 0
+
+
+def test_a_model_that_was_loaded_twice_saves_its_weights_in_their_own_order(tmp_path):
+    model = exact.build("gpt2", tied=True)
+    model.save_pretrained(tmp_path / "float")
+    assert sweep.convert(tmp_path / "float", tmp_path / "fp8")[0] == 0
+    other = load_checkpoint(load_checkpoint(copy.deepcopy(model), tmp_path / "fp8"), tmp_path / "fp8")
+    with pytest.warns(UserWarning, match="saved as floats"):
+        other.save_pretrained(tmp_path / "again")
+    assert exact.error(tiny_models.reopen(model, tmp_path / "again")[0], model) < exact.CLOSE
+
+
+def test_floats_leave_the_layers_settings_alone(tmp_path):
+    model = exact.build("gpt_oss")
+    model.save_pretrained(tmp_path / "float")
+    config = pytest.importorskip("fp8mm.transformers").Fp8mmConfig(weight_only=True)
+    loaded = tiny_models.reopen(model, tmp_path / "float", quantization_config=config)[0]
+    assert exact.error(load_checkpoint(loaded, tmp_path / "float"), model) < exact.CLOSE
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+@torch.no_grad()
+def test_an_fp8mm_layer_keeps_its_options_and_hooks(is_frozen, tmp_path):
+    def build():
+        layer = Linear(32, 16, norm=fp8mm.RMSNorm(torch.rand(32)), output_activation="relu")
+        layer.register_forward_hook(lambda layer, inputs, y: 2 * y)
+        return nn.Sequential(layer)
+
+    model, other, x = build(), build(), torch.randn(4, 32)
+    state = model.state_dict() | {"0.weight": fp8mm.quantize(model[0].weight.detach())}
+    fp8mm.save(tmp_path / "model.safetensors", state)
+    if is_frozen:
+        other[0].freeze("tensor")
+        other(x)
+    load_checkpoint(other, tmp_path)
+    assert exact.fp8_weights(other) == {"0.weight"}
+    torch.testing.assert_close(other(x), model(x))
+
+
+def test_a_layer_that_would_lose_its_hooks_is_refused(tmp_path):
+    model = nn.Sequential(nn.Linear(16, 8))
+    model[0].register_forward_hook(lambda layer, inputs, y: 2 * y)
+    state = {"0.weight": fp8mm.quantize(torch.randn(8, 16)), "0.bias": torch.full((8,), 7.0)}
+    fp8mm.save(tmp_path / "model.safetensors", state)
+    with pytest.raises(fp8mm.Unsupported, match=r"layer '0' has hooks.*add them after loading"):
+        load_checkpoint(model, tmp_path)
+    assert not (model[0].bias == 7).any()

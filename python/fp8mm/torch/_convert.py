@@ -102,8 +102,7 @@ def _choose(
 
 def _problem(layer: nn.Module, site: Site) -> str | None:
     weight = getattr(layer, site.attribute)
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
-    if any(hooks) or "forward" in vars(layer):
+    if sites.has_any_hooks(layer):
         return "has hooks, which its replacement would lack; add them after converting"
     if type(weight) is not nn.Parameter:
         return f"has a {type(weight).__name__} for a weight; convert it while that is a plain Parameter"

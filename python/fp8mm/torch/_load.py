@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 import fp8mm
-from fp8mm import InvalidArgument, Quantized, Sparse24
+from fp8mm import InvalidArgument, Quantized, Sparse24, Unsupported
 from fp8mm.torch._linear import Linear
 from fp8mm.torch._models import reading, sites
-from fp8mm.torch._models.experts import Stacks
+from fp8mm.torch._models.experts import Stacks, is_transposed
 from fp8mm.torch._models.finishing import finish
 from fp8mm.torch._models.sites import Site
+from fp8mm.torch._models.weight_readers import ShowsFloats
 
 
 def load_checkpoint(
@@ -33,7 +34,7 @@ def load_checkpoint(
     """
     if not isinstance(model, nn.Module):
         raise InvalidArgument(f"model is a {type(model).__name__}; pass a torch.nn.Module")
-    checkpoint = fp8mm.load(path)
+    checkpoint = _with_untied_heads(fp8mm.load(path), model)
     found = {sites.join(each, site.attribute): site for site in _all_sites(model) for each in site.paths}
     # A layer that is already FP8 has its scales in the state_dict, but the checkpoint gives them with the
     # weight.
@@ -47,6 +48,7 @@ def load_checkpoint(
         _refuse(missing, f"{path} lacks the model's")
         _refuse([name for name in checkpoint if name not in own], f"{path} has, but the model lacks,")
     fp8, turned = _check_shapes(checkpoint, own, found)
+    _refuse_hooks(model, [found[name] for name in sorted(fp8)])
 
     result, dtypes = model, {}
     # Biases are loaded before FP8 weights, since a new layer takes over the bias of the layer it replaces.
@@ -58,7 +60,7 @@ def load_checkpoint(
         if site and name in fp8:
             layer = sites.install(model, site, reading.oriented(value, site in turned), fast_accum)
             result = layer if site.paths == ("",) else result
-            dtypes[layer] = before.dtype if before.element_size() > 1 else _float_type(model)
+            dtypes[layer] = before.dtype if before.element_size() > 1 else _float_type(layer, model)
         elif site and before.element_size() == 1:
             _load_into_frozen(model, site, reading.as_floats(value))
         else:
@@ -69,14 +71,27 @@ def load_checkpoint(
     return result
 
 
+def _with_untied_heads(checkpoint: Mapping[str, Any], model: nn.Module) -> Mapping[str, Any]:
+    """Adds the tied weights that transformers leaves out of its files, where `convert` has untied them."""
+    heads = {
+        name: checkpoint[source]
+        for name, source in getattr(model, "all_tied_weights_keys", {}).items()
+        if name not in checkpoint
+        and source in checkpoint
+        and name.endswith(".weight")
+        and sites.is_frozen(model.get_submodule(name.removesuffix(".weight")))
+    }
+    return collections.ChainMap(heads, checkpoint)  # type: ignore[arg-type]
+
+
 def _all_sites(model: nn.Module) -> list[Site]:
     """The model's float sites, and the weights of the layers that are already fp8mm's."""
     found = sites.find_sites(model)
     for module, paths in sites.paths_by_module(model).items():
         if isinstance(module, Stacks):
-            found += [Site(paths, name, False) for name in module.fp8_forms]
+            found += [Site(paths, name, is_transposed(module)) for name in module.fp8_forms]
         elif isinstance(module, Linear):
-            found.append(Site(paths, "weight", False))
+            found.append(Site(paths, "weight", module.was_transposed))
     return found
 
 
@@ -93,6 +108,16 @@ def _refuse(names: list[str], what: str) -> None:
         )
 
 
+def _refuse_hooks(model: nn.Module, fp8: list[Site]) -> None:
+    """Stacks of experts and fp8mm's own layers stay in the model, so they may have hooks."""
+    for site in fp8:
+        layer = model.get_submodule(site.paths[0])
+        if not site.is_stack and not isinstance(layer, Linear) and sites.has_any_hooks(layer):
+            raise Unsupported(
+                f"layer {site.paths[0]!r} has hooks, which its replacement would lack; add them after loading"
+            )
+
+
 def _check_shapes(
     checkpoint: Mapping[str, Any], own: dict[str, Tensor], found: dict[str, Site]
 ) -> tuple[set[str], set[Site]]:
@@ -104,9 +129,14 @@ def _check_shapes(
         if isinstance(value, Quantized | Sparse24):
             fp8.add(name)
     fp8 = reading.whole_modules(fp8, found)
-    turned = reading.stored_transposed({found[name]: (stored[name], tuple(own[name].shape)) for name in fp8})
+    # The shapes in the float model. A weight that is already FP8 is [..., N, K], whatever it was before.
+    shapes = {name: tuple(own[name].shape) for name in stored}
+    for name in shapes.keys() & found.keys():
+        if own[name].element_size() == 1:
+            shapes[name] = reading.logical_shape(found[name], shapes[name])
+    turned = reading.stored_transposed({found[name]: (stored[name], shapes[name]) for name in fp8})
     for name, shape in stored.items():
-        wanted = tuple(own[name].shape)
+        wanted = shapes[name]
         if name in fp8 and found[name] not in turned:
             wanted = reading.logical_shape(found[name], wanted)
         if shape != wanted:
@@ -118,9 +148,15 @@ def _check_shapes(
 
 
 def _load_into_frozen(model: nn.Module, site: Site, weight: Tensor) -> None:
+    """Quantises a float weight for a module that is already FP8, which keeps its settings."""
     module: Any = model.get_submodule(site.paths[0])
-    block = module.fp8_forms[site.attribute].block if site.is_stack else module.block
-    sites.install(model, site, sites.quantize(site, weight, block), module.fast_accum)
+    if not site.is_stack:
+        module.weight = weight
+        return
+    w = module.stack(site.attribute)
+    new = sites.quantize(site, weight, w.block)
+    w.data, w.scale, w.block, w.format = new.data, new.scale, new.block, new.format
+    module.store(site.attribute, w)
 
 
 def _assign(model: nn.Module, names: list[str], before: Tensor, value: Tensor) -> None:
@@ -135,7 +171,10 @@ def _assign(model: nn.Module, names: list[str], before: Tensor, value: Tensor) -
         setattr(model.get_submodule(path), attribute, value)
 
 
-def _float_type(model: nn.Module) -> torch.dtype:
+def _float_type(layer: nn.Module, model: nn.Module) -> torch.dtype:
+    """The type that the weight of a layer that was already FP8 has in the float model."""
+    if isinstance(layer, ShowsFloats):
+        return layer.float_dtype
     return next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
 
 

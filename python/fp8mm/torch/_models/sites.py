@@ -81,9 +81,29 @@ def install(model: nn.Module, site: Site, w: Quantized, fast_accum: bool = False
         experts.install(module, site.attribute, w, fast_accum)
         return model.get_submodule(site.paths[0])
     layer = Linear.from_quantized(w, module.bias, fast_accum=fast_accum).train(module.training)
+    if isinstance(module, Linear):
+        return _take_weight(module, layer)
     vars(layer)["was_transposed"] = site.transposed
     replace(model, site, layer)
     return layer
+
+
+def _take_weight(layer: Linear, source: Linear) -> Linear:
+    """Gives `layer` the frozen weight of `source`. It keeps its own norm, activations, options and hooks."""
+    # On a frozen layer, `weight_only` belongs to the weight that is being replaced.
+    layer.weight_only = source.weight_only or (layer.weight_only and not is_frozen(layer))
+    layer.fast_accum = layer.fast_accum or source.fast_accum
+    layer.block, layer.input_amax_limit = source.block, source.input_amax_limit
+    layer.input_power_of_two = source.input_power_of_two
+    layer._parameters.pop("weight", None)
+    layer._buffers.update(source._buffers)
+    return layer
+
+
+def has_any_hooks(layer: nn.Module) -> bool:
+    """Whether the layer has hooks or a `forward` of its own, which a replacement would lack."""
+    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
+    return any(hooks) or "forward" in vars(layer)
 
 
 def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
