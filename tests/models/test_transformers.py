@@ -122,6 +122,58 @@ def test_a_missing_scale_is_an_error(tmp_path):
         on_fp8mm(model, tmp_path)
 
 
+@pytest.mark.parametrize("layer", ["w1", "w2"])
+@pytest.mark.parametrize("change", ["floats", "fixed input scale"])
+def test_an_expert_unlike_the_others_widens_only_its_module(change, layer, tmp_path):
+    method = "compressed-tensors" if change == "floats" else "fbgemm_fp8"
+    model = publish("mixtral", method, tmp_path)
+    tensors = {name: each.clone() for name, each in load_file(tmp_path / "model.safetensors").items()}
+    name = f"model.layers.0.block_sparse_moe.experts.1.{layer}"
+    if change == "floats":
+        tensors[f"{name}.weight"] = tensors[f"{name}.weight"].float() * tensors.pop(f"{name}.weight_scale")
+    else:
+        tensors[f"{name}.input_scale"] = torch.tensor([8 / 448])
+    save_file(tensors, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.warns(UserWarning, match="2 FP8 weights were widened.*experts of another form"):
+        loaded = on_fp8mm(model, tmp_path)
+    assert len(exact.fp8_weights(loaded)) == 10
+    assert exact.error(loaded, model) < (exact.CLOSE if change == "floats" else 0.06)
+
+
+def test_saving_experts_whose_conversion_asks_for_their_shape(tmp_path):
+    pytest.importorskip("compressed_tensors")
+    text = {"hidden_size": 64, "moe_intermediate_size": 48, "num_experts": 2, "num_experts_per_tok": 2}
+    text |= {"vocab_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
+    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 64}
+    config = transformers.Qwen3VLMoeConfig(text_config=text | {"head_dim": 128}, vision_config=vision)
+    model = exact.round_weights(transformers.Qwen3VLMoeForConditionalGeneration(config).eval())
+    model.save_pretrained(tmp_path / "float")
+    loaded = on_fp8mm(model, tmp_path / "float", quantization_config=Fp8mmConfig(weight_only=True))
+    with pytest.warns(UserWarning, match="2 FP8 weights are saved as floats"):
+        loaded.save_pretrained(tmp_path / "fp8")
+    assert exact.error(tiny_models.reopen(model, tmp_path / "fp8")[0], model) < exact.CLOSE
+
+
+def test_saving_warns_where_it_cannot_keep_weight_only(tmp_path):
+    model = tiny_models.build("mixtral")
+    model.save_pretrained(tmp_path / "float")
+    loaded = on_fp8mm(model, tmp_path / "float", quantization_config=Fp8mmConfig((32, 32), weight_only=True))
+    with pytest.warns(UserWarning, match="can't record weight_only.*use row scales"):
+        loaded.save_pretrained(tmp_path / "fp8")
+
+
+def test_layers_that_transformers_keeps_in_float32_do_not_overflow_float16(tmp_path):
+    model = exact.build("t5")
+    model.encoder.block[1].layer[1].DenseReluDense.wo.weight.mul_(2**20)
+    model.save_pretrained(tmp_path / "float")
+    config = Fp8mmConfig(weight_only=True)
+    loaded = on_fp8mm(model, tmp_path / "float", dtype=torch.float16, quantization_config=config)
+    loaded.save_pretrained(tmp_path / "fp8")
+    for each in loaded, on_fp8mm(model, tmp_path / "fp8", dtype=torch.float16):
+        assert "encoder.block.1.layer.1.DenseReluDense.wo.weight" in exact.fp8_weights(each)
+        assert exact.error(each, model) < 0.01
+
+
 def test_another_version_gets_one_message_and_stays_as_it_is(monkeypatch):
     registry = transformers.quantizers.auto.AUTO_QUANTIZER_MAPPING
     before = dict(registry)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers import core_model_loading
 
-from fp8mm import Quantized
+from fp8mm import Quantized, Sparse24
 from fp8mm._blocks import Block
 from fp8mm._quantized import assemble
 from fp8mm.torch._models.reading import oriented
@@ -72,20 +72,26 @@ def convert_floats(
     return _run(model, sources, first.converter.operations, values)
 
 
-def convert_fp8(model: Any, sources: Mapping[str, Route], values: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Runs transformers' conversion on FP8 weights, or returns None if it can only be done in floats."""
-    first, parts = next(iter(sources.values())), list(values.values())
-    if not all(isinstance(part, Quantized) for part in parts):
-        return None
+def stays_fp8(model: Any, sources: Mapping[str, Route], values: Mapping[str, Any]) -> bool:
+    """Whether transformers' conversion of these entries of a checkpoint can be done without widening them."""
+    first, parts = next(iter(sources.values())), [values[key] for key in sources]
+    if not all(isinstance(part, Quantized | Sparse24) for part in parts):
+        return False
     if first.converter is None:
-        return {first.targets[0]: parts[0]}
-    operations = list(first.converter.operations)
-    last = operations.pop() if isinstance(operations[-1], core_model_loading.Transpose) else None
+        return True
+    operations, last = _without_transpose(first.converter)
     rank = model.get_parameter(first.targets[0]).ndim
-    if not moves_only_rows(operations, rank) or len({_traits(part) for part in parts}) > 1:
-        return None
     if last and {last.dim0 % rank, last.dim1 % rank} != {rank - 2, rank - 1}:
-        return None
+        return False
+    return moves_only_rows(operations, rank) and len({_traits(part) for part in parts}) == 1
+
+
+def convert_fp8(model: Any, sources: Mapping[str, Route], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs transformers' conversion on weights for which `stays_fp8` holds."""
+    first = next(iter(sources.values()))
+    if first.converter is None:
+        return {first.targets[0]: next(iter(values.values()))}
+    operations, last = _without_transpose(first.converter)
     results = through(lambda tensors: _run(model, sources, operations, tensors), values)
     if last:
         for name, w in results.items():
@@ -141,7 +147,16 @@ def _coarsest(scale: Tensor, block: Block) -> tuple[Tensor, Block]:
     return kept.reshape(()) if block == "tensor" and kept.ndim == 2 else kept, block
 
 
-def _traits(w: Quantized) -> tuple[Any, ...]:
+def _without_transpose(converter: Any) -> tuple[list[Any], Any]:
+    """The converter's operations, and apart from them its final transpose, or None."""
+    *others, last = converter.operations
+    return (others, last) if isinstance(last, core_model_loading.Transpose) else ([*others, last], None)
+
+
+def _traits(w: Quantized | Sparse24) -> tuple[Any, ...]:
+    """What the parts of one weight have to agree on."""
+    if isinstance(w, Sparse24):
+        return w.format, None, w.input_scale is None, None, False, w.weight_only
     inputs = w.input_scale is None, w.input_amax_limit, w.input_power_of_two, w.weight_only
     return w.format, w.block if isinstance(w.block, tuple) else None, *inputs
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.core_model_loading import dot_natural_key
+from transformers.core_model_loading import build_glob_alternation, dot_natural_key
 from transformers.integrations.accelerate import get_device
 
 from fp8mm import InvalidArgument, Quantized, Sparse24
 from fp8mm.torch._models import reading, sites
 from fp8mm.torch._models.finishing import finish
 from fp8mm.torch._models.sites import Site
-from fp8mm.transformers._conversions import Route, Router, convert_floats, convert_fp8
+from fp8mm.transformers._conversions import Route, Router, convert_floats, convert_fp8, stays_fp8
 from fp8mm.transformers._diversion import diversion
 
 
@@ -23,7 +23,7 @@ class Loading:
         self.model, self.checkpoint, self.fast_accum = model, checkpoint, fast_accum
         self.device_map: dict[str, Any] | None = None
         # The float model's tensors, on the meta device.
-        self.own: dict[str, Tensor] = model.state_dict()
+        self.own = _float_tensors(model)
         tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
         # The weights that will be FP8.
         self.sites = {site.name: site for site in sites.find_sites(model) if site.name not in tied}
@@ -70,6 +70,18 @@ class Loading:
             for part, buffer in module.named_buffers(site.paths[0], recurse=False):
                 tensors[part] = buffer
         return tensors
+
+
+def _float_tensors(model: Any) -> dict[str, Tensor]:
+    """The model's state_dict, in the types that transformers would load it in.
+
+    It keeps some layers in float32, such as those of T5 whose results would overflow float16.
+    """
+    tensors: dict[str, Tensor] = model.state_dict()
+    for glob, dtype in model._get_dtype_plan(model.dtype).items():
+        pattern = build_glob_alternation([glob])[0]
+        tensors |= {name: each.to(dtype) for name, each in tensors.items() if pattern.search(name)}
+    return tensors
 
 
 class FromFloats(Loading):
@@ -125,7 +137,14 @@ class FromFp8(Loading):
                     shapes[route.targets[0]] = None if route.converter else reading.stored_shape(value)
         self._groups = {target: group for target, group in self._groups.items() if target in fp8}
         self._target_of = {key: target for target, group in self._groups.items() for key in group}
-        self.sites = {name: self.sites[name] for name in reading.whole_modules(fp8, self.sites)}
+        # This is settled before anything loads, as a module's two stacks are both FP8 or both floats.
+        self._kept = {
+            name
+            for group in self._groups.values()
+            if stays_fp8(self.model, group, self.checkpoint)
+            for name in next(iter(group.values())).targets
+        }
+        self.sites = {name: self.sites[name] for name in reading.whole_modules(self._kept, self.sites)}
         own = {name: tuple(self.own[name].shape) for name in self.sites}
         found = {site: (shapes.get(name) or own[name], own[name]) for name, site in self.sites.items()}
         self._turned: set[Site] = reading.stored_transposed(found)
@@ -145,7 +164,8 @@ class FromFp8(Loading):
     def values(self, target: str, readers: dict[str, Any], like: Tensor) -> dict[str, Any]:
         sources = self._groups[target]
         parts = {key: reading.read(self.checkpoint, key, like) for key in sources}
-        values = convert_fp8(self.model, sources, parts) or self._in_floats(target, parts)
+        is_kept = target in self._kept
+        values = convert_fp8(self.model, sources, parts) if is_kept else self._in_floats(target, parts)
         for name, value in values.items():
             if name in self.sites and isinstance(value, Quantized):
                 values[name] = reading.oriented(value, self.sites[name] in self._turned)
@@ -163,6 +183,7 @@ class FromFp8(Loading):
         if self._widened:
             warnings.warn(
                 f"{len(self._widened)} FP8 weights were widened to floats, such as {self._widened[0]}: "
-                "they are tied, or of modules that fp8mm has no layer for",
+                "they are tied, are stacked with experts of another form, or belong to modules that fp8mm "
+                "has no layer for",
                 stacklevel=2,
             )

@@ -1,8 +1,10 @@
 """Makes `save_pretrained` write a checkpoint that transformers opens without fp8mm."""
 
+import copy
 import warnings
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import PreTrainedModel, core_model_loading, modeling_utils
 from transformers.conversion_mapping import get_model_conversion_mapping
@@ -97,19 +99,36 @@ def _checkpoint(model: Any) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
             "not open them as FP8",
             stacklevel=4,
         )
+    if isinstance(dialect, _dialects.FineGrained) and any(each.w.weight_only for each in dialect.weights):
+        warnings.warn(
+            "With these block scales the checkpoint can't record weight_only, so the reopened model will "
+            "quantise its activations; use row scales to keep it",
+            stacklevel=4,
+        )
     state = modeling_utils.remove_tied_weights_from_state_dict(state, model)
     for name in state.keys() & (model._keys_to_ignore_on_save or ()):
         del state[name]
     for name in [name for name, tensor in state.items() if tensor.is_meta]:
         state[name] = modeling_utils.load_offloaded_parameter(model, name)
     floats = [each.module for each in widened]
-    state = core_model_loading.revert_weight_conversion(model, state)
+    state = core_model_loading.revert_weight_conversion(_as_float_model(model, weights), state)
     floats += [
         name.removesuffix(".weight")
         for name, each in state.items()
         if name.endswith(".weight") and each.ndim == 2
     ]
     return state | dialect.tensors(), _config(model, dialect, floats) if dialect.weights else None
+
+
+def _as_float_model(model: Any, weights: list[Weight]) -> Any:
+    """A stand-in for the model with a parameter for each FP8 weight, as some conversions ask its shape."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    for each in weights:
+        empty = torch.empty(each.w.shape, dtype=model.dtype, device="meta")
+        parameters[each.name] = empty.mT if each.was_transposed else empty
+    stand_in = copy.copy(model)
+    stand_in.get_parameter = parameters.__getitem__
+    return stand_in
 
 
 def _config(model: Any, dialect: _dialects.CompressedTensors, floats: list[str]) -> dict[str, Any]:
@@ -128,7 +147,7 @@ def _fp8_weights(model: Any) -> list[Weight]:
                 weights.append(Weight(buffers, module.stack(name), experts.is_transposed(module)))
         elif sites.is_frozen(module):
             buffers = [f"{path}.{name}" for name in ("weight", "weight_scale", "input_scale")]
-            weights.append(Weight(buffers, sites.weight_of(module), getattr(module, "was_transposed", False)))
+            weights.append(Weight(buffers, sites.weight_of(module), module.was_transposed))
     return weights
 
 
