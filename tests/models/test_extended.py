@@ -81,6 +81,19 @@ def test_models_that_read_a_weight_themselves(model_type, read):
         layer.weight.zero_()
 
 
+def test_writes_through_a_weights_data_are_not_lost():
+    layer = convert(tiny_models.build("mamba")).backbone.layers[0].mixer.dt_proj
+    before = layer.weight + 0
+    with pytest.raises(fp8mm.Unsupported, match="would write to an FP8 layer's weight"):
+        layer.weight.data += 1
+    with pytest.raises(fp8mm.Unsupported, match="assigning to data would write"):
+        layer.weight.data = before + 1
+    with pytest.raises(fp8mm.Unsupported, match="assigning to an index would write"):
+        layer.weight.data[0] = 1
+    layer.weight.data *= 2
+    assert torch.equal(layer.weight + 0, 2 * before)
+
+
 def test_a_model_that_rescales_its_weights():
     model = exact.build("rwkv", rescale_every=1).train()
     tiny_models.logits(model)

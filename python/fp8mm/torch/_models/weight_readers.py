@@ -9,7 +9,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,20 @@ class LazyWeight(Tensor):
         arguments, options = tree_map_only(cls, lambda each: each.layer.floats(), (arguments, options or {}))
         return function(*arguments, **options)
 
+    # By default `data` and indexing give a dequantised copy, so writes through them would be lost.
+    @property
+    def data(self) -> Tensor:
+        return self
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        # `weight.data *= 2` ends by assigning the tensor to itself.
+        if value is not self:
+            _refuse_write("assigning to data")
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _refuse_write("assigning to an index")
+
     def written(self, function: Any, *arguments: Any, **options: Any) -> Self:
         """Applies an in-place product or quotient with a number to the scales, and refuses other writes.
 
@@ -52,10 +66,14 @@ class LazyWeight(Tensor):
         """
         scalings = torch.ops.aten.mul_, torch.ops.aten.div_
         if function.overloadpacket not in scalings or options or not isinstance(arguments[0], int | float):
-            raise Unsupported(f"{function} would write to an FP8 layer's weight; change it before converting")
+            _refuse_write(str(function))
         scale = weight_of(self.layer).scale  # type: ignore[arg-type]
         self.layer.weight_scale = function(scale.to(torch.float32, copy=True), *arguments)
         return self
+
+
+def _refuse_write(action: str) -> NoReturn:
+    raise Unsupported(f"{action} would write to an FP8 layer's weight; change it before converting")
 
 
 class ShowsFloats(Mixin):
