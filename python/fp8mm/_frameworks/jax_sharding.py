@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AxisType, PartitionSpec
 
@@ -126,10 +127,10 @@ def _over_automatic_axes(function: Function, alone: Function, rule: Rule, operan
     rule = rule.without(*(name for name, count in pieces.items() if count < 2))
 
     def partition(mesh: Any, given: Any, wanted: Any = ()) -> tuple[Any, ...]:
-        specs = [[getattr(each.sharding, "spec", ()) for each in side] for side in (given, wanted)]
         if mesh.empty:
             # The program was given no mesh, so its shardings have no names.
             mesh = jax.sharding.Mesh(given[0].sharding._device_assignment, "devices")
+        specs = [[_axes_that_split(each, mesh) for each in side] for side in (given, wanted)]
         splits = _choose(rule, pieces, mesh, *specs)
         sides = rule.results, rule.operands
         shardings = (tuple(jax.NamedSharding(mesh, _spec(names, splits)) for names in side) for side in sides)
@@ -141,6 +142,7 @@ def _over_automatic_axes(function: Function, alone: Function, rule: Rule, operan
     call.def_partition(
         partition,
         lambda mesh, given, _: partition(mesh, given)[2],
+        decode_shardings=False,
         sharding_rule=text,
         reduction_factors=summed,
         **sizes,
@@ -148,6 +150,24 @@ def _over_automatic_axes(function: Function, alone: Function, rule: Rule, operan
     guarded: Any = jax.custom_jvp(lambda *operands: call(*operands))
     guarded.defjvp(_refuse_derivatives)
     return guarded(*operands)
+
+
+def _axes_that_split(array: Any, mesh: Any) -> list[tuple[Any, ...]]:
+    """For each dimension of the array, the mesh's axes along which its shards differ, the outermost first.
+
+    XLA may split a dimension over a part of an axis, as it does two blocks' scales over four devices. JAX's
+    own conversion to a PartitionSpec fails on that.
+    """
+    if array.sharding is None:
+        return []
+    # Every split divides a dimension that has an element for each device.
+    shards = array.sharding.devices_indices_map((mesh.size,) * array.ndim)
+    dimensions = []
+    for slices in zip(*(shards[device] for device in mesh.devices.flat), strict=True):
+        starts = np.reshape([each.start or 0 for each in slices], mesh.devices.shape)
+        spans = {axis: np.ptp(starts, index).max() for index, axis in enumerate(mesh.axis_names)}
+        dimensions.append(tuple(sorted(filter(spans.get, spans), key=lambda axis: -spans[axis])))
+    return dimensions
 
 
 def _refuse_derivatives(primals: Any, tangents: Any) -> NoReturn:
