@@ -227,3 +227,42 @@ def test_experts_with_rows_on_an_explicit_axis(jax_cpus, second, is_mapped):
         y, _ = run(function, (x, stack, ids), (P("data"), P("model"), P("data")))
     expected = np.einsum("abg,abk,ghk,gnh->abn", (ids == np.arange(2)) * x[..., :1], x, stack, stack)
     assert np.linalg.norm(np.asarray(y) - expected) < 0.07 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_an_axis_with_more_devices_than_there_are_blocks(jax_cpus, is_frozen):
+    """XLA then spreads the scales over half of the axis, which no PartitionSpec can say."""
+    weight = reference.quantize(WEIGHT, block=(128, 128)) if is_frozen else WEIGHT
+    weight_spec = jax.tree.structure(weight).unflatten([P("all"), P()]) if is_frozen else P()
+    specs = P() if is_frozen else P("all"), weight_spec, P("all"), P()
+    with jax.set_mesh(jax.make_mesh((4,), ("all",), (AxisType.Auto,), devices=jax_cpus)):
+
+        def passes(x, weight, bias, dy):
+            if is_frozen:
+                return step(lambda x, _, bias: fp8mm.jax.linear(x, weight, bias), x, x, bias, dy)
+            return step(functools.partial(fp8mm.jax.linear, recipe="block"), x, weight, bias, dy)
+
+        (y, dx, dweight, _), _ = run(passes, (X, weight, BIAS, DY), specs)
+    assert_product(np.asarray(y), rounded(X, (1, 128)), rounded(WEIGHT, (128, 128)), BIAS)
+    assert_product(np.asarray(dx), rounded(DY, (1, 128)), rounded(WEIGHT.T, (128, 128)))
+    if not is_frozen:
+        assert_product(np.asarray(dweight), rounded(DY.T, (1, 128)), rounded(X.T, (1, 128)))
+
+
+def test_a_norm_whose_weight_is_split_over_the_axis_of_the_rows(mesh):
+    def layer(x, weight):
+        norm = fp8mm.RMSNorm(weight)
+        return fp8mm.jax.feed_forward(x, WEIGHT, WEIGHT.T, activation=None, norm=norm)
+
+    y, _ = run(layer, (X, X[0]), (P("data"), P("data")))
+    expected = (X / np.sqrt(np.mean(X**2, 1, keepdims=True)) * X[0]) @ WEIGHT.T @ WEIGHT
+    assert np.linalg.norm(np.asarray(y) - expected) < 0.07 * np.linalg.norm(expected)
+
+
+def test_a_frozen_weight_that_is_split_over_the_axis_of_the_rows(mesh):
+    def gradient(x, w, dy):
+        return jax.vjp(lambda x: fp8mm.jax.linear(x, w), x)[1](dy)[0]
+
+    w = reference.quantize(WEIGHT)
+    dx, _ = run(gradient, (X, w, DY), (P("data"),) * 3)
+    assert_product(np.asarray(dx), rounded(DY * w.scale.T) / w.scale.T, rounded(WEIGHT).T)

@@ -1,5 +1,6 @@
 """The product of every trainable layer, and its gradients, which treat rounding as the identity."""
 
+import copy
 import functools
 import math
 from typing import Any, NamedTuple
@@ -87,6 +88,11 @@ def _frozen_backward(
         return gradient if sharding is None else jax.sharding.reshard(gradient, sharding)  # type: ignore[no-untyped-call]
 
     w, bias, sizes = kept
+    if w.block == "row" and w.scale.size > 1 and sizes is None and (ours := _sharding(dy)) is not None:
+        # These scales multiply the columns of dy, so they must be split as those are.
+        w = copy.copy(w)
+        columns = jax.P(ours.spec[-1])  # type: ignore[no-untyped-call]
+        w.scale = placed(w.scale.reshape(-1), ours.update(spec=columns))
     dx = _multiply(*backward_operands(jnp, dy, w, sizes), None, sizes, form.x_dtype, False)
     return placed(dx, x_sharding), None, placed(_bias_gradient(dy, bias), bias_sharding), None
 

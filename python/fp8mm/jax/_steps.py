@@ -39,6 +39,9 @@ def normalize(x: Array, weight: Array | None, eps: float) -> Array:
         values *= jax.lax.rsqrt(jnp.square(values).mean(-1, keepdims=True) + eps)
         return (values if weight is None else values * weight).astype(x.dtype)
 
+    if weight is not None and any((sharding := jax.typeof(weight).sharding).spec):
+        # JAX refuses to broadcast a weight that is split over an explicit axis which also splits the rows.
+        weight = jax.sharding.reshard(weight, sharding.update(spec=jax.P()))  # type: ignore[no-untyped-call]
     y: Array = jax.checkpoint(compute)(x, weight)
     return y
 
