@@ -1,6 +1,8 @@
 """Sharded arrays under a plain jit, on four CPU devices, along automatic and explicit axes."""
 
 import functools
+import json
+import math
 import re
 
 import numpy as np
@@ -76,6 +78,65 @@ def test_training_quantises_each_shard_and_communicates_as_floats_do(mesh, recip
     assert_product(dbias, np.ones(len(DY)), DY.T, what="dbias")
     plain = functools.partial(floats, out_sharding=specs[3] if mesh.explicit_axes else None)
     assert moved == run(functools.partial(step, plain), *arguments)[1]
+
+
+@pytest.mark.parametrize("recipe", ["row", "block"])
+def test_a_sequence_that_is_split_beside_its_batch_stays_so(mesh, recipe):
+    x, weight, dy = normal(4, 256, 128), normal(256, 128), normal(4, 256, 256)
+    specs = P("data", "model"), P(), P(), P("data", "model")
+    arguments = (x, weight, BIAS, dy), specs, (specs[3], *specs[:3])
+    layer, (weights, rows) = functools.partial(fp8mm.jax.linear, recipe=recipe), blocks.BLOCKS[recipe]
+    results, moved = run(functools.partial(step, layer), *arguments)
+    y, dx, dweight, _ = map(np.asarray, results)
+    assert_product(y, rounded(x.reshape(-1, 128), rows), rounded(weight, weights), BIAS, what="y")
+    assert_product(dx, rounded(dy.reshape(-1, 256), rows), rounded(weight.T, weights), what="dx")
+    by_device = (each.reshape(2, 2, 2, 128, -1).swapaxes(1, 2).reshape(1024, -1).T for each in (dy, x))
+    assert_product(dweight, *(side_by_side(each, ("data", "model"), rows) for each in by_device))
+    assert set(moved) == {("all-reduce", "f32[256,128]"), ("all-reduce", "f32[256]")}
+
+
+@pytest.mark.parametrize(
+    ("shapes", "numbers", "specs"),
+    [
+        # q, k and v in one kernel, split by heads.
+        (
+            [(4, 8, 32), (32, 3, 4, 16), (4, 8, 3, 4, 16)],
+            (((2,), (0,)), ((), ())),
+            [P("data"), P(None, None, "model"), P("data", None, None, "model")],
+        ),
+        # Attention's scores, split by batches and heads.
+        (
+            [(4, 6, 8, 16), (4, 6, 12, 16), (4, 6, 8, 12)],
+            (((3,), (3,)), ((0, 1), (0, 1))),
+            [P("data", "model")] * 3,
+        ),
+        # A sum that is split along its second dimension.
+        (
+            [(8, 3, 32), (3, 32, 16), (8, 16)],
+            (((1, 2), (0, 1)), ((), ())),
+            [P("data", None, "model"), P(None, "model"), P("data")],
+        ),
+    ],
+    ids=["fused", "scores", "sum"],
+)
+def test_any_dimension_of_a_contraction_stays_split(mesh, shapes, numbers, specs):
+    def both_passes_of(dot):
+        def function(a, b, dy):
+            placed = {"out_sharding": specs[2]} if mesh.explicit_axes else {}
+            y, backward = jax.vjp(functools.partial(dot, dimension_numbers=numbers, **placed), a, b)
+            return y, *backward(dy)
+
+        return run(function, [normal(*shape) for shape in shapes], specs, (specs[2], *specs[:2]))
+
+    def elements(moved):
+        return sorted((kind, math.prod(json.loads(shape.removeprefix("f32")))) for kind, shape in moved)
+
+    (ours, moved), (theirs, moved_by_floats) = map(
+        both_passes_of, (fp8mm.jax.dot_general, jax.lax.dot_general)
+    )
+    for actual, expected in zip(map(np.asarray, ours), map(np.asarray, theirs), strict=True):
+        assert 0 < np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
+    assert elements(moved) == elements(moved_by_floats)
 
 
 def test_fully_sharded_weights_are_gathered_and_rows_stay_apart(mesh):
@@ -174,12 +235,14 @@ def test_experts_stay_on_their_devices(mesh):
     assert not mesh.explicit_axes or {kind for kind, _ in moved} == {"all-reduce"}
 
 
-def test_rows_that_were_apart_in_the_forward_pass_may_be_joined_for_the_backward_one(jax_cpus):
+@pytest.mark.parametrize(("rows", "spec"), [((256,), P("data")), ((2, 128), P(None, "data"))], ids=str)
+def test_rows_that_were_apart_in_the_forward_pass_may_be_joined_for_the_backward_one(jax_cpus, rows, spec):
     mesh = jax.make_mesh((4,), ("data",), (AxisType.Auto,), devices=jax_cpus)
     x = X * np.repeat(np.float32([1, 3, 0.1, 10]), 64)[:, None]
     with jax.set_mesh(mesh):
-        _, backward = jax.vjp(lambda weight: fp8mm.jax.linear(jax.device_put(x, P("data")), weight), WEIGHT)
-        (dweight,) = jax.device_put(backward, P())(DY)
+        split = jax.device_put(x.reshape(*rows, -1), spec)
+        _, backward = jax.vjp(lambda weight: fp8mm.jax.linear(split, weight), WEIGHT)
+        (dweight,) = jax.device_put(backward, P())(DY.reshape(*rows, -1))
     assert np.linalg.norm(dweight - DY.T @ x) < 0.06 * np.linalg.norm(DY.T @ x)
 
 

@@ -1,6 +1,5 @@
 """A stand-in for jax.lax.dot_general."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from fp8mm import InvalidArgument, _options
 from fp8mm._frameworks.jax_sharding import Names, Rule, over_explicit_axes
 from fp8mm._training.layers import Options
 from fp8mm._training.recipes import check_recipe
+from fp8mm.jax._contraction import Contraction
 from fp8mm.jax._layers import LAYERS
 from fp8mm.jax._product import product
 
@@ -44,18 +44,14 @@ def dot_general(
     b_free, b_names = _dimensions(b, b_batch, b_summed, "n")
     # Flax's kernels are [K, N]. The quantiser reads either layout, where XLA would make a copy.
     is_transposed = bool(b_summed and b_free) and b_summed[0] < b_free[0]
+    axes = Contraction(len(a_batch), len(a_free), len(b_free), len(a_summed), is_transposed)
 
     def multiply(a: Array, b: Array) -> list[Array]:
-        def pair(x: Array, w: Array) -> Array:
-            return product(x, w, None, None, options, is_transposed)
+        x = a.transpose(a_batch + a_free + a_summed)
+        w = b.transpose(b_batch + (b_summed + b_free if is_transposed else b_free + b_summed))
+        return [product(x, w, None, None, options, axes)]
 
-        x = _grouped(a, a_batch, a_free, a_summed)
-        w = _grouped(b, b_batch, *((b_summed, b_free) if is_transposed else (b_free, b_summed)))
-        y = jax.vmap(pair)(x, w) if a_batch else pair(x[0], w[0])
-        return [y.reshape(*(a.shape[axis] for axis in a_batch + a_free), *(b.shape[axis] for axis in b_free))]
-
-    names = (*(a_names[axis] for axis in a_batch + a_free), *(b_names[axis] for axis in b_free))
-    rule = Rule([a_names, b_names], [names], tuple(f"k{index}" for index in range(len(a_summed))))
+    rule = Rule([a_names, b_names], [axes.names("gmn")], axes.names("k"))
     y: Array = over_explicit_axes(multiply, rule, a, b)[0]
     if out_sharding is not None:
         y = jax.sharding.reshard(y, out_sharding)  # type: ignore[no-untyped-call]
@@ -85,9 +81,3 @@ def _dimensions(array: Array, batch: Axes, summed: Axes, letter: str) -> tuple[A
     groups = {"g": batch, "k": summed, letter: free}
     names = {axis: f"{key}{index}" for key, axes in groups.items() for index, axis in enumerate(axes)}
     return free, tuple(names[axis] for axis in range(array.ndim))
-
-
-def _grouped(array: Array, *groups: Axes) -> Array:
-    """The array transposed and reshaped to one dimension for each group of axes."""
-    sizes = [math.prod(array.shape[axis] for axis in axes) for axes in groups]
-    return array.transpose(sum(groups, ())).reshape(sizes)

@@ -14,20 +14,25 @@ from fp8mm._frameworks.jax_sharding import Rule, may_be_sharded, over_any_axes
 from fp8mm._quantize import quantize_transposed
 from fp8mm._quantized import assemble
 from fp8mm._training.frozen import backward_operands
-from fp8mm._training.layers import Options, as_rows
+from fp8mm._training.layers import Options
 from fp8mm._training.recipes import BLOCK, RECIPES
+from fp8mm.jax._contraction import Contraction
 from fp8mm.jax._reverse_mode import reverse_mode_only
 from fp8mm.jax._sum_by_groups import sum_by_groups
 from fp8mm.jax._varying import varying_alike
 
 Array = jax.Array
 
+# Each part of x.T keeps scales of its own. So once the earlier dimensions of rows could take every device, a
+# later one is split at most this often.
+_FEW_PARTS = 16
+
 
 class _Form(NamedTuple):
     options: Options
     x_dtype: Any
     format: str
-    is_transposed: bool  # Whether the weight is [K, N].
+    axes: Contraction
 
 
 def product(
@@ -36,16 +41,23 @@ def product(
     bias: Array | None,
     sizes: Array | None,
     options: Options,
-    is_transposed: bool = False,
+    axes: Contraction | None = None,
 ) -> Array:
     """As `Layers.product`. If `w` is float, no array may be sharded along an explicit mesh axis."""
+    axes = axes or Contraction(m=x.ndim - 1)
     if isinstance(w, Quantized):
-        y: Array = _jitted(x, jax.lax.stop_gradient(w), bias, sizes, _Form(options, x.dtype, w.format, False))
+        y: Array = _jitted(x, jax.lax.stop_gradient(w), bias, sizes, _Form(options, x.dtype, w.format, axes))
         return y
-    y = _jitted(
-        as_rows(x), w, bias, sizes, _Form(options, x.dtype, _encodings.native_format(w), is_transposed)
-    )
-    return y.reshape(*x.shape[:-1], y.shape[-1])
+    g, m, k = axes.sizes(x, "gmk").values()
+    if not _can_cut(m, options.recipe):
+        x, axes = x.reshape(*g, math.prod(m), *k), axes._replace(m=1)
+    y = _jitted(x, w, bias, sizes, _Form(options, x.dtype, _encodings.native_format(w), axes))
+    return y.reshape(*g, *m, *y.shape[axes.g + axes.m :])
+
+
+def _can_cut(m: tuple[int, ...], recipe: str) -> bool:
+    """Whether x.T can be kept in parts along these dimensions of rows, with no block of scales across two."""
+    return bool(m) and 0 not in m and (RECIPES[recipe].activations == "row" or m[-1] % BLOCK == 0)
 
 
 @functools.partial(jax.jit, static_argnums=4)
@@ -107,48 +119,80 @@ def _trainable(x: Array, w: Array, bias: Array | None, sizes: Array | None, form
 
 def _with_floats(x: Array, w: Array, bias: Array | None, sizes: Array | None, form: _Form) -> Array:
     """The product with a float weight. Each device quantises its own shards of both operands."""
-    (dtype, _, fast_accum), block = form.options, RECIPES[form.options.recipe].weights
+    (dtype, _, fast_accum), block, axes = form.options, RECIPES[form.options.recipe].weights, form.axes
 
     def multiply(x: Array, w: Array, third: Array | None = None) -> list[Array]:
         q = (
             quantize_transposed(w, form.format, block)
-            if form.is_transposed
+            if axes.is_transposed
             else fp8mm.quantize(w, block=block, format=form.format)
         )
         return [_multiply(x, q, third, third if w.ndim == 3 else None, dtype, fast_accum)]
 
-    matrix = ("k", "n") if form.is_transposed else ("n", "k")
+    def multiply_dense(x: Array, w: Array, bias: Array | None = None) -> list[Array]:
+        (y,) = axes.on_matrices(functools.partial(multiply, third=bias), (x, "gmk"), (w, axes.weight))
+        return [y.reshape(*x.shape[: axes.g + axes.m], *axes.sizes(w, axes.weight)["n"])]
+
+    summed = axes.names("k")
     if sizes is not None:
-        rule = Rule([(None, "k"), (None, *matrix), (None,)], [(None, "n")], ("k",))
-    elif bias is not None:
-        rule = Rule([("m", "k"), matrix, ("n",)], [("m", "n")], ("k",), addends=(2,))
+        names = [(None, *summed), (None, *axes.names(axes.weight)), (None,)]
+        rule = Rule(names, [(None, *axes.names("n"))], summed)
     else:
-        rule = Rule([("m", "k"), matrix], [("m", "n")], ("k",))
-    y: Array = over_any_axes(multiply, rule, *jax.tree.leaves((x, w, bias, sizes)))[0]
+        operands = [axes.names(roles) for roles in ("gmk", axes.weight, "n")[: 2 if bias is None else 3]]
+        rule = Rule(operands, [axes.names("gmn")], summed, addends=() if bias is None else (2,))
+    function = multiply_dense if sizes is None else multiply
+    y: Array = over_any_axes(function, rule, *jax.tree.leaves((x, w, bias, sizes)))[0]
     return y
 
 
 def _forward(x: Array, w: Array, bias: Array | None, sizes: Array | None, form: _Form) -> tuple[Array, Any]:
     # Quantising x.T now halves what is kept for the backward pass. XLA drops it if the weight is fixed.
-    return _trainable(x, w, bias, sizes, form), (_kept(x, sizes is None, form), w, bias, sizes)
+    return _trainable(x, w, bias, sizes, form), (_kept(x, sizes, form), w, bias, sizes)
 
 
-def _kept(x: Array, is_dense: bool, form: _Form) -> tuple[Array, ...]:
+def _uncut(array: Array, sizes: Array | None, form: _Form) -> tuple[str, ...]:
+    """The names of the dimensions of rows, of x or of dy, if they have to stay whole."""
+    m = form.axes.sizes(array, "gm")["m"]
+    return () if sizes is None and _can_cut(m, form.options.recipe) else form.axes.names("m")
+
+
+def _finest_split(m: tuple[int, ...]) -> list[int]:
+    """The most parts that each of these dimensions of rows may be split into."""
+    devices = jax.device_count()
+    parts: list[int] = []
+    for size in m:
+        parts.append(math.gcd(size, devices, _FEW_PARTS * max(devices // math.prod(parts), 1)))
+    return parts
+
+
+def _kept(x: Array, sizes: Array | None, form: _Form) -> tuple[Array, ...]:
     """The FP8 data and scales of x.T, which the backward pass needs.
 
     XLA may still split x along M, and each device then has row scales of its own. So the scales have one
     column for each part of the finest possible split, and a device repeats its scales in all of its columns.
     """
-    block, rows = RECIPES[form.options.recipe].activations, x.shape[0]
-    is_cuttable = is_dense and rows > 0 and (block == "row" or rows % BLOCK == 0)
-    parts = math.gcd(rows, jax.device_count()) if is_cuttable and block == "row" and may_be_sharded() else 1
+    block, axes, uncut = RECIPES[form.options.recipe].activations, form.axes, _uncut(x, sizes, form)
+    whole = axes.sizes(x, "gm")["m"]
+    parts = _finest_split(whole) if not uncut and may_be_sharded() else None
+
+    def quantize_matrix(x: Array) -> list[Array]:
+        q = quantize_transposed(x, form.format, block)
+        return [q.data, q.scale]
 
     def quantize(x: Array) -> list[Array]:
-        q = quantize_transposed(x, form.format, block)
-        return [q.data, jnp.tile(q.scale, (1, parts * x.shape[0] // rows)) if parts > 1 else q.scale]
+        g, m, k = axes.sizes(x, "gmk").values()
+        codes, scale = axes.on_matrices(quantize_matrix, (x, "gmk"))
+        if block != "row":
+            scale = scale.reshape(*g, *k, *m[:-1], scale.shape[-1] // math.prod(m[:-1]))
+        else:
+            scale = scale.reshape(*g, *k, *(1 for _ in m))
+            if parts:
+                own = (count * size // total for count, size, total in zip(parts, m, whole, strict=True))
+                scale = jnp.broadcast_to(scale, (*g, *k, *own))
+        return [codes.reshape(*g, *k, *m), scale]
 
-    m = "m" if is_cuttable else None
-    return tuple(over_any_axes(quantize, Rule([(m, "k")], [("k", m), ("k", m)]), x))
+    rule = Rule([axes.names("gmk")], [axes.names("gkm")] * 2).without(*uncut)
+    return tuple(over_any_axes(quantize, rule, x))
 
 
 def _backward(form: _Form, kept: Any, dy: Array) -> tuple[Array | None, ...]:
@@ -156,45 +200,53 @@ def _backward(form: _Form, kept: Any, dy: Array) -> tuple[Array | None, ...]:
     # anew.
     x_transposed, w, bias, sizes = kept
     options = Options(form.x_dtype, form.options.recipe, False)
-    dx = _with_floats(
-        dy, w, None, sizes, form._replace(options=options, is_transposed=not form.is_transposed)
-    )
+    dx = _with_floats(dy, w, None, sizes, form._replace(options=options, axes=form.axes.backward()))
     return dx, _weight_gradient(dy, x_transposed, sizes, w.dtype, form), _bias_gradient(dy, bias), None
+
+
+def _with_one_scale(codes: Array, scale: Array, rank: int) -> tuple[Array, Array]:
+    """Rescales the parts of the last `rank` dimensions to their largest scale.
+
+    It changes nothing unless XLA has joined parts that were apart in the forward pass.
+    """
+    largest = scale.max(tuple(range(-rank, 0)), keepdims=True)
+    factor = scale / largest
+    for axis in range(-rank, 0):
+        factor = jnp.repeat(factor, codes.shape[axis] // scale.shape[axis], axis)
+    return (codes.astype(jnp.float32) * factor).astype(codes.dtype), largest
 
 
 def _weight_gradient(
     dy: Array, kept: tuple[Array, ...], sizes: Array | None, dtype: Any, form: _Form
 ) -> Array:
-    block = RECIPES[form.options.recipe].activations
+    block, axes = RECIPES[form.options.recipe].activations, form.axes
 
-    def multiply(dy: Array, codes: Array, scale: Array, sizes: Array | None = None) -> list[Array]:
+    def multiply_matrices(dy: Array, codes: Array, scale: Array, sizes: Array | None = None) -> list[Array]:
         a = quantize_transposed(dy, form.format, block)
         b = assemble(codes, scale[:, :1] if block == "row" else scale, block, form.format)
         if sizes is not None:
             return [sum_by_groups(a, b, sizes, dtype)]
-        return [fp8mm.linear(*((b, a) if form.is_transposed else (a, b)), out_dtype=dtype)]
+        return [fp8mm.linear(*((b, a) if axes.is_transposed else (a, b)), out_dtype=dtype)]
 
-    def multiply_shards(dy: Array, codes: Array, scale: Array, sizes: Array | None = None) -> list[Array]:
-        if block == "row" and scale.shape[1] > 1:
-            # Rescales the parts of M to one scale for each row. It changes nothing unless XLA has joined
-            # parts that were apart in the forward pass.
-            largest = scale.max(1, keepdims=True)
-            values = codes.reshape(*scale.shape, codes.shape[1] // scale.shape[1]).astype(jnp.float32)
-            codes, scale = (
-                (values * (scale / largest)[..., None]).astype(codes.dtype).reshape(codes.shape),
-                largest,
-            )
-        return multiply(dy, codes, scale, sizes)
+    def multiply(dy: Array, codes: Array, scale: Array) -> list[Array]:
+        (dweight,) = axes.on_matrices(multiply_matrices, (dy, "gmn"), (codes, "gkm"), (scale, "gkm"))
+        shape = axes.sizes(dy, "gmn") | axes.sizes(codes, "gk")
+        return [dweight.reshape([size for role in axes.weight for size in shape[role]])]
 
-    m = "m" if sizes is None and (block == "row" or dy.shape[0] % BLOCK == 0) else None
-    operands = [(m, "n"), ("k", m), ("k", m)]
+    def multiply_shards(dy: Array, codes: Array, scale: Array) -> list[Array]:
+        if block == "row" and math.prod(scale.shape[-axes.m :]) > 1:
+            codes, scale = _with_one_scale(codes, scale, axes.m)
+        return multiply(dy, codes, scale)
+
+    operands = [axes.names(roles) for roles in ("gmn", "gkm", "gkm")]
+    uncut = _uncut(dy, sizes, form)
     if sizes is None:
-        rule = Rule(operands, [("k", "n") if form.is_transposed else ("n", "k")], ("m",))
+        rule = Rule(operands, [axes.names(axes.weight)], axes.names("m")).without(*uncut)
+        results = over_any_axes(multiply_shards, rule, dy, *kept, alone=multiply)
     else:
-        rule = Rule([*operands, (None,)], [(None, "n", "k")])
-    dweight: Array = over_any_axes(
-        multiply_shards, rule, *jax.tree.leaves((dy, kept, sizes)), alone=multiply
-    )[0]
+        rule = Rule([*operands, (None,)], [(None, *axes.names("nk"))]).without(*uncut)
+        results = over_any_axes(multiply_matrices, rule, dy, *kept, sizes)
+    dweight: Array = results[0]
     return dweight
 
 
