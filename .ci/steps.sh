@@ -6,11 +6,12 @@ step() {
   echo "---- $*: $((SECONDS - start)) s"
 }
 
+# apt fails if another is running, so checks that run side by side take turns, with a lock on this file.
 install_debian_packages() {
   local sudo=()
   [[ $EUID == 0 ]] || sudo=(sudo)
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" apt-get install -y -qq "$@"
+  flock .ci/steps.sh "${sudo[@]}" apt-get update -qq
+  flock .ci/steps.sh "${sudo[@]}" apt-get install -y -qq "$@"
 }
 
 # once FOLDER COMMAND...: an interrupted install leaves nothing that looks complete.
