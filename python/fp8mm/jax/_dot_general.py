@@ -40,18 +40,19 @@ def dot_general(
     dtype = jnp.result_type(a, b) if preferred_element_type is None else preferred_element_type
     dtype = jnp.dtype(_options.DTYPE_NAMES[_options.float_code(dtype, "preferred_element_type")])
     options = Options(dtype, check_recipe(recipe), bool(fast_accum))
-    a_free, a_names = _dimensions(a, a_batch, a_summed, "m")
-    b_free, b_names = _dimensions(b, b_batch, b_summed, "n")
+    a_free = tuple(axis for axis in range(a.ndim) if axis not in a_batch + a_summed)
+    b_free = tuple(axis for axis in range(b.ndim) if axis not in b_batch + b_summed)
     # Flax's kernels are [K, N]. The quantiser reads either layout, where XLA would make a copy.
     is_transposed = bool(b_summed and b_free) and b_summed[0] < b_free[0]
     axes = Contraction(len(a_batch), len(a_free), len(b_free), len(a_summed), is_transposed)
+    a_order = a_batch + a_free + a_summed
+    b_order = b_batch + (b_summed + b_free if is_transposed else b_free + b_summed)
 
     def multiply(a: Array, b: Array) -> list[Array]:
-        x = a.transpose(a_batch + a_free + a_summed)
-        w = b.transpose(b_batch + (b_summed + b_free if is_transposed else b_free + b_summed))
-        return [product(x, w, None, None, options, axes)]
+        return [product(a.transpose(a_order), b.transpose(b_order), None, None, options, axes)]
 
-    rule = Rule([a_names, b_names], [axes.names("gmn")], axes.names("k"))
+    operands = [_untransposed(axes.names("gmk"), a_order), _untransposed(axes.names(axes.weight), b_order)]
+    rule = Rule(operands, [axes.names("gmn")], axes.names("k"))
     y: Array = over_explicit_axes(multiply, rule, a, b)[0]
     if out_sharding is not None:
         y = jax.sharding.reshard(y, out_sharding)  # type: ignore[no-untyped-call]
@@ -75,9 +76,6 @@ def _checked(numbers: Any, a: Array, b: Array) -> tuple[tuple[Axes, Axes], tuple
     return (a_summed, b_summed), (a_batch, b_batch)
 
 
-def _dimensions(array: Array, batch: Axes, summed: Axes, letter: str) -> tuple[Axes, Names]:
-    """The array's free axes, which are neither batch nor summed, and a name for every axis."""
-    free = tuple(axis for axis in range(array.ndim) if axis not in batch + summed)
-    groups = {"g": batch, "k": summed, letter: free}
-    names = {axis: f"{key}{index}" for key, axes in groups.items() for index, axis in enumerate(axes)}
-    return free, tuple(names[axis] for axis in range(array.ndim))
+def _untransposed(names: Names, order: Axes) -> Names:
+    """The names of an array's dimensions, from those of `array.transpose(order)`."""
+    return tuple(names[order.index(axis)] for axis in range(len(order)))

@@ -121,27 +121,29 @@ def _with_floats(x: Array, w: Array, bias: Array | None, sizes: Array | None, fo
     """The product with a float weight. Each device quantises its own shards of both operands."""
     (dtype, _, fast_accum), block, axes = form.options, RECIPES[form.options.recipe].weights, form.axes
 
-    def multiply(x: Array, w: Array, third: Array | None = None) -> list[Array]:
+    def multiply(x: Array, w: Array, bias: Array | None, sizes: Array | None) -> list[Array]:
         q = (
             quantize_transposed(w, form.format, block)
             if axes.is_transposed
             else fp8mm.quantize(w, block=block, format=form.format)
         )
-        return [_multiply(x, q, third, third if w.ndim == 3 else None, dtype, fast_accum)]
+        return [_multiply(x, q, bias, sizes, dtype, fast_accum)]
 
     def multiply_dense(x: Array, w: Array, bias: Array | None = None) -> list[Array]:
-        (y,) = axes.on_matrices(functools.partial(multiply, third=bias), (x, "gmk"), (w, axes.weight))
+        (y,) = axes.on_matrices(lambda x, w: multiply(x, w, bias, None), (x, "gmk"), (w, axes.weight))
         return [y.reshape(*x.shape[: axes.g + axes.m], *axes.sizes(w, axes.weight)["n"])]
 
-    summed = axes.names("k")
+    k, n, weight = axes.names("k"), axes.names("n"), axes.names(axes.weight)
     if sizes is not None:
-        names = [(None, *summed), (None, *axes.names(axes.weight)), (None,)]
-        rule = Rule(names, [(None, *axes.names("n"))], summed)
+        rule = Rule([(None, *k), (None, *weight), (None,)], [(None, *n)], k)
+        results = over_any_axes(lambda x, w, sizes: multiply(x, w, None, sizes), rule, x, w, sizes)
+    elif bias is not None:
+        rule = Rule([axes.names("gmk"), weight, n], [axes.names("gmn")], k, addends=(2,))
+        results = over_any_axes(multiply_dense, rule, x, w, bias)
     else:
-        operands = [axes.names(roles) for roles in ("gmk", axes.weight, "n")[: 2 if bias is None else 3]]
-        rule = Rule(operands, [axes.names("gmn")], summed, addends=() if bias is None else (2,))
-    function = multiply_dense if sizes is None else multiply
-    y: Array = over_any_axes(function, rule, *jax.tree.leaves((x, w, bias, sizes)))[0]
+        rule = Rule([axes.names("gmk"), weight], [axes.names("gmn")], k)
+        results = over_any_axes(multiply_dense, rule, x, w)
+    y: Array = results[0]
     return y
 
 
