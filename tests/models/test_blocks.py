@@ -2,6 +2,7 @@
 
 import copy
 import io
+import operator
 
 import pytest
 
@@ -234,6 +235,13 @@ def test_a_compiled_block_reads_its_layers_present_tensor_scales(fresh_compiler,
         lambda block: setattr(block.c, "input_amax_limit", 0.01),
         lambda block: setattr(block, "b", copy.deepcopy(block.a)),
         lambda block: block.b._buffers.update(weight_scale=block.b.weight_scale * 4),
+        lambda block: operator.setitem(block.b._buffers, "weight", block.a.weight),
+        lambda block: setattr(block.c, "_buffers", block.c._buffers | {"input_scale": torch.tensor(1e-5)}),
+        lambda block: block._modules.update(a=block.b, b=block.a),
+        lambda block: block.c._parameters.update(bias=None),
+        lambda block: setattr(block.c, "forward", lambda x: x[:, :32]),
+        # Only an eager call can see that a tensor has other memory.
+        lambda block: (setattr(block.b.weight, "data", block.a.weight.clone()), block(torch.ones(1, 32))),
     ],
 )
 @torch.no_grad()
@@ -248,19 +256,36 @@ def test_a_change_after_compiling_counts(change, fresh_compiler):
 
 
 @torch.no_grad()
-def test_a_projections_options_are_checked_at_each_compiled_call_only_once_one_was_set(fresh_compiler):
+def test_blocks_share_compiled_code_and_take_borrowed_tensors(fresh_compiler):
+    torch.manual_seed(0)
+    first, second = (convert(Gated(), extended=True) for _ in range(2))
+    x, graphs = torch.randn(8, 32), []
+    compiled = torch.compile(lambda block: block(x), backend=lambda graph, _: graphs.append(graph) or graph)
+    assert torch.equal(compiled(first), first(x)) and torch.equal(compiled(second), second(x))
+    assert len(graphs) == 1
+    assert torch.equal(torch.func.functional_call(first, second.state_dict(), x), Gated.forward(second, x))
+    with exact.counting_calls() as counts:
+        assert torch.equal(first(x), compiled(first))
+    assert counts["feed_forward"] >= 1
+
+
+@torch.no_grad()
+def test_a_projections_tensors_and_options_are_checked_at_each_compiled_call_only_once_one_was_set(
+    fresh_compiler,
+):
     model = weight_only(exact.build("llama"))
     prompt, checked = tiny_models.inputs(model)["input_ids"], []
+    parts = {"_buffers", "output_activation"}
 
     def keep(guards):
-        checked.append(any(guard.name.endswith("['v_proj'].output_activation") for guard in guards))
+        checked.append({part for part in parts for guard in guards if f"['v_proj'].{part}" in guard.name})
         return [True] * len(guards)
 
     compiled = torch.compile(model, fullgraph=True, backend="eager", options={"guard_filter_fn": keep})
     before = compiled(prompt, use_cache=False).logits
     model.model.layers[0].self_attn.v_proj.output_activation = "relu"
     after = compiled(prompt, use_cache=False).logits
-    assert checked == [False, True]
+    assert checked == [set(), parts]
     assert torch.allclose(after, model(prompt).logits, atol=1e-5) and not torch.allclose(
         after, before, atol=1e-3
     )

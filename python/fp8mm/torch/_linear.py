@@ -18,6 +18,7 @@ from fp8mm._training.recipes import RECIPES, check_recipe
 from fp8mm.torch import _operators, _sharded, _steps
 from fp8mm.torch._frozen import Freezable, quantize_weight
 from fp8mm.torch._operators import FLOATS
+from fp8mm.torch._sealed import break_seal
 
 # These are looked up once, because attribute look-ups would add to the host time of every call.
 _call, _is_grad_enabled, _is_autocast_enabled = (
@@ -213,9 +214,8 @@ class Linear(Freezable, nn.Linear):
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__.pop("_ready", None)
-        # `Joined` sets `_is_as_joined`, and doesn't compare this layer's options while that is there.
-        if name != "training" and not name.startswith("_"):
-            self.__dict__.pop("_is_as_joined", None)
+        if name == "_buffers" or not (name == "training" or name.startswith("_")):
+            break_seal(self)
         super().__setattr__(name, value)
 
     def _forward_with_care(self, input: Tensor, residual: Tensor | None) -> Tensor:

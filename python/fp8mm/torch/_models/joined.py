@@ -14,30 +14,51 @@ from fp8mm.torch._models.formulas import has_changed, has_hooks, is_new_setting
 from fp8mm.torch._models.mixins import Mixin
 from fp8mm.torch._models.sites import is_frozen, weight_of
 from fp8mm.torch._operators import FLOATS
+from fp8mm.torch._sealed import Seal
 from fp8mm.torch._sharded import has_dtensor
 
 
 class Joined:
     """The layers' weights in one array. The layers go on working, on views of it."""
 
+    # With slots, the compiler needn't check at each call that no method has been replaced.
+    __slots__ = (
+        "_buffers",
+        "_contents",
+        "_form",
+        "_has_bias",
+        "_is_in_place",
+        "_layers",
+        "_names",
+        "_seal",
+        "_separate_scales",
+        "_settings",
+        "_weight",
+        "fast_accum",
+        "sizes",
+    )
+
     def __init__(self, layers: dict[str, Any]) -> None:
-        self._layers = list(layers.values())
+        self._names, self._layers = tuple(layers), list(layers.values())
         parts = [weight_of(layer) for layer in self._layers]
         self._weight: Quantized = fp8mm.concatenate(parts) if len(parts) > 1 else parts[0]
-        self.sizes: list[int] = [layer.out_features for layer in self._layers]
+        self.sizes: tuple[int, ...] = tuple(layer.out_features for layer in self._layers)
         self.fast_accum: bool = self._layers[0].fast_accum
         # Views of the layers' own scales, where those can't be views of the joined ones.
-        self._separate_scales: list[Tensor] = []
+        self._separate_scales: list[Tensor] | None = None
         if len(parts) > 1:
             self._share_memory(parts)
-        self._members: list[Any] = [(name, *_buffers(layer)) for name, layer in layers.items()]
+        self._buffers = [_buffers(layer) for layer in self._layers]
         self._settings = _settings(self._layers[0])
-        self._contents = self._read_contents()
+        self._contents, self._is_in_place = self._read_contents(), True
         self._has_bias = self._layers[0]._parameters["bias"] is not None
         w = self._weight
         self._form = w.block, w.format, w.weight_only, w.input_amax_limit, w.input_power_of_two
-        for layer in self._layers:
-            layer._is_as_joined = True
+        self.seal()
+
+    def seal(self) -> None:
+        """Notes that the layers are as they were joined."""
+        self._seal = Seal(self._layers)
 
     def weight(self) -> Quantized:
         """The joined weight.
@@ -62,34 +83,36 @@ class Joined:
         return torch.cat(biases) if len(biases) > 1 else biases[0]
 
     def is_current(self, parent: Any) -> bool:
-        """False once a layer is wrapped, hooked, offloaded, or given other tensors or settings.
-
-        Whatever this reads while compiling is checked again before each run of the graph, when the device is
-        idle. To keep that short, a layer's settings are read only if one of its attributes has been assigned.
-        """
-        for index, (name, weight, scale, input_scale) in enumerate(self._members):
+        """False once a layer is wrapped, hooked, offloaded, or given other tensors or settings."""
+        for name, own in zip(self._names, self._layers, strict=True):
             layer = parent._modules[name]
-            if "_is_as_joined" not in layer.__dict__ and (
-                layer is not self._layers[index] or _settings(layer) != self._settings
-            ):
+            if layer is not own or has_hooks(layer):
                 return False
-            buffers = layer._buffers
-            if (
-                buffers["weight"] is not weight
-                or buffers["weight_scale"] is not scale
-                or buffers["input_scale"] is not input_scale
-                or (layer._parameters["bias"] is not None) != self._has_bias
-                or has_hooks(layer)
-            ):
+            if (layer._parameters["bias"] is not None) != self._has_bias:
                 return False
-        return is_dynamo_compiling() or self._read_contents() == self._contents
+        if not self._seal.is_intact and not self._has_its_parts():
+            return False
+        # The compiler can't read addresses, so a compiled call goes by what the latest eager one found.
+        if not is_dynamo_compiling():
+            self._is_in_place = self._read_contents() == self._contents
+        return self._is_in_place
+
+    def _has_its_parts(self) -> bool:
+        """Whether the layers hold the tensors and the settings that they were joined with."""
+        for layer, buffers in zip(self._layers, self._buffers, strict=True):
+            if _settings(layer) != self._settings:
+                return False
+            for found, joined in zip(_buffers(layer), buffers, strict=True):
+                if found is not joined:
+                    return False
+        return True
 
     def _read_contents(self) -> list[int]:
         """Addresses, and write counts that show when the layers may no longer agree on `input_scale`."""
         contents = []
-        for _, weight, scale, input_scale in self._members:
+        for weight, scale, input_scale in self._buffers:
             contents += [weight.data_ptr(), scale.data_ptr()]
-            if input_scale is not None and len(self._members) > 1:
+            if input_scale is not None and len(self._layers) > 1:
                 contents += [input_scale.data_ptr(), _writes(input_scale)]
         return contents
 
@@ -150,6 +173,7 @@ def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) 
     """Joins the children `names`, or returns None if one call wouldn't compute what they do apart."""
     # Keep the existing join where possible, because a captured graph goes on reading its memory.
     if former is not None and former.is_current(parent):
+        former.seal()
         return former
     layers: dict[str, Any] = {name: parent._modules.get(name) for name in names}
     if not all(is_frozen(layer) and not any(other_options(layer)) for layer in layers.values()):
@@ -180,7 +204,7 @@ def is_inference(x: Any) -> bool:
 
 
 def _buffers(layer: Any) -> tuple[Any, ...]:
-    return tuple(layer._buffers[name] for name in ("weight", "weight_scale", "input_scale"))
+    return tuple(layer._buffers.get(name) for name in ("weight", "weight_scale", "input_scale"))
 
 
 def _settings(layer: Any) -> tuple[Any, ...]:
