@@ -122,6 +122,25 @@ def test_a_missing_scale_is_an_error(tmp_path):
         on_fp8mm(model, tmp_path)
 
 
+@pytest.mark.parametrize("matrix", ["0.w1", "1.w2", "last.w3"])
+@pytest.mark.parametrize("lost", ["floats", "weight", "weight and scale"])
+def test_a_missing_matrix_of_an_expert_is_named(lost, matrix, tmp_path):
+    if lost == "floats":
+        model, options = tiny_models.build("mixtral"), {"quantization_config": Fp8mmConfig()}
+        model.save_pretrained(tmp_path)
+    else:
+        model, options = publish("mixtral", "fp8", tmp_path), {}
+    matrix = matrix.replace("last", str(model.config.num_local_experts - 1))
+    name = f"model.layers.1.block_sparse_moe.experts.{matrix}.weight"
+    tensors = {key: each.clone() for key, each in load_file(tmp_path / "model.safetensors").items()}
+    del tensors[name]
+    if lost == "weight and scale":
+        del tensors[f"{name}_scale_inv"]
+    save_file(tensors, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(fp8mm.InvalidArgument, match=f"lacks {name}, |{name}', which is missing"):
+        on_fp8mm(model, tmp_path, **options)
+
+
 @pytest.mark.parametrize("layer", ["w1", "w2"])
 @pytest.mark.parametrize("change", ["floats", "fixed input scale"])
 def test_an_expert_unlike_the_others_widens_only_its_module(change, layer, tmp_path):

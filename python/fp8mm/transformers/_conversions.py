@@ -6,6 +6,7 @@ twice: on the data, and on scales that have a row for each of the data's.
 
 import copy
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 from transformers import core_model_loading
 
-from fp8mm import Quantized, Sparse24
+from fp8mm import InvalidArgument, Quantized, Sparse24
 from fp8mm._blocks import Block
 from fp8mm._quantized import assemble
 from fp8mm.torch._models.reading import oriented
@@ -30,6 +31,8 @@ _ROW_OPERATIONS = (
     "Split",
     "SplitModulelist",
 )
+# The last number in the name of an expert's tensor is that of the expert.
+_EXPERT = re.compile(r"(.*\.)(\d+)(\..*)")
 
 
 @dataclasses.dataclass
@@ -161,12 +164,31 @@ def _traits(w: Quantized | Sparse24) -> tuple[Any, ...]:
     return w.format, w.block if isinstance(w.block, tuple) else None, *inputs
 
 
+def _expect_every_expert(model: Any, sources: Mapping[str, Route]) -> None:
+    """transformers stacks whichever experts it finds, without looking at their numbers."""
+    numbers: dict[tuple[str, str], set[int]] = {}
+    for key, route in sources.items():
+        if "*" in (route.pattern or "") and (match := _EXPERT.fullmatch(key)):
+            numbers.setdefault((match[1], match[3]), set()).add(int(match[2]))
+    target = next(iter(sources.values())).targets[0]
+    if not numbers or (stack := model.get_parameter_or_buffer(target)).ndim != 3:
+        return
+    count = max(len(stack), *(max(found) + 1 for found in numbers.values()))
+    for (start, end), found in numbers.items():
+        if missing := set(range(count)) - found:
+            raise InvalidArgument(
+                f"the checkpoint lacks {start}{min(missing)}{end}, which is a part of the model's {target}; "
+                "load a complete checkpoint, with its own configuration"
+            )
+
+
 def _run(
     model: Any, sources: Mapping[str, Route], operations: Sequence[Any], values: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
     first = next(iter(sources.values()))
     if not operations:
         return {first.targets[0]: next(iter(values.values()))}
+    _expect_every_expert(model, sources)
     converter = copy.deepcopy(first.converter)
     converter.operations = operations
     for key in sorted(sources, key=core_model_loading.dot_natural_key):
