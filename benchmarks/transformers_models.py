@@ -50,6 +50,10 @@ SHAPES: dict[str, dict[str, Any]] = {
 ROUTES = ("bfloat16", "fp8mm", "convert", "torchao")
 # The tokens before those that are generated.
 CONTEXT = 32
+# The first tokens aren't timed, because each call of `generate` may record its graph anew for them.
+UNTIMED = 3
+# Kernels from the Hub would change the norms of some routes and not of others.
+LOADING: dict[str, Any] = {"dtype": torch.bfloat16, "use_kernels": False}
 Timer = Callable[[], float]
 
 
@@ -57,7 +61,7 @@ def float_model(arguments: argparse.Namespace) -> Any:
     layers = {"num_hidden_layers": arguments.layers} if arguments.layers else {}
     auto = transformers.AutoModelForCausalLM
     if arguments.model == "smollm2":
-        return auto.from_pretrained(SMOLLM2, dtype=torch.bfloat16, **layers).to(arguments.device)
+        return auto.from_pretrained(SMOLLM2, **LOADING, **layers).to(arguments.device)
     config = transformers.AutoConfig.for_model(
         **SHAPES[arguments.model] | layers, max_position_embeddings=8192
     )
@@ -82,17 +86,13 @@ def routed(model: Any, route: str, fast_accum: bool) -> Any:
         # It would otherwise change the compiler's settings for every route.
         recipe = Float8DynamicActivationFloat8WeightConfig(granularity=PerRow(), set_inductor_config=False)
         config = transformers.TorchAoConfig(recipe)
-    options = {"state_dict": model.state_dict(), "dtype": torch.bfloat16, "device_map": {"": model.device}}
+    options = {"state_dict": model.state_dict(), "device_map": {"": model.device}, **LOADING}
     return type(model).from_pretrained(None, config=model.config, quantization_config=config, **options)
 
 
-def seconds(call: Callable[[], Any], device: torch.device, clock: Timer) -> float:
-    synchronize = torch.get_device_module(device).synchronize
-    synchronize()
-    start = clock()
-    call()
-    synchronize()
-    return clock() - start
+def when_idle(device: torch.device, clock: Timer) -> float:
+    torch.get_device_module(device).synchronize()
+    return clock()
 
 
 def generating(model: Any, tokens: int, compiled: bool, clock: Timer) -> Timer:
@@ -102,23 +102,34 @@ def generating(model: Any, tokens: int, compiled: bool, clock: Timer) -> Timer:
     if compiled:
         config = transformers.CompileConfig(fullgraph=True)
         config._compile_all_devices = True
-        options |= {
-            "cache_implementation": "static",
-            "compile_config": config,
-            "max_cache_len": CONTEXT + tokens + 2,
-        }
+        options |= {"cache_implementation": "static", "compile_config": config}
+    times = []
 
-    def generate(count: int) -> float:
-        return seconds(lambda: model.generate(prompt, max_new_tokens=count, **options), model.device, clock)
+    def note_the_time(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if ids.shape[1] - CONTEXT in (UNTIMED, UNTIMED + tokens):
+            times.append(when_idle(ids.device, clock))
+        return scores
 
-    return lambda: (generate(tokens + 2) - generate(2)) / tokens
+    def timer() -> float:
+        model.generate(
+            prompt, max_new_tokens=UNTIMED + tokens + 1, logits_processor=[note_the_time], **options
+        )
+        return (times[-1] - times[-2]) / tokens
+
+    return timer
 
 
 def prefilling(model: Any, tokens: int, compiled: bool, clock: Timer) -> Timer:
     """The time of a prompt up to its last logits, as `generate` computes it."""
     prompt = torch.randint(1000, (1, tokens), device=model.device)
     forward = torch.compile(model.forward, dynamic=False) if compiled else model
-    return lambda: seconds(lambda: forward(prompt, use_cache=False, logits_to_keep=1), model.device, clock)
+
+    def timer() -> float:
+        start = when_idle(prompt.device, clock)
+        forward(prompt, use_cache=False, logits_to_keep=1)
+        return when_idle(prompt.device, clock) - start
+
+    return timer
 
 
 def attempt(label: str, call: Callable[..., Any], *arguments: Any) -> Any:
