@@ -1,7 +1,7 @@
 """Several FP8 layers with one input, multiplied in one call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -18,43 +18,65 @@ from fp8mm.torch._sealed import Seal
 from fp8mm.torch._sharded import has_dtensor
 
 
+class _Call(TypedDict):
+    """What a call reads of a join.
+
+    The compiler checks again, before each run of a graph, whatever was read while it was traced. It skips the
+    constants and parameters of a dict that nobody has written to, but checks attributes one by one.
+    """
+
+    names: tuple[str, ...]
+    sizes: tuple[int, ...]
+    data: Tensor
+    scale: Tensor
+    input_scale: Tensor | None
+    form: tuple[Any, ...]
+    # Views of the layers' own scales, where those can't be views of the joined ones.
+    separate_scales: list[Tensor] | None
+    has_bias: bool
+    fast_accum: bool
+    # Whether the layers' tensors still had their memory when that was last looked at.
+    is_in_place: bool
+
+
 class Joined:
     """The layers' weights in one array. The layers go on working, on views of it."""
 
-    # With slots, the compiler needn't check at each call that no method has been replaced.
-    __slots__ = (
-        "_buffers",
-        "_contents",
-        "_form",
-        "_has_bias",
-        "_is_in_place",
-        "_layers",
-        "_names",
-        "_seal",
-        "_separate_scales",
-        "_settings",
-        "_weight",
-        "fast_accum",
-        "sizes",
-    )
+    # With slots, the compiler needn't check that no method has been replaced.
+    __slots__ = ("_buffers", "_call", "_contents", "_layers", "_seal", "_settings", "_weight")
 
     def __init__(self, layers: dict[str, Any]) -> None:
-        self._names, self._layers = tuple(layers), list(layers.values())
+        self._layers, first = list(layers.values()), next(iter(layers.values()))
         parts = [weight_of(layer) for layer in self._layers]
-        self._weight: Quantized = fp8mm.concatenate(parts) if len(parts) > 1 else parts[0]
-        self.sizes: tuple[int, ...] = tuple(layer.out_features for layer in self._layers)
-        self.fast_accum: bool = self._layers[0].fast_accum
-        # Views of the layers' own scales, where those can't be views of the joined ones.
-        self._separate_scales: list[Tensor] | None = None
-        if len(parts) > 1:
-            self._share_memory(parts)
+        w = self._weight = fp8mm.concatenate(parts) if len(parts) > 1 else parts[0]
+        separate_scales = self._share_memory(parts) if len(parts) > 1 else None
+        self._call = _Call(
+            names=tuple(layers),
+            sizes=tuple(layer.out_features for layer in self._layers),
+            data=nn.Parameter(w.data, requires_grad=False),
+            scale=nn.Parameter(w.scale, requires_grad=False),
+            input_scale=w.input_scale,
+            form=(w.block, w.format, w.weight_only, w.input_amax_limit, w.input_power_of_two),
+            separate_scales=separate_scales,
+            has_bias=first._parameters["bias"] is not None,
+            fast_accum=first.fast_accum,
+            is_in_place=True,
+        )
         self._buffers = [_buffers(layer) for layer in self._layers]
-        self._settings = _settings(self._layers[0])
-        self._contents, self._is_in_place = self._read_contents(), True
-        self._has_bias = self._layers[0]._parameters["bias"] is not None
-        w = self._weight
-        self._form = w.block, w.format, w.weight_only, w.input_amax_limit, w.input_power_of_two
+        self._settings, self._contents = _settings(first), self._read_contents()
         self.seal()
+
+    def __reduce__(self) -> Any:
+        # A copy of a module joins its own layers, so it gets None in place of this.
+        return type(None), ()
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._call["sizes"]
+
+    @property
+    def fast_accum(self) -> bool:
+        return self._call["fast_accum"]
 
     def seal(self) -> None:
         """Notes that the layers are as they were joined."""
@@ -65,37 +87,38 @@ class Joined:
 
         Separate scales are joined anew at each call, as nothing shows a write through `.data`.
         """
-        if not self._separate_scales and not is_dynamo_compiling():
+        call = self._call
+        separate = call["separate_scales"]
+        if not separate and not is_dynamo_compiling():
             return self._weight
-        # The compiler checks a tuple of constants in one step, and attributes one by one.
-        block, format, weight_only, limit, power_of_two = self._form
-        scale = torch.cat(self._separate_scales) if self._separate_scales else self._weight.scale
-        w = assemble(self._weight.data, scale, block, format)
-        w.input_scale, w.weight_only = self._weight.input_scale, weight_only
+        block, format, weight_only, limit, power_of_two = call["form"]
+        w = assemble(call["data"], torch.cat(separate) if separate else call["scale"], block, format)
+        w.input_scale, w.weight_only = call["input_scale"], weight_only
         w.input_amax_limit, w.input_power_of_two = limit, power_of_two
         return w
 
     def bias(self) -> Tensor | None:
         """The layers' biases, joined anew at each call because training may change them."""
-        if not self._has_bias:
+        if not self._call["has_bias"]:
             return None
         biases: list[Tensor] = [layer._parameters["bias"] for layer in self._layers]
         return torch.cat(biases) if len(biases) > 1 else biases[0]
 
     def is_current(self, parent: Any) -> bool:
         """False once a layer is wrapped, hooked, offloaded, or given other tensors or settings."""
-        for name, own in zip(self._names, self._layers, strict=True):
+        call = self._call
+        for name, own in zip(call["names"], self._layers, strict=True):
             layer = parent._modules[name]
             if layer is not own or has_hooks(layer):
                 return False
-            if (layer._parameters["bias"] is not None) != self._has_bias:
+            if (layer._parameters["bias"] is not None) != call["has_bias"]:
                 return False
         if not self._seal.is_intact and not self._has_its_parts():
             return False
         # The compiler can't read addresses, so a compiled call goes by what the latest eager one found.
         if not is_dynamo_compiling():
-            self._is_in_place = self._read_contents() == self._contents
-        return self._is_in_place
+            call["is_in_place"] = self._read_contents() == self._contents
+        return call["is_in_place"]
 
     def _has_its_parts(self) -> bool:
         """Whether the layers hold the tensors and the settings that they were joined with."""
@@ -116,8 +139,10 @@ class Joined:
                 contents += [input_scale.data_ptr(), _writes(input_scale)]
         return contents
 
-    def _share_memory(self, parts: list[Quantized]) -> None:
-        for layer, data in zip(self._layers, self._weight.data.split(self.sizes), strict=True):
+    def _share_memory(self, parts: list[Quantized]) -> list[Tensor] | None:
+        """Gives the layers views of the joined weight. Returns their scales if those stay separate."""
+        views = self._weight.data.split([part.shape[0] for part in parts])
+        for layer, data in zip(self._layers, views, strict=True):
             layer._buffers["weight"] = data
             if layer.input_scale is not None and layer.input_scale.is_inference():
                 # Only an ordinary tensor counts its writes.
@@ -125,11 +150,11 @@ class Joined:
                     layer._buffers["input_scale"] = layer.input_scale.clone()
         self._weight.input_scale = self._layers[0].input_scale
         if any(part.block == "tensor" for part in parts):
-            self._separate_scales = [part.scale.view(-1, 1).expand(part.shape[0], 1) for part in parts]
-            return
+            return [part.scale.view(-1, 1).expand(part.shape[0], 1) for part in parts]
         scales = self._weight.scale.split([len(part.scale) for part in parts])
         for layer, scale in zip(self._layers, scales, strict=True):
             layer._buffers["weight_scale"] = scale
+        return None
 
 
 class Fused(Mixin):
