@@ -46,15 +46,15 @@ set(tiles
   "block  a    128 256 128 2        accurate     e4m3"
   "block  a    192 128 128 3        accurate     e4m3"
   "sparse b    16  64  512 1        accurate     e4m3"
-  "sparse b    32  64  512 1        accurate     e4m3"
+  "sparse b    32  64  512 1        accurate     any"
   "sparse b    64  64  256 1        accurate     e4m3"
   "sparse b    64  128 256 2        accurate     e4m3"
-  "sparse b    128 128 256 2        accurate     e4m3"
-  "sparse b    256 128 128 2        fast         e4m3"
+  "sparse b    128 128 256 2        accurate     any"
+  "sparse b    256 128 128 2        fast         any"
   "sparse a    64  128 256 1        accurate     e4m3"
-  "sparse a    128 128 256 2        accurate     e4m3"
+  "sparse a    128 128 256 2        accurate     any"
   "sparse a    128 192 128 2        fast         e4m3"
-  "sparse a    128 256 128 2        fast         e4m3"
+  "sparse a    128 256 128 2        fast         any"
 )
 set(quantizer quantizer.cu)
 if(NOT 90 IN_LIST FP8MM_CUDA_CAPABILITIES)
