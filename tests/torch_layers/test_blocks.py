@@ -14,7 +14,9 @@ from jax_layers.expected import assert_product
 
 torch = pytest.importorskip("torch")
 
+
 from torch.nn import functional  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import fp8mm.torch  # noqa: E402
 from fp8mm.torch import _sum_by_groups, _weights, feed_forward, moe  # noqa: E402
@@ -61,6 +63,7 @@ def test_the_result_may_be_changed_in_place(place, call):
 @pytest.mark.parametrize(
     ("call", "kind"),
     [
+        ("moe", {}),
         ("moe", {"recipe": "block"}),
         ("masked", {"biases": True}),
         ("feed_forward", {"frozen": True}),
@@ -111,6 +114,33 @@ def test_the_gradient_of_a_stack_in_a_batch_of_any_width(place, block, width, mo
     parts = (np.split(reference.dequantize(each), sizes.cumsum(), 1)[:-1] for each in (a, b))
     for actual, *operands in zip(stack, *parts, strict=True):
         assert_product(actual, *operands, None, place.device)
+
+
+@pytest.mark.parametrize("width", [0, 1, 2])
+def test_small_experts_in_a_batch_of_any_width(place, width, monkeypatch):
+    monkeypatch.setattr(_sum_by_groups, "_batch_width", lambda *_: width)
+    check(place, "moe")
+
+
+def test_large_experts(place, monkeypatch):
+    monkeypatch.setattr(_weights, "_LARGE_EXPERT", 1)
+    check(place, "moe")
+
+
+def test_a_row_without_an_expert_changes_no_gradient(place):
+    assert not np.isin(IDS[50], range(blocks.EXPERTS)).any()
+    results = []
+    for value in 0, 1e6:
+        x = np.where(np.arange(len(X))[:, None] == 50, np.float32(value), X)
+        x, up, down, weights = tensors = [place.put(a).requires_grad_() for a in (x, UP, DOWN, WEIGHTS)]
+        y = moe(x, up, down, place.put(IDS), weights)
+        results.append(torch.autograd.grad(y, tensors, place.put(blocks.DY)))
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("recipe", ["row", "block"])
+def test_checkpointed_experts(place, recipe):
+    check(place, "moe", lambda function: lambda: checkpoint(function, use_reentrant=False), recipe=recipe)
 
 
 def test_only_small_experts_share_a_batch():

@@ -205,11 +205,19 @@ class Layers(abc.ABC):
         options: Options,
     ) -> Array:
         rows, top, experts = math.prod(x.shape[:-1]), ids.shape[-1], up.w.shape[0]
-        sizes, slots, items = routing.route(self.xp, ids.reshape(-1), experts)
-        slots = slots.reshape(rows, top)
-        y = self.block(self.spread(as_rows(x), items, slots), up, down, activation, sizes, options)
+        y, (_, slots, items) = self.through_experts(
+            as_rows(x), ids.reshape(rows, top), up, down, activation, options
+        )
         weights = self.xp.where((ids >= 0) & (ids < experts), weights, 0).reshape(rows, top)
-        return self.shaped_like(self.combine(y, items, slots, weights), x)
+        return self.shaped_like(self.combine(y, items, slots.reshape(rows, top), weights), x)
+
+    def through_experts(
+        self, x: Array, ids: Array, up: Layer, down: Layer, activation: str | None, options: Options
+    ) -> tuple[Array, routing.Routing]:
+        """The result in each slot, for rows `x` that go to the experts `ids` [M, top], and their routing."""
+        found = routing.route(self.xp, ids.reshape(-1), up.w.shape[0])
+        spread = self.spread(x, found.items, found.slots.reshape(ids.shape))
+        return self.block(spread, up, down, activation, found.sizes, options), found
 
     def options(self, x: Array, recipe: Any, fast_accum: Any) -> Options:
         return Options(self.result_type(x), check_recipe(recipe), bool(fast_accum))

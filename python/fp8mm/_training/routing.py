@@ -1,6 +1,6 @@
 """Lays rows out by expert, on the device and in static shapes.
 
-Each expert's rows start at a multiple of `BLOCK`, with zeros between. The gradient of the weights sums over
+Each expert's rows start at a multiple of some step, with zeros between. The gradient of the weights sums over
 rows, so no block of its scales may span two experts, and its fast kernels need aligned operands.
 """
 
@@ -19,21 +19,24 @@ class Routing(NamedTuple):
     `slots` points to it for every item whose id is out of range.
     """
 
-    sizes: Array  # The number of each expert's slots, a multiple of BLOCK.
+    sizes: Array  # The number of each expert's slots, a multiple of the step.
     slots: Array  # Each item's slot.
     items: Array  # Each slot's item.
 
 
-def route(xp: Any, ids: Array, experts: int) -> Routing:
-    """`ids` has the expert of each item. An id outside [0, experts) gets no slot. `xp` is torch or jnp."""
+def route(xp: Any, ids: Array, experts: int, step: int = BLOCK) -> Routing:
+    """`ids` has the expert of each item. An id outside [0, experts) gets no slot.
+
+    `xp` is torch or jnp, and `step` divides BLOCK.
+    """
     count = ids.shape[0]
-    capacity = ((count + experts * (BLOCK - 1)) // BLOCK + 1) * BLOCK
+    capacity = ((count + experts * (step - 1)) // BLOCK + 1) * BLOCK
     # An extra item without an expert keeps every array from being empty. It sorts last.
     ids = xp.concatenate([xp.where((ids >= 0) & (ids < experts), ids, experts), arange(xp, 1, ids) + experts])
     # A GPU sorts by digits, so narrow keys take less time.
     order = xp.argsort(cast(ids, xp.int32), stable=True)
     starts = count_up_to(xp, ids[order], arange(xp, experts + 1, ids) - 1)
-    sizes = (starts[1:] - starts[:-1] + BLOCK - 1) // BLOCK * BLOCK
+    sizes = (starts[1:] - starts[:-1] + step - 1) // step * step
     ends = xp.cumsum(sizes, 0)
     # Adding its expert's shift to an item's place in the sorted order gives its slot.
     shifts = ends - sizes - starts[:-1]

@@ -1,5 +1,7 @@
 """The two products of a backward pass through a float weight, on operands that are already quantised."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,7 @@ import fp8mm
 from fp8mm import Quantized, Unsupported
 from fp8mm._training.recipes import Recipe
 from fp8mm.torch import _weights
-from fp8mm.torch._operators import arrived
+from fp8mm.torch._operators import arrived, is_watched
 from fp8mm.torch._sum_by_groups import sum_by_groups
 
 
@@ -28,24 +30,47 @@ def input_gradient(
     return dx
 
 
-def on_host(sizes: Tensor | None) -> Tensor | None:
+class EarlyCopy(NamedTuple):
+    """The experts' sizes on their way to the host."""
+
+    source: Tensor
+    copy: Tensor
+    arrival: torch.cuda.Event
+
+
+def copy_early(sizes: Tensor | None) -> EarlyCopy | None:
+    """Starts the copy for `on_host` in the forward pass, so that the backward pass needn't drain the GPU."""
+    if sizes is None or is_watched() or not sizes.is_cuda or torch.cuda.is_current_stream_capturing():
+        return None
+    copy = sizes.to("cpu", non_blocking=True)
+    return EarlyCopy(sizes, copy, torch.cuda.current_stream(sizes.device).record_event())
+
+
+def on_host(sizes: Tensor | None, early: EarlyCopy | None = None) -> Tensor | None:
     """The sizes for `weight_gradient`, which needs them on the host.
 
     A backward pass fetches them before it enqueues anything, and ends with the weights' gradients. Those are
     then enqueued while the device works on the rest.
     """
+    # Checkpointing computes the sizes again, and they may differ from those that were copied.
+    if early is not None and early.source is sizes:
+        early.arrival.synchronize()
+        return early.copy
     return None if sizes is None else sizes.cpu()
 
 
-def weight_gradient(dy: Quantized, x: Quantized, sizes: Tensor | None, dtype: torch.dtype) -> Tensor:
+def weight_gradient(
+    dy: Quantized, x: Quantized, sizes: Tensor | None, dtype: torch.dtype, owners: Tensor | None = None
+) -> Tensor:
     """`dy.T @ x`, from operands that are given transposed.
 
     With `sizes`, their columns are the rows of a `Routing`, and the result has a matrix for each expert.
+    `owners` is as for `sum_by_groups`.
     """
     dweight: Tensor = (
         fp8mm.linear(dy, x, out_dtype=dtype)
         if sizes is None
-        else sum_by_groups(dy.data, dy.scale, x.data, x.scale, sizes, x.block != "row", dtype)
+        else sum_by_groups(dy.data, dy.scale, x.data, x.scale, sizes, x.block != "row", dtype, owners)
     )
     return dweight
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from fp8mm import InvalidArgument, Quantized, Unsupported
 from fp8mm._training.layers import Layer, Layers, Options
 from fp8mm._training.recipes import RECIPES
-from fp8mm.torch import _operators, _rows, _sharded, _steps, _swiglu
+from fp8mm._training.routing import Routing
+from fp8mm.torch import _operators, _rows, _sharded, _small_experts, _steps, _swiglu
 
 
 class _TorchLayers(Layers):
@@ -45,6 +46,13 @@ class _TorchLayers(Layers):
         _expect_local(x=x, expert_ids=ids, expert_weights=weights)
         y: Tensor = super().mixture(x, ids, weights, *others)
         return y
+
+    def through_experts(
+        self, x: Tensor, ids: Tensor, up: Layer, down: Layer, activation: str | None, options: Options
+    ) -> tuple[Tensor, Routing]:
+        if activation == "swiglu" and _small_experts.takes(x, ids, up, down, options.recipe):
+            return _small_experts.run(x, ids, up, down, options)
+        return super().through_experts(x, ids, up, down, activation, options)
 
     def block(
         self,

@@ -6,6 +6,7 @@ torch 2.11's compiler gives zero gradients to a Function whose last step returns
 So none here ends with a step in place, or with a cast that may do nothing.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ def combine(y: Tensor, items: Tensor, slots: Tensor, weights: Tensor | None) -> 
     """As `Layers.combine`."""
     if weights is None:
         result: Tensor = _Collect.apply(y, items, slots)  # type: ignore[no-untyped-call]
+    elif torch.compiler.is_compiling():
+        result = _CompiledCombine.apply(y, weights, items, slots)  # type: ignore[no-untyped-call]
     else:
         # The chosen rows are constants to autograd. `_Combine` passes their gradient straight to `y`, which
         # saves a pass over them.
@@ -31,12 +34,29 @@ def combine(y: Tensor, items: Tensor, slots: Tensor, weights: Tensor | None) -> 
     return result
 
 
+def sum_of_slots(y: Tensor, slots: Tensor) -> Tensor:
+    """For each row, the sum of its slots of `y`."""
+    if torch.compiler.is_compiling():
+        return _unrolled_sum(y, slots, None)
+    chosen = _chosen(y, slots)
+    return chosen.squeeze(1) if chosen.shape[1] == 1 else chosen.sum(1)
+
+
+def _unrolled_sum(y: Tensor, slots: Tensor, weights: Tensor | None) -> Tensor:
+    """The compiler makes one quick pass of separate gathers, but a slow one of a reduction over them."""
+    total = y.new_zeros((len(slots), y.shape[1]), dtype=torch.float32)
+    for rank in range(slots.shape[1]):
+        chosen = y[slots[:, rank]].float()
+        total = total + (chosen if weights is None else chosen * weights[:, rank, None])
+    return total if y.dtype == total.dtype else total.to(y.dtype)
+
+
 def _chosen(y: Tensor, slots: Tensor) -> Tensor:
     """The rows of `y` that each row's items have, as [M, top, N]."""
     return y.index_select(0, slots.flatten()).view(*slots.shape, y.shape[1])
 
 
-def _owners(items: Tensor, rows: int, top: int) -> Tensor:
+def owners_of(items: Tensor, rows: int, top: int) -> Tensor:
     """The row of each slot, or `rows` for an empty one."""
     return items // top if top else items + rows
 
@@ -50,7 +70,7 @@ class _Spread(torch.autograd.Function):
 
     @staticmethod
     def forward(x: Tensor, items: Tensor, slots: Tensor) -> Tensor:
-        return _with_zeros(x).index_select(0, _owners(items, *slots.shape))
+        return _with_zeros(x).index_select(0, owners_of(items, *slots.shape))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> None:
@@ -58,8 +78,7 @@ class _Spread(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
-        chosen = _chosen(dy, *ctx.saved_tensors)
-        return chosen.squeeze(1) if chosen.shape[1] == 1 else chosen.sum(1), None, None
+        return sum_of_slots(dy, *ctx.saved_tensors), None, None
 
 
 class _Collect(torch.autograd.Function):
@@ -83,16 +102,13 @@ class _Collect(torch.autograd.Function):
 class _Combine(torch.autograd.Function):
     """Sums each row's chosen slots, with weights.
 
-    Eager mode uses batched products, because only they sum in float32 without making a temporary array.
+    It uses batched products, because only they sum in float32 without making a temporary array.
     """
 
     generate_vmap_rule = True
 
     @staticmethod
     def forward(y: Tensor, chosen: Tensor, weights: Tensor, items: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():
-            total = (chosen.float() * weights[..., None]).sum(1)
-            return total if y.dtype == total.dtype else total.to(y.dtype)
         return torch.einsum("mt,mtn->mn", weights.to(y.dtype), chosen)
 
     @staticmethod
@@ -103,9 +119,39 @@ class _Combine(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, Tensor, None]:
         expect_plain("a mixture of experts", dy)
         chosen, weights, items = ctx.saved_tensors
-        owners, factors = _owners(items, *weights.shape), _with_zeros(weights.flatten())[items, None]
-        if torch.compiler.is_compiling():
-            dslots = (_with_zeros(dy)[owners].float() * factors).to(dy.dtype)
-            return dslots, None, (chosen.float() * dy[:, None]).sum(2).to(weights.dtype), None
+        owners, factors = owners_of(items, *weights.shape), _with_zeros(weights.flatten())[items, None]
         dslots = _with_zeros(dy).index_select(0, owners) * factors.to(dy.dtype)
-        return dslots, None, torch.bmm(chosen, dy[..., None]).squeeze(2).to(weights.dtype), None
+        return dslots, None, _dots(chosen, dy).to(weights.dtype), None
+
+
+def _dots(chosen: Tensor, dy: Tensor) -> Tensor:
+    """`einsum("mtn,mn->mt")`.
+
+    A product with one column reads memory slowly, so several rows share a product, whose diagonal is kept.
+    """
+    rows, top, cols = chosen.shape
+    together = math.gcd(rows, 16)
+    count = rows // together
+    pairs = torch.bmm(chosen.view(count, together * top, cols), dy.reshape(count, together, cols).mT)
+    return pairs.view(count, together, top, together).diagonal(0, 1, 3).mT.reshape(rows, top)
+
+
+class _CompiledCombine(torch.autograd.Function):
+    """`_Combine` for the compiler, which fuses the gathers into the arithmetic."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(y: Tensor, weights: Tensor, items: Tensor, slots: Tensor) -> Tensor:
+        return _unrolled_sum(y, slots, weights)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        y, weights, items, slots = ctx.saved_tensors
+        spread = _with_zeros(dy)[owners_of(items, *slots.shape)].float()
+        dslots = spread * _with_zeros(weights.flatten())[items, None]
+        return dslots.to(dy.dtype), (spread * y).sum(1)[slots].to(weights.dtype), None, None

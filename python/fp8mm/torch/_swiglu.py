@@ -47,7 +47,7 @@ def block(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, op
     if _operators.needs_rules(x, *weights):
         y = _Block.apply(rows, *weights, sizes, *options)  # type: ignore[no-untyped-call]
     else:
-        y = _multiply(
+        y = multiply(
             _gates_and_ups(rows, weights[0], weights[1], sizes, options),
             down.w,
             down.bias,
@@ -58,7 +58,7 @@ def block(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, op
     return _operators.shaped_like(y, x)
 
 
-def _multiply(
+def multiply(
     x: Tensor | Quantized,
     weight: Any,
     bias: Tensor | None,
@@ -66,24 +66,25 @@ def _multiply(
     options: Options,
     **others: Any,
 ) -> Any:
+    """The forward product with a float weight, outside autograd."""
     weight, bias = _operators.arrived(weight), _operators.arrived(bias)
     w = _weights.for_forward(weight, RECIPES[options.recipe].weights)
-    multiply: Any = fp8mm.linear if sizes is None else fp8mm.grouped_linear
+    product: Any = fp8mm.linear if sizes is None else fp8mm.grouped_linear
     third = bias if sizes is None else sizes
-    return multiply(x, w, third, out_dtype=options.dtype, fast_accum=options.fast_accum, **others)
+    return product(x, w, third, out_dtype=options.dtype, fast_accum=options.fast_accum, **others)
 
 
 def _gates_and_ups(
     x: Any, first: Tensor, second: Tensor | None, sizes: Tensor | None, options: Options
 ) -> Any:
     if second is None:
-        return _multiply(x, first, None, sizes, options)
+        return multiply(x, first, None, sizes, options)
     if _operators.is_watched():
         # Selective checkpointing skips an operator whose result it kept, so a write would be lost.
-        return torch.cat([_multiply(x, weight, None, None, options) for weight in (first, second)], 1)
+        return torch.cat([multiply(x, weight, None, None, options) for weight in (first, second)], 1)
     result = first.new_empty((x.shape[0], 2, len(first)), dtype=options.dtype)
     for weight, half in zip((first, second), result.unbind(1), strict=True):
-        _multiply(x, weight, None, None, options, out=half)
+        multiply(x, weight, None, None, options, out=half)
     return result.flatten(1)
 
 
@@ -117,8 +118,9 @@ class _Block(torch.autograd.Function):
         ctx.save_for_backward(
             gates_and_ups, columns.data, columns.scale, hidden.data, hidden.scale, first, second, down, sizes
         )
+        ctx.early = _backward.copy_early(sizes)
         ctx.recipe, ctx.x_dtype, ctx.bias_dtype = recipe, x.dtype, None if bias is None else bias.dtype
-        return _multiply(rows, down, bias, sizes, options)
+        return multiply(rows, down, bias, sizes, options)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
@@ -128,7 +130,7 @@ class _Block(torch.autograd.Function):
         recipe, format = RECIPES[ctx.recipe], _operators.FORMATS[x.dtype]
         block = recipe.activations
         x, hidden = assemble(x, x_scale, block, format), assemble(hidden, hidden_scale, block, format)
-        counts = _backward.on_host(sizes) if first_needs or down_needs else None
+        counts = _backward.on_host(sizes, ctx.early) if first_needs or down_needs else None
         dx = dfirst = dsecond = None
         rows, dy_columns = quantize_both(_operators.arrived(dy), format, block)
         if x_needs or first_needs or second_needs:

@@ -34,7 +34,11 @@ def for_backward(weight: Tensor, block: Block, format: str) -> Quantized:
     return assemble(data, scale, block, format)
 
 
+def has_small_experts(weight: Tensor) -> bool:
+    return weight.ndim == 3 and 0 < weight.shape[1] * weight.shape[2] < _LARGE_EXPERT
+
+
 def _can_fold(weight: Tensor, block: Block) -> bool:
-    if weight.ndim != 3 or not 0 < weight.shape[1] * weight.shape[2] < _LARGE_EXPERT:
+    if not has_small_experts(weight) or not weight.is_contiguous():
         return False
-    return weight.is_contiguous() and (isinstance(block, str) or weight.shape[1] % block[0] == 0)
+    return isinstance(block, str) or weight.shape[1] % block[0] == 0
