@@ -255,6 +255,14 @@ def test_a_change_after_compiling_counts(change, fresh_compiler):
     assert torch.equal(compiled(x), expected) and (before - expected).norm() > 0.2 * expected.norm()
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@torch.no_grad()
+def test_a_block_can_be_exported(strict, fresh_compiler):
+    torch.manual_seed(0)
+    model, x = convert(Gated(), extended=True), torch.randn(8, 32)
+    torch.testing.assert_close(torch.export.export(model, (x,), strict=strict).module()(x), model(x))
+
+
 @torch.no_grad()
 def test_blocks_share_compiled_code_and_take_borrowed_tensors(fresh_compiler):
     torch.manual_seed(0)

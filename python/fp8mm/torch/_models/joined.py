@@ -92,7 +92,13 @@ class Joined:
         if not separate and not is_dynamo_compiling():
             return self._weight
         block, format, weight_only, limit, power_of_two = call["form"]
-        w = assemble(call["data"], torch.cat(separate) if separate else call["scale"], block, format)
+        # An exported program can hold only the parameters that a module has registered. The flag is read
+        # directly, because in torch 2.11 `is_exporting()` is true whenever a model is compiled.
+        if torch.compiler._is_exporting_flag:
+            data, scale = self._weight.data, self._weight.scale
+        else:
+            data, scale = call["data"], call["scale"]
+        w = assemble(data, torch.cat(separate) if separate else scale, block, format)
         w.input_scale, w.weight_only = call["input_scale"], weight_only
         w.input_amax_limit, w.input_power_of_two = limit, power_of_two
         return w
