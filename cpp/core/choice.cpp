@@ -48,7 +48,7 @@ bool is_better(const Choice& choice, const Choice& other, const Gemm& gemm) {
 // The time of all the product's launches, and the scratch of one.
 Estimate estimate_launches(const Product& product, const Kernel& kernel, const Device& device, int schedule) {
   Estimate estimate = kernel.estimate(product.gemm, device, schedule);
-  if (product.copy) estimate.microseconds += product.copy->microseconds(device);
+  for (const PassStage& copy : product.copies) estimate.microseconds += copy.microseconds(device);
   estimate.microseconds *= product.repeats;
   return estimate;
 }

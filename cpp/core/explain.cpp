@@ -114,8 +114,9 @@ std::string list_launches(const Plan& plan) {
       text += concat("\n  ", pass->purpose, times(pass->repeats));
     } else {
       const auto& [product, choice, launcher] = std::get<ProductStage>(stage);
-      text += concat("\n  ", product.copy ? concat(product.copy->purpose, ", and ") : "", "multiply with ",
-                     choice.name(), times(product.repeats));
+      text += "\n  ";
+      for (const PassStage& copy : product.copies) text += concat(copy.purpose, ", and ");
+      text += concat("multiply with ", choice.name(), times(product.repeats));
     }
   }
   return text;

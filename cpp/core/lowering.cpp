@@ -149,18 +149,49 @@ PassStage repack(const Gemm& gemm, Matrix& operand, int64_t rows, int64_t cols, 
   return {Repack{batch, rows, cols, std::exchange(operand, target), target, gemm.max_sms}, purpose};
 }
 
-void cut_into_slices(Lowered& lowered, int64_t rows, Scratch& scratch) {
-  Product& product = lowered.product;
+// Points a vector with an element for each row of gated weights at a copy of a slice's part, which has the
+// ups right after the gates. Each element is copied as a row of bytes, so any type and stride will do.
+void join_halves(Product& product, Matrix& vector, int64_t& stride, int64_t half, const char* purpose,
+                 Scratch& scratch) {
+  if (!vector.type || stride == 0) return;
+  const int64_t bytes = bytes_of(vector.type), rows = product.gemm.d_cols(), apart = packed_stride(bytes);
+  const Matrix source{vector.data, FP8MM_UINT8, stride * bytes, 1, half * stride * bytes};
+  vector.data = scratch.take(apart, 2 * rows);
+  stride = apart / bytes;
+  const Matrix target{vector.data, FP8MM_UINT8, apart, 1, rows * apart};
+  product.copies.push_back({Repack{2, rows, bytes, source, target, product.gemm.max_sms}, purpose});
+}
+
+// One launch for each of `repeats` slices of `rows` rows. Under a gate, half of those are gates and half ups.
+Product slices(const Gemm& whole, int64_t rows, int64_t first_col, int64_t repeats, Scratch& scratch) {
+  Product product{whole, {}, first_col, repeats};
   Gemm& gemm = product.gemm;
-  const int64_t all_rows = std::exchange(gemm.n, rows);
+  gemm.n = rows;
   gemm.constant_weights = false;
-  product.repeats = all_rows / rows;
-  product.copy = repack(
+  PassStage weights = repack(
       gemm, gemm.b, rows, gemm.k,
       "copy a slice of the weights, because their rows are not contiguous and 16-byte aligned", scratch);
-  if (all_rows % rows == 0) return;
-  Product& last = lowered.last_slice.emplace(Product{gemm, product.copy, product.repeats * rows});
-  std::get<Repack>(last.copy->pass).rows = last.gemm.n = all_rows % rows;
+  if (is_gated(gemm.epilogue.activation)) {
+    const int64_t half = whole.d_cols();
+    Repack& copy = std::get<Repack>(weights.pass);
+    copy.batch = 2, copy.rows = rows / 2;
+    copy.source.batch_stride = half * copy.source.row_stride;
+    copy.target.batch_stride = copy.rows * copy.target.row_stride;
+    Matrix &scales = gemm.b_scale.values, &bias = gemm.epilogue.bias;
+    join_halves(product, scales, scales.row_stride, half, "copy a slice of the scales", scratch);
+    join_halves(product, bias, bias.col_stride, half, "copy a slice of the bias", scratch);
+  }
+  product.copies.push_back(weights);
+  return product;
+}
+
+void cut_into_slices(Lowered& lowered, int64_t rows, Scratch& scratch) {
+  const Gemm whole = lowered.product.gemm;
+  const int64_t repeats = whole.n / rows;
+  Scratch same = scratch;  // The last slice needs less than the others.
+  lowered.product = slices(whole, rows, 0, repeats, scratch);
+  if (whole.n % rows != 0)
+    lowered.last_slice = slices(whole, whole.n % rows, repeats * lowered.product.gemm.d_cols(), 1, same);
 }
 
 // Moves the activation, the residual, the mask and the rounding to a pass after the kernel. The kernel leaves
@@ -181,6 +212,10 @@ void finish_apart(Lowered& lowered, Features fused, Scratch& scratch) {
   gemm.d = job.x;
   gemm.epilogue = {.bias = gemm.epilogue.bias};
   if (gemm.routing.masked && !(fused & kMaskedGroups)) gemm.routing = {};
+}
+
+void skip(Matrix& array, int64_t elements) {
+  if (array.type) array.data = static_cast<char*>(array.data) + elements * bytes_of(array.type);
 }
 
 // With k = 0 the sum is zero whatever the scales hold, and there is no input to prepare.
@@ -236,17 +271,17 @@ PassStage over_batch(Pass pass, int64_t batch, const char* purpose) {
 }
 
 // A 2:4 product can't take its weights through registers, so it reads column-major ones only from a copy.
-// A slice of that copy stays in the cache until it has been used. Slices can't serve a gate, whose columns
-// each need two distant rows of the weights.
+// A slice of that copy stays in the cache until it has been used.
 std::vector<int64_t> slice_heights(const Gemm& gemm, const Kernel& kernel, const Device& device) {
   // A step is a whole number of any kernel's tiles, and keeps every array's alignment.
   constexpr int64_t kStep = 256, kChoices = 8;
-  if (!(features_of(gemm) & kernel.description().needs & kSparseA) || gemm.k == 0 ||
-      is_gated(gemm.epilogue.activation) || gemm.quantizes_d() ||
+  if (!(features_of(gemm) & kernel.description().needs & kSparseA) || gemm.k == 0 || gemm.quantizes_d() ||
       kernel.can_read_weights(gemm.b, gemm.n, gemm.k))
     return {0};
-  const int64_t most_steps = std::clamp<int64_t>(device.cache_bytes / 2 / (kStep * packed_stride(gemm.k)), 1,
-                                                 divide_up(gemm.n, kStep));
+  // Under a gate, each row's scale and bias are copied too.
+  const int64_t row_bytes = packed_stride(gemm.k) + is_gated(gemm.epilogue.activation) * 2 * packed_stride(1);
+  const int64_t most_steps =
+      std::clamp<int64_t>(device.cache_bytes / 2 / (kStep * row_bytes), 1, divide_up(gemm.n, kStep));
   std::vector<int64_t> heights;
   for (int64_t steps = most_steps; steps > 0; steps -= divide_up(most_steps, kChoices)) {
     heights.push_back(steps * kStep < gemm.n ? steps * kStep : 0);
@@ -256,13 +291,13 @@ std::vector<int64_t> slice_heights(const Gemm& gemm, const Kernel& kernel, const
   return heights;
 }
 
-void skip_weights(Repack& copy, Gemm& gemm, int64_t rows) {
-  const auto skip = [&](Matrix& array, int64_t stride) {
-    if (array.type) array.data = static_cast<char*>(array.data) + rows * stride * bytes_of(array.type);
-  };
-  for (Matrix* array : {&copy.source, &gemm.b_scale.values}) skip(*array, array->row_stride);
-  for (Matrix* array : {&gemm.d, &gemm.epilogue.bias, &gemm.epilogue.residual})
-    skip(*array, array->col_stride);
+void skip_columns(Repack& copy, int64_t cols) { skip(copy.source, cols * copy.source.row_stride); }
+
+void skip_columns(Gemm& gemm, int64_t cols) {
+  for (Matrix* array : {&gemm.d, &gemm.epilogue.residual}) skip(*array, cols * array->col_stride);
+  if (is_gated(gemm.epilogue.activation)) return;  // The scales and the bias are then copies.
+  skip(gemm.b_scale.values, cols * gemm.b_scale.values.row_stride);
+  skip(gemm.epilogue.bias, cols * gemm.epilogue.bias.col_stride);
 }
 
 Lowered lower(const Gemm& given, const Kernel& kernel, Features fused, int64_t slice_rows, Scratch& scratch) {

@@ -22,12 +22,13 @@ struct PassStage {
   double microseconds(const Device& device) const;
 };
 
-// Launches of the kernel that are alike. Without `copy` there is one, for the whole product. With it, each
-// takes the next gemm.n rows of the weights, which `copy` first brings into the same scratch.
+// Launches of the kernel that are alike. Without `copies` there is one, for the whole product. With them,
+// each makes the next gemm.d_cols() columns of d, from a slice of the weights that they first bring into the
+// same scratch.
 struct Product {
   Gemm gemm;
-  std::optional<PassStage> copy = {};
-  int64_t first_row = 0, repeats = 1;
+  std::vector<PassStage> copies = {};  // Each is a Repack.
+  int64_t first_col = 0, repeats = 1;
 };
 
 struct Lowered {
@@ -43,8 +44,9 @@ std::vector<int64_t> slice_heights(const Gemm& gemm, const Kernel& kernel, const
 // Passes take over the lowerable features that are not in `fused`, and any in `fused` that depend on those.
 Lowered lower(const Gemm& gemm, const Kernel& kernel, Features fused, int64_t slice_rows, Scratch& scratch);
 
-// Moves a slice's arrays, which have real addresses, on by that many rows of the weights.
-void skip_weights(Repack& copy, Gemm& gemm, int64_t rows);
+// These move a slice's arrays, which have real addresses, on by that many columns of d.
+void skip_columns(Repack& copy, int64_t cols);
+void skip_columns(Gemm& gemm, int64_t cols);
 
 // Applies a Quantize, a Dequantize or a Transform to each matrix of a batch. That is one launch if a single
 // row stride reaches all their rows, and otherwise one for each matrix.

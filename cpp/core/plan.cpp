@@ -26,17 +26,16 @@ void run_stage(const ProductStage& stage, const Target& target, const Addresses&
   Gemm gemm = product.gemm;
   resolve(gemm, addresses);
   gemm.scratch = addresses.resolve(gemm.scratch);
-  const auto launch = [&] {
+  for (int64_t slice = 0, col = product.first_col; slice < product.repeats; ++slice, col += gemm.d_cols()) {
+    for (const PassStage& each : product.copies) {
+      Repack copy = std::get<Repack>(each.pass);
+      resolve(copy, addresses);
+      skip_columns(copy, col);
+      require(target.backend->run(copy, target.device, stream));
+    }
+    if (col > 0) skip_columns(gemm, slice == 0 ? col : gemm.d_cols());
     require(stage.launcher ? stage.launcher->launch(gemm, target.device, stream)
                            : stage.choice.kernel->launch(gemm, target.device, stage.choice.schedule, stream));
-  };
-  if (!product.copy) return launch();
-  Repack copy = std::get<Repack>(product.copy->pass);
-  resolve(copy, addresses);
-  for (int64_t slice = 0; slice < product.repeats; ++slice) {
-    skip_weights(copy, gemm, slice == 0 ? product.first_row : gemm.n);
-    require(target.backend->run(copy, target.device, stream));
-    launch();
   }
 }
 

@@ -68,9 +68,9 @@ def test_column_major_weights_beside_sparse_activations(device, shape):
 
 
 @pytest.mark.edge
-@pytest.mark.parametrize("n", [768, 1000])
+@pytest.mark.parametrize("n", [768, 1000, 1008])
 def test_column_major_weights_go_through_scratch_in_slices(device, n):
-    """The scratch holds only a part of the weights. With 1000 rows, the last slice is a short one."""
+    """The scratch holds only a part of the weights. Unless n is 768, the last slice is a short one."""
     if not has_hopper_kernels(device):
         pytest.skip("only Hopper's 2:4 kernels need a copy")
     m, k, scratch = 130, 1040, 600_000
@@ -79,6 +79,17 @@ def test_column_major_weights_go_through_scratch_in_slices(device, n):
     awkward = {"d": REVERSED, "b_scale": REVERSED, "bias": SCATTERED}
     tensor_scaled = make_problem(m, n, k, kind="sparse_a", blocks=("row", "tensor"), bias_dtype=None)
     cases = [(problem, {}), (problem, awkward), (tensor_scaled, {}), (layer, {})]
+    if n % 16 == 0:  # Otherwise a pass applies the gate, which takes more scratch.
+        narrow = make_problem(
+            m, n, k, kind="sparse_a", scale_dtypes=("float32", "e8m0"), bias_dtype="float16"
+        )
+        gated = [
+            make_layer(each, residual_dtype=each.out_dtype, output_activation="swiglu")
+            for each in (problem, narrow, tensor_scaled)
+        ]
+        backwards = {"b_scale": REVERSED, "bias": SCATTERED}
+        guarded = dict.fromkeys(("b_scale", "bias"), Layout(guard="end"))
+        cases += itertools.product(gated, ({}, backwards, guarded))
     assert scratch < n * k
     for (each, layouts), kernel in itertools.product(cases, fp8mm.kernels(device)):
         if kernel.startswith("sm90_sparse_a"):
