@@ -6,7 +6,7 @@
 //   blocks64, blocks32    1x64 scales on a and 64x64 on b; MXFP8
 //   bfloat16, float16     a weight-only product from that type
 //   e5m2                  b has that format
-//   columns, unaligned    b is column-major, or has rows 3 bytes apart
+//   columns, unaligned    b is column-major, has gaps of 3 bytes between its rows or columns
 //   sparse_a, sparse_b    a 2:4 operand
 //   sparse_d              the result is 2:4, with 1x256 scales
 //   hidden                a 2:4 a has 1x256 scales, like the hidden values that sparse_d writes
@@ -65,7 +65,7 @@ inline Gemm parse_problem(const std::string& line) {
   if (words.contains("float16")) gemm.a.type = FP8MM_FLOAT16, gemm.a_scale = {};
   if (words.contains("e5m2")) gemm.b.type = FP8MM_E5M2;
   if (words.contains("columns")) gemm.b.row_stride = 1, gemm.b.col_stride = n;
-  if (words.contains("unaligned")) gemm.b.row_stride += 3;
+  if (words.contains("unaligned")) (words.contains("columns") ? gemm.b.col_stride : gemm.b.row_stride) += 3;
   if (words.contains("sparse_a")) make_sparse(gemm.a, gemm.a_meta, m, k);
   if (words.contains("sparse_b")) make_sparse(gemm.b, gemm.b_meta, n, k);
   if (words.contains("relu2")) gemm.epilogue.activation = FP8MM_RELU2;

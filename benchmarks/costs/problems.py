@@ -41,6 +41,7 @@ KINDS = {
     "bfloat16 blocks64": 2,
     "bfloat16 blocks32": 3,
     "bfloat16 e5m2": 1,
+    "bfloat16 swiglu": 2,
     "bfloat16 columns": 2,
     "bfloat16 unaligned": 2,
     "float16": 4,
@@ -48,7 +49,9 @@ KINDS = {
     "blocks32": 3,
     "columns": 4,
     "columns blocks": 2,
+    "columns swiglu": 1,
     "unaligned": 2,
+    "columns unaligned": 2,
 }
 MOST_PRODUCTS = 2e11
 MOST_WEIGHTS = 5e8

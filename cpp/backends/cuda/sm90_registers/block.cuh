@@ -31,6 +31,14 @@ struct Config {
 // Keeps the compiler from working a value out again at every use.
 __device__ inline int opaque(int value) { return shuffle(value, lane_index()); }
 
+// Where a piece of a line lies. Lines of 128 bytes permute their eight pieces, and pairs of lines of 64 bytes
+// their four.
+template <int LineBytes>
+__device__ int swizzled(int line, int piece) {
+  const int start = line * LineBytes;
+  return start + (piece ^ start / kSwizzleBytes % (LineBytes / kPieceBytes)) * kPieceBytes;
+}
+
 using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
 template <class C>

@@ -1,6 +1,8 @@
-// The copy warps bring what TMA can't: scales of any type and stride, and unaligned rows of weights. They
+// The copy warps bring what TMA can't: scales of any type and stride, and unaligned weights. They
 // take stages in turn, so that several stages' loads are in flight.
 #pragma once
+
+#include <cute/arch/cluster_sm90.hpp>
 
 #include "backends/cuda/async_copy.cuh"
 #include "backends/cuda/sm90_registers/block.cuh"
@@ -17,6 +19,7 @@ class CopyWarp {
   __device__ CopyWarp(const Block<C>& block, int index) : block_(block), plan_(block.plan), turn_(index) {}
 
   __device__ void run() {
+    if (block_.has_cluster()) cute::cluster_wait();
     block_.for_each_tile([&](const Work& work) {
       const Sources sources{b_rows(work), a_rows(work)};
       if (plan_.scales_slices && work.k_tiles) prefetch_scales(work, sources);
@@ -24,7 +27,7 @@ class CopyWarp {
 #pragma unroll 1
       for (int i = 0; i < work.k_tiles; ++i, cursor_.advance(plan_.stages)) {
         if (turn_ == 0) fill_stage(work, sources, block_.first_k() + i * C::kK);
-        turn_ = turn_ ? turn_ - 1 : kCopyWarps - 1;
+        turn_ = turn_ ? turn_ - 1 : plan_.copy_warps - 1;
       }
     });
   }
@@ -59,7 +62,9 @@ class CopyWarp {
 
   __device__ void fill_stage(const Work& work, const Sources& sources, int k) const {
     const Gemm& gemm = block_.gemm;
-    if (C::kNarrow && plan_.layout == Layout::kUnalignedRows) copy_weights(work, k);
+    if constexpr (C::kNarrow) {
+      if (is_unaligned(plan_.layout)) copy_weights(work, k);
+    }
     float* const b_target = block_.b_scales(cursor_.index) + lane_index();
     float* const a_target = block_.a_scales(cursor_.index) + a_scale_place(lane_index() % C::kM);
     if (plan_.packed_e8m0) {
@@ -119,20 +124,69 @@ class CopyWarp {
     });
   }
 
-  // Copies the aligned pieces that hold each row's columns, with zeros past the row's end.
+  // A line of unaligned weights fills this many pieces, and reaches into one more. A warp takes kLines at
+  // once.
+  static constexpr int kPieces = C::kN / kPieceBytes, kLines = kWarpThreads / kPieces;
+
+  // Copies the aligned pieces that hold the stage's part of each line, which is a row or a column of the
+  // weights. Whatever lies past a line's end, or past the last line, becomes zero.
   __device__ void copy_weights(const Work& work, int k) const {
-    constexpr int kPieces = C::kUnalignedPitch / kPieceBytes;
-    const Matrix b = matrix_at(block_.gemm.b, work.b_matrix);
-    const int cols = min(static_cast<int>(block_.gemm.k) - k, C::kK);
+    static_assert(C::kN == C::kK);
+    const Gemm& gemm = block_.gemm;
+    const bool by_column = plan_.layout == Layout::kUnalignedColumns;
+    const int rows = static_cast<int>(gemm.n) - work.first_col, cols = static_cast<int>(gemm.k) - k;
+    const int lines = by_column ? cols : rows, length = min(by_column ? rows : cols, C::kK);
+    const int64_t stride = by_column ? gemm.b.col_stride : gemm.b.row_stride;
+    const uint8_t* corner = element<uint8_t>(matrix_at(gemm.b, work.b_matrix), work.first_col, k);
+    const auto copy_piece = [&](const uint8_t* line_start, bool exists, int place, int piece) {
+      const int offset = piece * kPieceBytes - reinterpret_cast<uintptr_t>(line_start) % kPieceBytes;
+      start_partial_copy(block_.b_tile(cursor_.index) + place * C::kUnalignedPitch + piece * kPieceBytes,
+                         line_start + offset, exists ? max(0, min(length - offset, kPieceBytes)) : 0);
+    };
+    const int lane = opaque(lane_index());
     await_free_stage();
-#pragma unroll 4
-    for (unsigned index = lane_index(); index < C::kN * kPieces; index += kWarpThreads) {
-      const uint8_t* first = element<uint8_t>(b, block_.b_row(work, index / kPieces), 0) + k;
-      const int offset = index % kPieces * kPieceBytes - reinterpret_cast<uintptr_t>(first) % kPieceBytes;
-      start_partial_copy(block_.b_tile(cursor_.index) + index * kPieceBytes, first + offset,
-                         max(0, min(cols - offset, kPieceBytes)));
+    // A lone warp is slow, so the loop keeps to few instructions: each lane steps through lines with one
+    // piece.
+#pragma unroll 1
+    for (int place = 0; place < C::kN; place += kWarpThreads) {
+      const int first = place + (place >= C::kN / 2 ? plan_.to_second_half : 0);
+      const uint8_t* line_start = corner + (first + lane / kPieces) * stride;
+#pragma unroll
+      for (int i = 0; i < kWarpThreads; i += kLines, line_start += kLines * stride)
+        copy_piece(line_start, i < lines - first - lane / kPieces, place + i + lane / kPieces,
+                   lane % kPieces);
+      copy_piece(corner + (first + lane) * stride, first + lane < lines, place + lane, kPieces);
     }
+    if (by_column) return align_columns(reinterpret_cast<uintptr_t>(corner), stride);
     cutlass::arch::cpasync_barrier_arrive(reinterpret_cast<uint64_t*>(&block_.control().full[cursor_.index]));
+  }
+
+  // Moves the copied lines to where TMA would have put them, as ldmatrix reads only aligned pieces. No line
+  // moves up, so going through them in order overwrites none that is still to be read.
+  __device__ void align_columns(uint32_t address, uint32_t stride) const {
+    constexpr int kRounds = 2;  // There are no registers for more at once.
+    const int lane = opaque(lane_index()), piece = lane % kPieces;
+    uint8_t* const tile = block_.b_tile(cursor_.index);
+    close_copy_group();
+    wait_for_copies<0>();
+    __syncwarp();
+#pragma unroll 1
+    for (int done = 0; done < C::kK; done += kRounds * kLines) {
+      const int first = done + lane / kPieces;
+      uint4 pieces[kRounds];
+#pragma unroll
+      for (int i = 0; i < kRounds; ++i) {
+        const int line = first + i * kLines, skew = (address + line * stride) % kPieceBytes;
+        const auto* words = reinterpret_cast<const uint32_t*>(tile + line * C::kUnalignedPitch +
+                                                              piece * kPieceBytes + (skew & ~3));
+        const auto word = [&](int j) { return __funnelshift_r(words[j], words[j + 1], skew * 8); };
+        pieces[i] = {word(0), word(1), word(2), word(3)};
+      }
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kRounds; ++i)
+        *reinterpret_cast<uint4*>(tile + swizzled<C::kN>(first + i * kLines, piece)) = pieces[i];
+    }
   }
 
   const Block<C>& block_;

@@ -27,7 +27,7 @@ constexpr double kAddedSum = 5.74e-06, kScaledSum = 1.46e-05, kTwiceScaledSum = 
 constexpr double kRareFormat = 0.0108, kFoldedStage = 0.433;
 // What the copy warps take for a stage.
 constexpr double kCopiedScales = 0.0863, kCopiedScale = 0.000823, kCopiedWord = 0.000164,
-                 kCopiedWeights = 0.907;
+                 kCopiedWeights = 0.841, kCopiedColumns = 1.19;
 
 constexpr double kReceiveRate = 1.55e+05, kCacheRate = 1.36e+07, kMemoryShare = 1.38, kLoadLatency = 1.29;
 constexpr double kColumnMemory = 0.0501;
@@ -41,7 +41,7 @@ constexpr double kCrowded = 0.872, kLateStart = 1.09;
 double multiply_stage(const Tile& tile, const Plan& plan) {
   const double codes = tile.n * tile.k(), sums = tile.m * tile.n;
   const double code = (tile.input == FP8MM_BFLOAT16 ? kBfloatCode : tile.weight_only() * kHalfCode) +
-                      (plan.layout == Layout::kColumnMajor) * kTransposedCode;
+                      is_by_column(plan.layout) * kTransposedCode;
   if (tile.sums_in_place())
     return blend({sums * tile.k() * kWideProduct, codes * (code + plan.scales_slices * kScaledCode)}, 2);
   const int slices = plan.scales_weights ? 1 : tile.steps() / plan.slice_steps;
@@ -62,7 +62,8 @@ double copy_stage(const Tile& tile, const Plan& plan) {
   const double scales =
       rows * (plan.packed_e8m0 ? kCopiedWord : kCopiedScale * tile.steps() / plan.slice_steps);
   return plan.scales_slices * (kCopiedScales + scales) +
-         (plan.layout == Layout::kUnalignedRows) * kCopiedWeights;
+         (plan.layout == Layout::kUnalignedRows) * kCopiedWeights +
+         (plan.layout == Layout::kUnalignedColumns) * kCopiedColumns;
 }
 
 // Only the device knows the groups' sizes. Each is taken to end half way through a tile, if it has any rows.
@@ -87,8 +88,7 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double a_bytes = plan.a_box_rows * tile.k() * bytes_of(tile.input), b_bytes = cols * tile.k();
   const double bytes = a_bytes + b_bytes, cache_bytes = a_bytes + b_bytes * (1 + plan.paired);
   const double operations = 2 * tiles * plan.a_box_rows * (cols << plan.paired) * gemm.k;
-  const double memory =
-      memory_microseconds(gemm, device) * (1 + (plan.layout == Layout::kColumnMajor) * kColumnMemory);
+  const double memory = memory_microseconds(gemm, device) * (1 + is_by_column(plan.layout) * kColumnMemory);
   const double stage = multiply_stage(tile, plan);
   const double mainloop = blend(
       {own_stages * stage, waves * steps * copy_stage(tile, plan), rounds * steps * bytes / kReceiveRate,

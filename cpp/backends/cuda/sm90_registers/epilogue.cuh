@@ -1,6 +1,7 @@
-// From a warp's sums to its columns of d. The sums lie transposed in the registers. A plain result is stored
-// from there, two columns at a time. Otherwise the warp transposes a chunk of rows at a time in shared memory
-// of its own, and then each lane finishes eight neighbours in a row.
+// From a warp's sums to its columns of d. The sums lie transposed in the registers. A plain result, gated or
+// not, is stored from there, two columns at a time. Otherwise the warp transposes a chunk of rows at a time
+// in shared memory of its own, and then each lane finishes eight neighbours in a row. Where two warps hold
+// gates and their ups, each reads the other's chunk too, and finishes half of the results.
 #pragma once
 
 #include "backends/cuda/sm90/predicated.cuh"
@@ -19,6 +20,7 @@ class Epilogue {
         plan_(block.plan),
         work_(work),
         rows_(rows),
+        warp_(warp),
         chunk_(block.control().chunks[warp]) {
     if (kLoadsEarly && work.k_tiles) load_scales();
   }
@@ -29,7 +31,8 @@ class Epilogue {
       if (!kLoadsEarly) load_scales();
       scale(sums);
     }
-    plan_.plain&& cols_left() >= kWarpCols ? write_plain(sums) : write_any(sums);
+    if (!plan_.plain || cols_left() < kWarpCols >> plan_.gated) return write_any(sums);
+    plan_.gated ? write_gated(sums) : write_plain(sums);
   }
 
  private:
@@ -105,11 +108,9 @@ class Epilogue {
   }
 
   __device__ void put_chunk(const typename C::Sums& sums, const Places& places, int first) const {
-    __syncwarp();
 #pragma unroll
     for (int i = 0; i < kChunkRows / 2; ++i)
       (chunk_ + places[i / 2 % 2])[(i / 4 * 8 + i % 2) * kChunkPitch] = sums[first / 2 + i];
-    __syncwarp();
   }
 
   // Registers have no run-time index, so a tree of branches finds the chunk among the rows from Begin to End.
@@ -127,9 +128,14 @@ class Epilogue {
     }
   }
 
-  __device__ Packet take_packet(int row, int col) const {
-    return reinterpret_cast<const RawPacket<float>*>(chunk_ + row * kChunkPitch + col)
-        ->widened(FP8MM_FLOAT32);
+  __device__ void meet_other_warp() const {
+    __syncwarp();
+    if (plan_.ups_in_next_warp)
+      asm volatile("bar.sync %0, %1;" ::"r"(1 + warp_ / 2), "n"(2 * kWarpThreads) : "memory");
+  }
+
+  __device__ static Packet take_packet(const float* first) {
+    return reinterpret_cast<const RawPacket<float>*>(first)->widened(FP8MM_FLOAT32);
   }
 
   __device__ uint4 round_to_16_bits(const Packet& values) const {
@@ -156,6 +162,61 @@ class Epilogue {
     gemm_.d.type == FP8MM_BFLOAT16 ? write_as(BFloat16()) : write_as(Half());
   }
 
+  // The warp of the gates keeps the even rows of a, and that of the ups the odd ones. Afterwards the first
+  // two of every four sums are the gates of neighbouring columns, and the other two are their ups.
+  __device__ __forceinline__ void trade_with_other_warp(typename C::Sums& sums, int lane) const {
+    constexpr int kSums = std::min(C::kM / 2, 16);  // Half of these fit a chunk.
+    const bool has_ups = warp_ % 2;
+    float2* const sent = reinterpret_cast<float2*>(chunk_) + lane;
+    const float2* received = reinterpret_cast<const float2*>(block_.control().chunks[warp_ ^ 1]) + lane;
+#pragma unroll
+    for (int first = 0; first < C::kM / 2; first += kSums) {
+      meet_other_warp();
+#pragma unroll
+      for (int i = 0; i < kSums / 4; ++i) {
+        const float* four = &sums[first + 4 * i];
+        sent[i * kWarpThreads] = {has_ups ? four[0] : four[1], has_ups ? four[2] : four[3]};
+      }
+      meet_other_warp();
+#pragma unroll
+      for (int i = 0; i < kSums / 4; ++i) {
+        float* four = &sums[first + 4 * i];
+        const float2 other = received[i * kWarpThreads];
+        const float2 gates = has_ups ? other : float2{four[0], four[2]};
+        const float2 ups = has_ups ? float2{four[1], four[3]} : other;
+        four[0] = gates.x, four[1] = gates.y, four[2] = ups.x, four[3] = ups.y;
+      }
+    }
+  }
+
+  // Every four sums give two results. Without the trade above, those lie in one column, so neighbouring quads
+  // then swap one each.
+  __device__ __forceinline__ void write_gated(typename C::Sums& sums) const {
+    const int lane = lane_index();
+    const bool trades = plan_.ups_in_next_warp;
+    if (trades) trade_with_other_warp(sums, lane);
+    with_activation<true>(gemm_.epilogue.activation, [&](auto known) __attribute__((always_inline)) {
+#pragma unroll
+      for (int i = 0; i < C::kM / 4; ++i) {
+        float& gate = sums[i / 2 * 4 + i % 2];
+        gate = finish<FastMath>(decltype(known)::value, gate, sums[i / 2 * 4 + i % 2 + 2], kNoResidual);
+      }
+    });
+    const int quad = lane / 4, odd = (trades ? warp_ : quad) % 2, first_row = lane % 4 * 2 + odd;
+    const int rows = opaque(work_.rows - first_row);
+    char* const target = address_in(gemm_.d, first_row, trades ? 2 * quad - odd * kWarpCols / 2 : quad - odd);
+    const uint32_t row_bytes = opaque(2 * gemm_.d.row_stride);
+    const uint32_t order = opaque(trades ? 0x3210 : odd ? 0x3276 : 0x5410);
+    const bool is_half = gemm_.d.type == FP8MM_FLOAT16;
+#pragma unroll
+    for (int row = 0; row < C::kM; row += 8) {
+      const float* two = &sums[row / 2];
+      const uint32_t word = is_half ? pack<Half>(two[0], two[1]) : pack<BFloat16>(two[0], two[1]);
+      sm90::store_if(row < rows, reinterpret_cast<float*>(target + uint64_t{row_bytes} * row),
+                     from_bits(__byte_perm(word, shuffle(word, lane ^ 4), order)));
+    }
+  }
+
   __device__ __forceinline__ void write_any(const typename C::Sums& sums) const {
     const Matrix &d = gemm_.d, &residual = gemm_.epilogue.residual;
     const int shift = __ffs(kRowPackets) - 1 - plan_.gated;  // A row has 1 << shift packets.
@@ -177,7 +238,11 @@ class Epilogue {
     find_places(places);
 #pragma unroll 1
     for (int first = 0; first < work_.rows; first += rows_at_once, row += rows_at_once) {
-      if (first % kChunkRows == 0) find_and_put_chunk<0, C::kM>(sums, places, first);
+      if (first % kChunkRows == 0) {
+        meet_other_warp();
+        find_and_put_chunk<0, C::kM>(sums, places, first);
+        meet_other_warp();
+      }
       if (row >= rows) continue;
       Packet residuals;
 #pragma unroll
@@ -202,14 +267,18 @@ class Epilogue {
   }
 
   __device__ Packet finish_packet(int row, int col, const Packet& residuals) const {
-    Packet values = take_packet(row, col), ups = values;
+    constexpr int kChunk = kChunkRows * kChunkPitch, kHalf = kWarpCols / 2;
+    // The warp of the ups takes the second half of the gates' chunk.
+    const float* first =
+        chunk_ + row * kChunkPitch + col + (warp_ & plan_.ups_in_next_warp) * (kHalf - kChunk);
+    Packet values = take_packet(first), ups = values;
     const auto finish_all = [&](auto known) {
 #pragma unroll
       for (int i = 0; i < kPacket; ++i)
         values.at[i] = finish<FastMath>(decltype(known)::value, values.at[i], ups.at[i], residuals.at[i]);
     };
     if (plan_.gated) {
-      ups = take_packet(row, col + kWarpCols / 2);
+      ups = take_packet(first + (plan_.ups_in_next_warp ? kChunk : kHalf));
       with_activation<true>(gemm_.epilogue.activation, finish_all);
     } else {
       with_activation<false>(gemm_.epilogue.activation, finish_all);
@@ -222,6 +291,7 @@ class Epilogue {
   const Plan& plan_;
   const Work& work_;
   const WeightRows<C>& rows_;
+  const int warp_;
   float* const chunk_;
   // These hold the raw bits, not yet converted to float.
   uint32_t b_scale_[1] = {}, bias_ = 0, a_scales_[kRowLoads] = {};

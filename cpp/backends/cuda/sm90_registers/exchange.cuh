@@ -1,6 +1,6 @@
-// Adds up the sums of the blocks that split k. Warp w's columns belong to block w % split. The other blocks'
-// warps push their sums into its shared memory, and it adds them to its own in a fixed order. In
-// a folded tile each group is a part of its own, and the columns belong to that block's first group.
+// Adds up the sums of the blocks that split k. Each warp's columns belong to one block (Plan::owners). The
+// other blocks' warps push their sums into its shared memory, and it adds them to its own in a fixed order.
+// In a folded tile each group is a part of its own, and the columns belong to that block's first group.
 #pragma once
 
 #include <cute/arch/cluster_sm90.hpp>
@@ -9,28 +9,19 @@
 
 namespace fp8mm::cuda::sm90_registers {
 
-// The bytes that a block receives from the others.
-template <class C>
-__device__ int inbox_bytes(const Block<C>& block) {
-  const int split = block.plan.split, warps = kMathWarps >> block.is_folded();
-  return (warps - 1 - block.rank() + split) / split * (block.plan.ways() - 1) * kWarpThreads *
-         sizeof(typename C::Sums);
-}
-
 // Returns whether this warp is the one that has the totals.
 template <class C>
 __device__ bool exchange(const Block<C>& block, unsigned warp, typename C::Sums& sums) {
   constexpr int kFours = sizeof sums / sizeof(float4);
-  const unsigned split = block.plan.split;
-  if (split == 1) return true;
+  if (block.plan.split == 1) return true;
   const int folded = block.is_folded(), warps = kMathWarps >> folded, senders = block.plan.ways() - 1;
   const int part = (block.rank() << folded) + (warp >= warps);
-  warp &= warps - 1;
-  const int owner = warp % split, owning_part = owner << folded;
+  const int owner = block.plan.owners[warp].block, place = block.plan.owners[warp].place;
+  const int owning_part = owner << folded;
   const auto four = [&](int i) { return &sums[4 * i]; };
   const auto inbox = [&](int sender) {
     return reinterpret_cast<float4*>(block.shared + block.plan.inbox_offset) +
-           (warp / split * senders + sender) * kFours * kWarpThreads + lane_index();
+           (place * senders + sender) * kFours * kWarpThreads + lane_index();
   };
   if (part != owning_part) {
     const auto remote = [&](const void* local) {

@@ -4,15 +4,17 @@
 // in part the widened weights (weight_scales.cuh). Formats, layouts and scales are run-time arguments.
 //
 //   8 math warps   two warp groups. A warp has 16 rows of the weights and all of the tile's rows of a,
-//                  and finishes those columns of d alone (stage_loop.cuh or step_loop.cuh, then
+//                  and finishes its columns of d (stage_loop.cuh or step_loop.cuh, then
 //                  exchange.cuh and epilogue.cuh)
 //   the loader     TMA loads of a and b into a ring of stages (loader.cuh)
 //   3 copy warps   each stage's block scales, and unaligned weights (copy_warp.cuh)
 //
 //   Barrier        Signalled by                            Awaited by               Means
 //   full[stage]    the loader, a copy warp, their bytes    math warps               the stage is there
-//   empty[stage]   each math warp, of both in a pair       the loader, a copy warp  it may be loaded again
+//   empty[stage]   math threads, the paired block's warps  the loader, a copy warp  it may be loaded again
 //   inbox_full     bytes from the cluster's other blocks   math warps               their sums are there
+//   named, 1 to 4  a warp of gates and that of their ups   the same two             a chunk is written, or
+//   read
 //
 // Shared memory holds the barriers, each math warp's chunk of d, the ring, its scales, and the inbox. A block
 // works through a list of tiles, alone or in a pair that shares the rows of a. Or else a cluster splits the k
@@ -32,18 +34,18 @@
 namespace fp8mm::cuda::sm90_registers {
 
 // Afterwards this block's barriers are ready. Those of the cluster's other blocks are ready after
-// cluster_wait().
+// cluster_wait(). Every warp with work calls that, as a kernel would otherwise hang under compute-sanitizer.
 template <class C>
 __device__ void set_up(const Block<C>& block, unsigned warp) {
   Control<C>& control = block.control();
   if (warp == 0 && lane_index() < block.plan.stages) {
-    control.full[lane_index()].init(1 + block.plan.uses_copy_warps() * kWarpThreads);
-    control.empty[lane_index()].init(kMathWarps << block.is_paired() >> block.is_folded());
+    control.full[lane_index()].init(1 + (block.plan.copy_warps > 0) * kWarpThreads);
+    control.empty[lane_index()].init((kMathWarps >> block.is_folded()) * (kWarpThreads + block.is_paired()));
   } else if (warp == 1 && lane_index() == 0 && block.plan.split > 1) {
     control.inbox_full.init(1);
-    control.inbox_full.arrive_and_expect_tx(inbox_bytes(block));
+    control.inbox_full.arrive_and_expect_tx(block.plan.inbox_bytes[block.rank()]);
   } else if (warp == kMathWarps && lane_index() == 0) {
-    if (block.plan.layout != Layout::kUnalignedRows) cute::prefetch_tma_descriptor(&block.params.b_map);
+    if (!is_unaligned(block.plan.layout)) cute::prefetch_tma_descriptor(&block.params.b_map);
     cute::prefetch_tma_descriptor(&block.params.a_map);
   }
   cutlass::arch::fence_barrier_init();
@@ -58,10 +60,11 @@ __device__ __forceinline__ void compute(const Block<C>& block, unsigned warp) {
   std::conditional_t<C::kTile.goes_by_steps(), StepLoop<C>, StageLoop<C>> mainloop(block, rows);
   if (block.has_cluster()) cute::cluster_wait();
   block.for_each_tile([&](const Work& work) __attribute__((always_inline)) {
+    const WeightReader<C> reader(block, work, rows);
     wait_for_previous_kernel();
     Epilogue<C> epilogue(block, work, rows, warp);
     typename C::Sums sums = {};
-    mainloop.multiply(work, sums);
+    mainloop.multiply(work, reader, sums);
     if (exchange(block, warp, sums)) epilogue.write(sums);
   });
 }
@@ -88,7 +91,7 @@ __global__ void __launch_bounds__(kThreads, C::kBlocksPerUnit) gemm(const __grid
     cutlass::arch::warpgroup_reg_dealloc<kOtherRegisters>();
     if (warp == kMathWarps) {
       Loader<C>(block).run();
-    } else if (block.plan.uses_copy_warps()) {
+    } else if (warp - kMathWarps <= block.plan.copy_warps) {
       CopyWarp<C>(block, warp - kMathWarps - 1).run();
     }
   }

@@ -18,7 +18,14 @@ class Loader {
     bool is_first = true;
     if (block_.is_paired()) cute::cluster_wait();
     block_.for_each_tile([&](const Work& work) {
-      if (leads) load_tile(work, is_first);
+      const int early = is_first ? min(plan_.early, work.k_tiles) : 0;
+      if (is_first) {
+        if (leads) start(work, early);
+        __syncwarp();
+        if (plan_.split > 1) cute::cluster_wait();
+        wait_for_previous_kernel();
+      }
+      if (leads) load_tile(work, early);
       is_first = false;
       __syncwarp();
     });
@@ -28,9 +35,8 @@ class Loader {
  private:
   using Policy = cute::TMA::CacheHintSm90;
 
-  __device__ void load_tile(const Work& work, bool is_first) {
-    const int early = is_first ? min(plan_.early, work.k_tiles) : 0;
-    if (is_first) start(work, early);
+  // The weights of the first `early` stages are already on their way.
+  __device__ void load_tile(const Work& work, int early) {
 #pragma unroll 1
     for (int i = 0, k = block_.first_k(); i < work.k_tiles; ++i, k += C::kK, cursor_.advance(plan_.stages)) {
       if (i >= early) {
@@ -63,19 +69,19 @@ class Loader {
                      : "l"(&block_.params.b_map), "r"(x), "r"(y), "r"(z), "l"(weight_policy()));
       });
     }
-    wait_for_previous_kernel();
   }
 
   // Calls visit(offset in the stage, coordinates...) for the boxes of one stage of weights.
   template <class Visit>
   __device__ void for_each_box(const Work& work, int k, Visit&& visit) const {
     const int matrix = block_.gemm.b.batch_stride ? work.b_matrix : 0;
-    if (plan_.layout == Layout::kColumnMajor) {
-      visit(0, work.first_col, k, matrix);
-    } else if (plan_.layout == Layout::kRowMajor) {
-      visit(0, k, work.first_col, matrix);
-      if (plan_.gated) visit(C::kN / 2 * C::kK, k, block_.b_row(work, C::kN / 2), matrix);
-    }
+    if (is_unaligned(plan_.layout)) return;
+    const bool by_column = plan_.layout == Layout::kColumnMajor;
+    const auto box = [&](int offset, int row) {
+      visit(offset, by_column ? row : k, by_column ? k : row, matrix);
+    };
+    box(0, work.first_col);
+    if (plan_.gated) box(C::kN / 2 * C::kK, work.first_col + C::kN / 2 + plan_.to_second_half);
   }
 
   __device__ uint64_t weight_policy() const {

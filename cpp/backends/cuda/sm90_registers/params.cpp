@@ -27,9 +27,9 @@ Status map(const Matrix& matrix, int64_t batch, int64_t lines, int64_t length, i
 
 Status map_weights(const Gemm& gemm, const Tile& tile, const Plan& plan, CUtensorMap& result) {
   const Matrix& b = gemm.b;
-  if (plan.layout == Layout::kUnalignedRows) return {};
+  if (is_unaligned(plan.layout)) return {};
   if (plan.layout == Layout::kColumnMajor)
-    return map(b, gemm.batch, gemm.k, gemm.n, b.col_stride, tile.k(), kSwizzleBytes, result);
+    return map(b, gemm.batch, gemm.k, gemm.n, b.col_stride, tile.k(), tile.n >> plan.gated, result);
   return map(b, gemm.batch, gemm.n, gemm.k, b.row_stride, tile.n >> (plan.gated || plan.folded), tile.k(),
              result);
 }

@@ -10,14 +10,14 @@
 namespace fp8mm::cuda::sm90_registers {
 namespace {
 
-constexpr int kSharedBytes = 227 * 1024;  // For one block, on every Hopper GPU.
-// With fewer stages, a copy warp could mistake an earlier phase of a stage's barrier for the one that it
-// awaits.
-constexpr int kFewestStages = kCopyWarps;
+constexpr int kSharedBytes = 227 * 1024;   // For one block, on every Hopper GPU.
+constexpr int kFewestStages = kCopyWarps;  // See count_copy_warps().
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
 constexpr int64_t kLargestDimension = int64_t{1} << 30;  // Coordinates are 32-bit, and tiles hang over edges.
 // How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth.
 constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
+constexpr double kLongUs = 10;               // The weights of a long product take at least this long to read.
+constexpr int kExclusiveBytes = 150 * 1024;  // Enough to keep a second block off a multiprocessor.
 
 // A scale that doesn't vary along k multiplies the finished sums, so its blocks may have any height.
 bool varies_along_k(const Scale& scale) { return scale.block_cols != FP8MM_WHOLE; }
@@ -64,8 +64,9 @@ void plan_slices(const Gemm& gemm, const Tile& tile, Plan& plan) {
   plan.scales_weights = tile.goes_by_steps() && tile.input == FP8MM_BFLOAT16 &&
                         varies_along_k(gemm.b_scale) && gemm.b_scale.values.type == FP8MM_E8M0;
   // Only some tiles make use of this, and it changes how they round.
-  plan.rows_share_scales = !gemm.batch_invariant && (gemm.b_scale.values.row_stride == 0 ||
-                                                     (!plan.gated && gemm.b_scale.block_rows % 2 == 0));
+  plan.rows_share_scales =
+      !gemm.batch_invariant &&
+      (gemm.b_scale.values.row_stride == 0 || (!plan.ups_in_thread() && gemm.b_scale.block_rows % 2 == 0));
   int slice = plan.scales_weights ? kStepK : tile.k();
   for (const Scale* scale : {&gemm.a_scale, &gemm.b_scale}) {
     if (varies_along_k(*scale)) slice = std::gcd(slice, scale->block_cols);
@@ -78,15 +79,26 @@ void plan_slices(const Gemm& gemm, const Tile& tile, Plan& plan) {
                      (tile.weight_only() || (plan.a_blocks.packed && gemm.a_scale.values.type == FP8MM_E8M0));
 }
 
+// The blocks take the warps in turn. Two warps that hold gates and their ups stay together.
+void choose_owners(const Tile& tile, Plan& plan) {
+  const int warps = kMathWarps >> plan.folded;
+  const int warp_bytes = (plan.ways() - 1) * kWarpCols * tile.m * bytes_of(FP8MM_FLOAT32);
+  uint8_t owned[kMaxCluster] = {};
+  for (int warp = 0; warp < kMathWarps; ++warp) {
+    const auto block = static_cast<uint8_t>((warp >> plan.ups_in_next_warp) % plan.split);
+    plan.owners[warp] = warp < warps ? Owner{block, owned[block]++} : plan.owners[warp - warps];
+  }
+  for (int block = 0; block < kMaxCluster; ++block) plan.inbox_bytes[block] = owned[block] * warp_bytes;
+}
+
 // Divides `bytes` of shared memory. Returns whether the ring is long enough.
 bool lay_out(const Tile& tile, int bytes, Plan& plan) {
   constexpr int kOverread = 4;  // The last word of an unaligned row may lie past its stage.
-  const int owned_warps = static_cast<int>(divide_up(kMathWarps >> plan.folded, plan.split));
-  const int inbox = (plan.ways() - 1) * owned_warps * kWarpCols * tile.m * bytes_of(FP8MM_FLOAT32);
+  choose_owners(tile, plan);
+  const int inbox = plan.inbox_bytes[0];  // No block receives more.
   const int scales = plan.scales_slices ? tile.scale_floats() * bytes_of(FP8MM_FLOAT32) : 0;
-  plan.stage_bytes =
-      tile.a_bytes() +
-      (tile.n >> plan.folded) * (plan.layout == Layout::kUnalignedRows ? tile.unaligned_pitch() : tile.k());
+  plan.stage_bytes = tile.a_bytes() + (tile.n >> plan.folded) *
+                                          (is_unaligned(plan.layout) ? tile.unaligned_pitch() : tile.k());
   plan.stages =
       std::min((bytes - tile.control_bytes() - inbox - kOverread) / (plan.stage_bytes + scales), kMaxStages);
   if (plan.folded) plan.stages -= plan.stages % 2;  // Each place in the ring then belongs to one group.
@@ -94,6 +106,14 @@ bool lay_out(const Tile& tile, int bytes, Plan& plan) {
   plan.inbox_offset = plan.scales_offset + plan.stages * scales;
   plan.shared_bytes = plan.inbox_offset + inbox + kOverread;
   return plan.stages >= kFewestStages;
+}
+
+// A copy warp awaits a phase of a stage's barrier by its parity, so it must know that the phase before has
+// ended. It learns that from the stages that it filled earlier, as they are freed in order. But the groups of
+// a folded tile free theirs independently, so in a short ring each needs a copy warp of its own.
+int count_copy_warps(const Plan& plan) {
+  if (!plan.scales_slices && !is_unaligned(plan.layout)) return 0;
+  return plan.folded && plan.stages < 2 * kCopyWarps ? 2 : kCopyWarps;
 }
 
 const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
@@ -104,7 +124,8 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   plan.col_tiles = static_cast<int>(col_tiles);
   const int64_t sharing = divide_up(gemm.m, tile.m * (gemm.grouped() ? gemm.batch : 1));
   plan.panel = static_cast<int>(std::min<int64_t>(sharing, kPanelRows / tile.m));
-  plan.stream_weights = sharing == 1 && (gemm.batch == 1 || gemm.b.batch_stride);
+  // Under a gate, neighbouring tiles share each cache line of column-major weights.
+  plan.stream_weights = sharing == 1 && (gemm.batch == 1 || gemm.b.batch_stride) && !plan.ups_in_next_warp;
 
   const bool limited = gemm.max_sms && gemm.max_sms < device.units;
   if (plan.split > 1) {
@@ -129,11 +150,12 @@ void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan
   const auto stages_in = [&](double us) {
     return static_cast<int>(std::clamp<double>(us / stage_us + 0.5, 1, plan.stages));
   };
-  const bool can_start = !gemm.routing.sizes.type && plan.layout != Layout::kUnalignedRows;
+  const bool can_start = !gemm.routing.sizes.type && !is_unaligned(plan.layout);
   plan.early = can_start && gemm.constant_weights ? stages_in(kEarlyUs) : 0;
   plan.prefetched = can_start && !gemm.constant_weights ? stages_in(kPrefetchUs) : 0;
   // The next kernel's first requests should follow this one's last, which come a ring's length from the end.
-  plan.lead = plan.early ? plan.stages * 3 / 2 : plan.stages + 1;
+  // The stages of a folded tile are short, so it needs more of them for the next kernel to set up.
+  plan.lead = plan.early ? plan.stages * 3 / 2 : plan.stages + (plan.folded ? 4 : 1);
 }
 
 }  // namespace
@@ -144,6 +166,7 @@ std::optional<Layout> layout_of(const Matrix& b, int64_t rows, int64_t cols, con
   std::swap(transposed.row_stride, transposed.col_stride);
   if (fits_tma(transposed, cols, rows)) return Layout::kColumnMajor;
   if (tile.narrow() && b.col_stride == 1) return Layout::kUnalignedRows;
+  if (tile.narrow() && b.row_stride == 1) return Layout::kUnalignedColumns;
   return std::nullopt;
 }
 
@@ -164,7 +187,9 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   if (!layout) return "the matrices of b lie 2^40 bytes or more apart, even in a copy";
   plan.layout = *layout;
   plan.gated = is_gated(gemm.epilogue.activation);
-  if (plan.gated && plan.layout == Layout::kColumnMajor) return "it fuses a gate only on row-major weights";
+  plan.ups_in_next_warp = plan.gated && is_by_column(plan.layout);
+  if (plan.ups_in_next_warp && (is_unaligned(plan.layout) || gemm.d_cols() % kTmaAlignment != 0))
+    return "it fuses a gate on column-major weights only if the gates and the ups are 16-byte aligned";
   plan.folded = schedule.folded;
   if (plan.folded && (plan.gated || plan.layout != Layout::kRowMajor))
     return "it folds its tile only on aligned rows of weights, without a gate";
@@ -175,8 +200,8 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   };
   const Matrix& residual = gemm.epilogue.residual;
   plan.whole_packets = has_whole_packets(gemm.d) && (!residual.type || has_whole_packets(residual));
-  plan.plain = plan.whole_packets && !residual.type && !gemm.epilogue.activation && gemm.d.row_stride >= 0 &&
-               gemm.d.row_stride < kLargestDimension;
+  plan.plain = plan.whole_packets && !residual.type && (plan.gated || !gemm.epilogue.activation) &&
+               gemm.d.row_stride >= 0 && gemm.d.row_stride < kLargestDimension;
 
   const int64_t k_tiles = divide_up(gemm.k, tile.k() << plan.folded);
   if (split > 1 && gemm.batch_invariant) return "batch_invariant rules out splitting k";
@@ -191,8 +216,17 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   plan.blocks_per_unit = pairs_up ? 2 : 1;
   plan.a_box_rows = plan.paired ? tile.m : static_cast<int>(std::min<int64_t>(gemm.m, tile.m));
   plan.tma_bytes = plan.a_box_rows * tile.k() * bytes_of(tile.input) +
-                   (plan.layout == Layout::kUnalignedRows ? 0 : (tile.n >> plan.folded) * tile.k());
+                   (is_unaligned(plan.layout) ? 0 : (tile.n >> plan.folded) * tile.k());
   if (const char* refusal = size_grid(gemm, device, tile, plan)) return refusal;
+  // Two folded blocks may land on one multiprocessor while others stay idle. A long product loses more
+  // by that than it gains by overlapping the next, so if one block on each is enough, it leaves no room for
+  // two.
+  const bool is_long = !gemm.grouped() && 1.0 * gemm.n * gemm.k * gemm.batch > kLongUs * device.bytes_per_us;
+  if (pairs_up && plan.folded && is_long && plan.clusters <= device.clusters[split]) {
+    lay_out(tile, kExclusiveBytes, plan);
+    plan.blocks_per_unit = 1;
+  }
+  plan.copy_warps = count_copy_warps(plan);
   plan_overlap(gemm, device, tile, plan);
   return nullptr;
 }

@@ -38,10 +38,18 @@ inline constexpr Schedule kSchedules[] = {{"split1", 1},
                                           {"fold2", 2, false, true},
                                           {"fold4", 4, false, true}};
 
+// The block of a split that finishes a warp's columns, and their place among those that it finishes.
+struct Owner {
+  uint8_t block, place;
+};
+
 struct Plan {
   int formats;  // 1 if a is e5m2, plus 2 if b is.
   Layout layout;
   bool gated;
+  // Under a gate, a warp usually has 8 gates and their ups. Column-major weights come in runs of 16 rows, so
+  // then an even warp has 16 gates, and the next warp has their ups.
+  bool ups_in_next_warp;
   int to_second_half;  // What the second half of a tile adds to its rows to find those of b.
 
   // If set, a cluster is two blocks with the same rows of a, which each load half of those for both. The
@@ -58,6 +66,8 @@ struct Plan {
   bool folded;
   // The k tile at which each block of a split begins, and where the last one ends.
   int k_tiles[kMaxCluster + 1];
+  Owner owners[kMathWarps];
+  int inbox_bytes[kMaxCluster];  // What each block of a split receives.
 
   // The tensor cores sum a slice of 1, 2 or 4 steps, which one scale of each operand covers.
   int slice_steps;
@@ -70,10 +80,11 @@ struct Plan {
   bool packed_e8m0;  // Every scale that there is has that type, and is packed.
 
   // whole_packets: d and any residual have 16-bit types and aligned rows. plain: that holds, there is no
-  // activation or residual, and d's row stride fits 32 bits.
+  // residual and no activation but a gate, and d's row stride fits 32 bits.
   bool whole_packets, plain;
 
   int stages, stage_bytes;
+  int copy_warps;  // Those that have work.
   int a_box_rows;  // A product with fewer rows than the tile loads only those.
   int tma_bytes;   // The bytes that TMA brings for each stage.
   int scales_offset, inbox_offset, shared_bytes;
@@ -85,8 +96,8 @@ struct Plan {
   bool stream_weights;  // The weights are read only once, so the cache needn't keep them.
 
   constexpr int ways() const { return split << folded; }  // The parts of k whose sums are added up.
+  constexpr bool ups_in_thread() const { return gated && !ups_in_next_warp; }
   constexpr int tiles() const { return row_tiles * col_tiles; }
-  constexpr bool uses_copy_warps() const { return scales_slices || layout == Layout::kUnalignedRows; }
 };
 
 // The layout of the weights, or nothing if the tile can't read them where they lie.

@@ -14,21 +14,27 @@ class Ring {
       : block_(block),
         scale_row_(opaque(rows.in_tile(0))),
         to_second_half_(opaque(rows.in_tile(1) - rows.in_tile(0))),
-        first_empty_(opaque(find_first_empty(block))),
+        other_empty_(find_other_empty(block)),
         cursor_{block.is_folded() ? rows.group() : 0} {}
 
   __device__ int stage() const { return cursor_.index; }
   __device__ void advance() { cursor_.advance(block_.plan.stages, 1 << block_.is_folded()); }
   __device__ void await() const { block_.control().full[cursor_.index].wait(cursor_.phase); }
 
-  // Tells the loaders that this warp has done with a stage. A branch here would take longer than the signal.
+  // Tells the loaders that this thread has done with a stage. Every thread signals, as one for the whole warp
+  // is no faster, and makes compute-sanitizer report races. A branch here would take longer than the signal.
   __device__ void release(int stage, bool exists = true) const {
-    __syncwarp();
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }"
+    const uint32_t offset = stage * sizeof(Barrier);
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
                  :
-                 : "r"(first_empty_ + stage * uint32_t{sizeof(Barrier)}),
-                   "r"(int{exists && first_empty_ != kNone})
+                 : "r"(shared_address(block_.control().empty) + offset), "r"(int{exists})
                  : "memory");
+    if constexpr (!C::kNarrow) {
+      asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }"
+                   :
+                   : "r"(other_empty_ + offset), "r"(int{exists && other_empty_ != kNone})
+                   : "memory");
+    }
   }
 
   // The scales of the thread's two rows.
@@ -46,16 +52,17 @@ class Ring {
  private:
   static constexpr uint32_t kNone = ~0u;
 
-  // Lane 0 signals this block's loader or, in a pair, lanes 0 and 1 each signal one of the two.
-  __device__ static uint32_t find_first_empty(const Block<C>& block) {
-    const int rank = block.is_paired() ? lane_index() % 2 : block.rank();
-    const uint32_t address = cute::set_block_rank(shared_address(block.control().empty), rank);
-    return lane_index() <= block.is_paired() ? address : kNone;
+  // In a pair, the other block loads half of a, which only wgmma reads. So one lane of each warp tells it.
+  __device__ static uint32_t find_other_empty(const Block<C>& block) {
+    if (C::kNarrow) return kNone;
+    const uint32_t address =
+        cute::set_block_rank(shared_address(block.control().empty), block.side() ^ block.is_paired());
+    return opaque(lane_index() < block.is_paired() ? address : kNone);
   }
 
   const Block<C>& block_;
   const int scale_row_, to_second_half_;
-  const uint32_t first_empty_;  // The first of the barriers that this lane signals.
+  const uint32_t other_empty_;  // The first of the other block's barriers, if this lane signals those.
   Cursor cursor_;
 };
 

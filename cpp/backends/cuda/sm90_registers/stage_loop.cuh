@@ -12,11 +12,11 @@ template <class C>
 class StageLoop {
  public:
   __device__ StageLoop(const Block<C>& block, const WeightRows<C>& rows)
-      : block_(block), plan_(block.plan), rows_(rows), ring_(block, rows) {}
+      : block_(block), plan_(block.plan), ring_(block, rows) {}
 
-  __device__ __forceinline__ void multiply(const Work& work, typename C::Sums& sums) {
+  __device__ __forceinline__ void multiply(const Work& work, const WeightReader<C>& reader,
+                                           typename C::Sums& sums) {
     if (work.k_tiles == 0) return;
-    const WeightReader<C> reader(block_, work, rows_);
     // The loops below share these registers, or the assembler would set some aside for each.
     Partials partials = {};
     pin(partials);
@@ -135,7 +135,6 @@ class StageLoop {
 
   const Block<C>& block_;
   const Plan& plan_;
-  const WeightRows<C>& rows_;
   Ring<C> ring_;
 };
 

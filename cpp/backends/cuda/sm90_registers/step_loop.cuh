@@ -12,22 +12,23 @@ template <class C>
 class StepLoop {
  public:
   __device__ StepLoop(const Block<C>& block, const WeightRows<C>& rows)
-      : block_(block), plan_(block.plan), rows_(rows), ring_(block, rows) {}
+      : block_(block), plan_(block.plan), ring_(block, rows) {}
 
-  __device__ __forceinline__ void multiply(const Work& work, typename C::Sums& sums) {
+  __device__ __forceinline__ void multiply(const Work& work, const WeightReader<C>& reader,
+                                           typename C::Sums& sums) {
     if (work.k_tiles == 0) return;
     // The loops below share these registers, or the assembler would set some aside for each.
     typename C::Sums partial = {};
     if (!C::kSumsInPlace) pin(partial);
-    if (!plan_.scales_slices) return sum<kUnscaled>(work, partial, sums);
+    if (!plan_.scales_slices) return sum<kUnscaled>(work, reader, partial, sums);
     if constexpr (C::kInput == FP8MM_BFLOAT16) {
-      if (plan_.scales_weights) return sum<kPowersOfTwo>(work, partial, sums);
-      if constexpr (C::kSumsInPlace) return sum<kAnyScales>(work, partial, sums);
+      if (plan_.scales_weights) return sum<kPowersOfTwo>(work, reader, partial, sums);
+      if constexpr (C::kSumsInPlace) return sum<kAnyScales>(work, reader, partial, sums);
     }
     if constexpr (!C::kSumsInPlace) {
-      plan_.slice_steps == 4   ? sum<4>(work, partial, sums)
-      : plan_.slice_steps == 2 ? sum<2>(work, partial, sums)
-                               : sum<1>(work, partial, sums);
+      plan_.slice_steps == 4   ? sum<4>(work, reader, partial, sums)
+      : plan_.slice_steps == 2 ? sum<2>(work, reader, partial, sums)
+                               : sum<1>(work, reader, partial, sums);
     }
   }
 
@@ -38,8 +39,8 @@ class StepLoop {
 
   // Row-major e4m3 weights, the usual ones, have a loop without branches, unless their scales are unusual.
   template <int Scaling>
-  __device__ __forceinline__ void sum(const Work& work, typename C::Sums& partial, typename C::Sums& sums) {
-    const WeightReader<C> reader(block_, work, rows_);
+  __device__ __forceinline__ void sum(const Work& work, const WeightReader<C>& reader,
+                                      typename C::Sums& partial, typename C::Sums& sums) {
     if ((Scaling == 4 || Scaling <= kUnscaled) && plan_.layout == Layout::kRowMajor && plan_.formats == 0) {
       sum_stages<Scaling>(work, reader, Layout::kRowMajor, 0, partial, sums);
     } else {
@@ -143,7 +144,6 @@ class StepLoop {
 
   const Block<C>& block_;
   const Plan& plan_;
-  const WeightRows<C>& rows_;
   Ring<C> ring_;
 };
 

@@ -20,8 +20,14 @@ inline constexpr int kChunkRows = 16;  // The rows of d that the epilogue transp
 inline constexpr int kChunkPitch = kWarpCols + 4;
 inline constexpr int kMaxStages = 12;
 
-// How the weights lie in memory, and so in a stage.
-enum class Layout { kRowMajor, kColumnMajor, kUnalignedRows };
+// How the weights lie in memory. Unaligned columns lie in a stage as aligned ones do.
+enum class Layout { kRowMajor, kColumnMajor, kUnalignedRows, kUnalignedColumns };
+
+constexpr bool is_by_column(Layout layout) {
+  return layout == Layout::kColumnMajor || layout == Layout::kUnalignedColumns;
+}
+// Whether TMA can't bring the weights, so that the copy warps do.
+constexpr bool is_unaligned(Layout layout) { return layout >= Layout::kUnalignedRows; }
 
 struct Tile {
   int m, n;          // Rows of a and of b.
@@ -31,7 +37,7 @@ struct Tile {
   // The columns in a stage. The widest tile takes fewer, so that its ring has enough stages.
   constexpr int k() const { return sums_in_place() ? 64 : 128; }
   constexpr int steps() const { return k() / kStepK; }
-  // A stage's columns of an unaligned row, in whole pieces.
+  // A stage's part of an unaligned row or column, in whole pieces. The tiles that read those have n == k().
   constexpr int unaligned_pitch() const { return k() + kPieceBytes; }
   // Narrow tiles wait for memory, and wide ones for the tensor cores.
   constexpr bool narrow() const { return m <= 64; }

@@ -19,9 +19,9 @@ using Codes = uint32_t[C::kReadsPairs ? 8 : 4];
 template <class C>
 using Weights = uint32_t[C::kWeightOnly ? 8 : 4];
 
-// Which rows of the tile a thread holds, and their places among the warp's columns of sums. Under a gate its
-// rows are a gate and that gate's up, and the warp's gates come first. Otherwise they are neighbours,
-// which is what a transposing ldmatrix gives, and lets the thread store both results as one word.
+// Which rows of the tile a thread holds, and their places among the warp's columns of sums. Its rows are
+// neighbours, which is what a transposing ldmatrix gives, and lets the thread store both results as one word.
+// With Plan::ups_in_thread() they are instead a gate and that gate's up, and the warp's gates come first.
 template <class C>
 class WeightRows {
  public:
@@ -30,22 +30,26 @@ class WeightRows {
   // The four threads of a quad hold the same rows.
   __device__ int in_warp(int half) const { return place(half, lane_index() / 4, kWarpCols / 2); }
   __device__ int in_tile(int half, int quad = lane_index() / 4) const {
-    return first_col() + place(half, quad, C::kN / 2);
+    return first_row() + place(half, quad, C::kN / 2);
   }
   __device__ int group() const { return warp_ / 4; }
   // The warp's first column of d within the tile.
   __device__ int first_col() const { return warp_ * (kWarpCols >> plan_.gated); }
+  // The warp's first row of the tile.
+  __device__ int first_row() const {
+    return plan_.ups_in_next_warp ? warp_ % 2 * (C::kN / 2) + warp_ / 2 * kWarpCols : first_col();
+  }
   // The row of the tile in one of the warp's columns of sums.
   __device__ int of_column(int col) const {
-    return first_col() + col + (plan_.gated && col >= kWarpCols / 2 ? (C::kN - kWarpCols) / 2 : 0);
+    return first_row() + col + (plan_.ups_in_thread() && col >= kWarpCols / 2 ? (C::kN - kWarpCols) / 2 : 0);
   }
 
  private:
   // Where rows are lines of shared memory, the last four quads have the odd row first. That avoids bank
   // conflicts.
   __device__ int place(int half, int quad, int to_ups) const {
-    if (plan_.gated) return quad + half * to_ups;
-    return 2 * quad + (half ^ (quad >= 4 && plan_.layout != Layout::kColumnMajor));
+    if (plan_.ups_in_thread()) return quad + half * to_ups;
+    return 2 * quad + (half ^ (quad >= 4 && !is_by_column(plan_.layout)));
   }
 
   const Plan& plan_;
@@ -80,14 +84,15 @@ __device__ __forceinline__ void widen(const Codes<C> (&codes)[Steps], int format
 template <class C>
 class WeightReader {
  public:
-  __device__ WeightReader(const Block<C>& block, const Work& work, const WeightRows<C>& rows) {
+  __device__ WeightReader(const Block<C>& block, const Work& work, const WeightRows<C>& rows)
+      : step_bytes_(kStepK * C::kN >> block.plan.gated) {
     const Layout layout = block.plan.layout;
     const int lane = lane_index(), t = lane % 4, last_row = (C::kN >> block.is_folded()) - 1;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = rows.in_tile(half);
-      if (layout == Layout::kColumnMajor) {
-        offsets_[half] = transposed_offset(rows.first_col());
+      if (is_by_column(layout)) {
+        offsets_[half] = transposed_offset(rows.first_row(), block.plan.gated);
       } else if (C::kNarrow && layout == Layout::kUnalignedRows) {
         const auto* first =
             element<uint8_t>(matrix_at(block.gemm.b, work.b_matrix), block.b_row(work, row), 0);
@@ -100,8 +105,7 @@ class WeightReader {
         offsets_[half] = swizzled<C::kK>(rows.in_tile(lane / 8 % 2, lane % 8) & last_row, lane / 16);
       }
       offsets_[half] = opaque(offsets_[half]);
-      orders_[half] =
-          opaque(layout == Layout::kColumnMajor ? transposing_order(half) : 0x3210 + half * 0x4444);
+      orders_[half] = opaque(is_by_column(layout) ? transposing_order(half) : 0x3210 + half * 0x4444);
     }
   }
 
@@ -119,7 +123,12 @@ class WeightReader {
     } else if (C::kNarrow && layout == Layout::kUnalignedRows) {
       read_each(read_unaligned);
     } else {
-      read_each(read_transposed<Early>);
+      uint32_t address = shared_address(tile) + first_step * step_bytes_ + offsets_[0];
+#pragma unroll
+      for (int i = 0; i < Steps; ++i, address += step_bytes_) {
+        asm("" : "+r"(address));  // Otherwise the compiler keeps each step's offset in a register.
+        read_transposed<Early>(static_cast<const uint8_t*>(__cvta_shared_to_generic(address)), codes[i]);
+      }
     }
   }
 
@@ -169,32 +178,26 @@ class WeightReader {
     }
   }
 
-  // Lines of 128 bytes permute their eight pieces, and pairs of lines of 64 bytes their four.
-  template <int LineBytes>
-  __device__ static int swizzled(int line, int piece) {
-    const int start = line * LineBytes;
-    return start + (piece ^ start / kSwizzleBytes % (LineBytes / kPieceBytes)) * kPieceBytes;
-  }
-
   __device__ static const cute::uint128_t& as_piece(const uint8_t* address) {
     return *reinterpret_cast<const cute::uint128_t*>(address);
   }
 
-  // Column-major weights have a swizzled line for each column. Of the eight lines
-  // that lanes name for a register, thread t gets the 2t-th and the next. For FP8 it needs two such pairs in
-  // a row. Threads 2 and 3 take theirs in the other order, which avoids bank conflicts.
-  __device__ static int transposed_offset(int first_row) {
+  // Column-major weights have a swizzled line for each column or, under a gate, one of gates and one of ups.
+  // Of the eight lines that lanes name for a register, thread t gets the 2t-th and the next. For FP8 it needs
+  // two such pairs in a row. Threads 2 and 3 take theirs in the other order, which avoids bank conflicts.
+  __device__ static int transposed_offset(int first_row, bool gated) {
+    constexpr int kHalf = C::kN / 2;
     const int lane = lane_index(), t = lane % 8 / 2;
     const int col = C::kReadsPairs ? lane : lane / 16 * 16 + 4 * t + 2 * (lane / 8 % 2 ^ t / 2) + lane % 2;
-    return swizzled<C::kN>(col, first_row / kPieceBytes);
+    return gated ? swizzled<kHalf>(first_row / kHalf * C::kK + col, first_row % kHalf / kPieceBytes)
+                 : swizzled<C::kN>(col, first_row / kPieceBytes);
   }
 
   // Each word that arrives has a column of both rows in its low half, and the next column in its high half.
   template <bool Early>
-  __device__ static void read_transposed(const uint8_t* tile, const int* offsets, int col, Codes<C>& codes) {
+  __device__ static void read_transposed(const uint8_t* piece, Codes<C>& codes) {
     uint32_t words[4];
-    cute::SM75_U16x8_LDSM_T::copy(as_piece(tile + offsets[0] + col * C::kN), words[0], words[1], words[2],
-                                  words[3]);
+    cute::SM75_U16x8_LDSM_T::copy(as_piece(piece), words[0], words[1], words[2], words[3]);
 #pragma unroll
     for (int i = 0; i < kRegisters; ++i) {
       codes[i] = Early            ? words[i]
@@ -208,8 +211,9 @@ class WeightReader {
     return (lane_index() % 4 < 2 ? 0x6420 : 0x2064) + half * 0x1111;
   }
 
-  uint32_t orders_[2];  // The permutations that give an even and an odd register of FP8 weights.
-  int offsets_[2];      // Where the first step lies in a stage's weights.
+  const int step_bytes_;  // From one step to the next in column-major weights.
+  uint32_t orders_[2];    // The permutations that give an even and an odd register of FP8 weights.
+  int offsets_[2];        // Where the first step lies in a stage's weights.
 };
 
 }  // namespace fp8mm::cuda::sm90_registers
