@@ -61,7 +61,8 @@ fp8mm_type read_type(std::istream& in) {
 }
 
 // A kind such as "e4m3,e5m2,e8m0,64,32,column,masked" gives the types of a, b and b's scales, the size of b's
-// blocks (0 is all), the layout of b, and what the groups are. An FP8 a has blocks as wide.
+// blocks (0 is all), the layout of b, and what the groups are. An FP8 a has blocks as wide. Further words
+// add steps to the layer, or make an operand 2:4.
 void apply_form(std::string kind, Gemm& gemm) {
   std::ranges::replace(kind, ',', ' ');
   std::istringstream in(kind);
@@ -76,11 +77,20 @@ void apply_form(std::string kind, Gemm& gemm) {
   const fp8mm_type a_scale_type = scale_type == FP8MM_E8M0 ? FP8MM_E8M0 : FP8MM_FLOAT32;
   gemm.a_scale = is_fp8(gemm.a.type) ? Scale{contiguous(a_scale_type, gemm.m, across), 1, cols} : Scale{};
   if (layout == "column") gemm.b.row_stride = 1, gemm.b.col_stride = gemm.n;
+  if (layout == "unaligned_column") gemm.b.row_stride = 1, gemm.b.col_stride = gemm.n + 3;
   if (layout == "unaligned") gemm.b.row_stride += 3;
   if (layout == "padded") gemm.b.row_stride = round_up(gemm.k, kBlock);
   if (routing == "batch") gemm.routing = {};
   gemm.routing.masked = routing == "masked";
   if (gemm.a_batch() > 1) gemm.a.batch_stride = gemm.m * gemm.k, gemm.d.batch_stride = gemm.m * gemm.n;
+  for (std::string word; in >> word;) {
+    if (word == "swiglu") gemm.epilogue.activation = FP8MM_SWIGLU;
+    if (word == "gelu") gemm.epilogue.activation = FP8MM_GELU;
+    if (word == "bias") gemm.epilogue.bias = contiguous(gemm.d.type, 1, gemm.n, gemm.batch);
+    if (word == "residual" && !gemm.grouped()) gemm.epilogue.residual = gemm.d;
+    if (word == "sparse_a") make_sparse(gemm.a, gemm.a_meta, gemm.m, gemm.k);
+    if (word == "sparse_b") make_sparse(gemm.b, gemm.b_meta, gemm.n, gemm.k);
+  }
 }
 
 Gemm make_gemm(const Call& call) {
@@ -107,7 +117,6 @@ Gemm make_gemm(const Call& call) {
   if (call.groups) gemm.routing.sizes = contiguous(FP8MM_INT32, 1, batch);
   if (call.kind.starts_with("sparse_a")) make_sparse(gemm.a, gemm.a_meta, m, k);
   if (call.kind.starts_with("sparse_b")) make_sparse(gemm.b, gemm.b_meta, n, k);
-  if (call.kind == "sparse_a_columns") gemm.b = {nullptr, FP8MM_E4M3, 1, n, 0};
   if (call.kind.ends_with("finished")) gemm.epilogue = {.activation = FP8MM_SILU, .residual = gemm.d};
   if (call.kind == "weight_only") gemm.a.type = half, gemm.a_scale = {};
   if (call.kind == "selective") {

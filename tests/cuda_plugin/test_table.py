@@ -52,6 +52,7 @@ HOPPER_FAMILIES = {
 }
 ROW_SCALED = ("dense", "e5m2_a", "grouped")
 PIPELINED = (*ROW_SCALED, "block", "grouped_block", "weight_only")
+FORMATS = ("e4m3", "e5m2")
 OUTPUTS = ("bfloat16", "float16", "float32")
 MAX_SMS = (0, 1, 2, 7, 16, 100, 1000)
 BATCHES = (1, 2, 16, 17, 33, 64, 100, 128, 257, 1000, 4096, 50000)
@@ -164,9 +165,9 @@ def forms():
     """Every pair of formats, kind of scale, layout and routing, as kernel_table.cpp reads them."""
     blocks = ("0,0", "1,0", "16,0", "128,128", "1,128", "64,64", "32,32", "3,96", "200,256", "1,32")
     scales = [*(f"float32,{block}" for block in blocks), "e8m0,1,32", "bfloat16,128,128"]
-    inputs, layouts = ("e4m3", "e5m2", "bfloat16", "float16"), ("row", "column", "unaligned")
+    inputs, layouts = (*FORMATS, "bfloat16", "float16"), ("row", "column", "unaligned", "unaligned_column")
     routings = ("single", "batch", "groups", "masked")
-    return list(map(",".join, itertools.product(inputs, ("e4m3", "e5m2"), scales, layouts, routings)))
+    return list(map(",".join, itertools.product(inputs, FORMATS, scales, layouts, routings)))
 
 
 def form_call(form, m, n=4096, k=7168, batch_invariant=0):
@@ -183,6 +184,28 @@ def test_decoding_on_hopper_copies_no_weights(choose):
     calls = [form_call(form, m) for form in forms() for m in (1, 16)]
     choices = choose(HOPPERS["H100 SXM"], calls, "sm90_registers")
     assert [(call, choice) for call, choice in choices if choice.scratch_bytes >= call.n * call.k] == []
+
+
+@pytest.mark.parametrize("steps", ["bias,swiglu,residual", "bias,gelu,residual"])
+def test_every_format_fuses_its_epilogue_on_hopper(choose, steps):
+    """Without scratch no pass can run, neither to finish the result nor to copy the weights."""
+    aligned = [form for form in forms() if "unaligned" not in form]
+    calls = [
+        form_call(f"{form},{steps},no_scratch", m)
+        for form, m in zip(aligned, itertools.cycle((1, 48, 300, 1000, 5000)))
+    ]
+    choices = choose(HOPPERS["H100 SXM"], calls, "sm90_registers")
+    assert [(call, choice) for call, choice in choices if not choice.variant.startswith("sm90_")] == []
+
+
+@pytest.mark.parametrize("side", ["sparse_a", "sparse_b"])
+def test_2_of_4_takes_a_sparse_kernel_in_every_pair_of_formats(choose, side):
+    calls = [
+        Call(f"{a},{b},float32,1,0,row,single,{side}", "bfloat16", m, 4096, 7168, 0, 0, *mode)
+        for a, b, m, mode in itertools.product(FORMATS, FORMATS, BATCHES, ((0, 0), (1, 0), (0, 1)))
+    ]
+    for call, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_sparse_a"):
+        assert choice.variant.startswith(f"sm90_{side}") and choice.scratch_bytes == 0, (call, choice)
 
 
 def test_mxfp8_widens_its_input_only_for_many_rows(choose):
@@ -203,10 +226,12 @@ def test_weights_too_far_apart_for_tma_are_read_without_it(choose):
     assert choice.variant.startswith("sm90_registers") and choice.scratch_bytes == 0, choice
 
 
-def test_sparse_activations_copy_column_major_weights_only_in_slices(choose):
-    layers = ((28672, 4096), (4096, 14336), (128256, 8192), (7000, 18432))
+@pytest.mark.parametrize(("steps", "n"), [("bias", 7000), ("bias,swiglu", 7008)])
+def test_sparse_activations_copy_column_major_weights_only_in_slices(choose, steps, n):
+    layers = ((28672, 4096), (4096, 14336), (128256, 8192), (n, 18432))
+    form = f"e4m3,e4m3,float32,1,0,column,single,sparse_a,{steps}"
     calls = [
-        Call("sparse_a_columns", "bfloat16", m, n, k, 0, 0, *mode)
+        Call(form, "bfloat16", m, n, k, 0, 0, *mode)
         for m, (n, k), mode in itertools.product((300, 1024, 9000), layers, ((0, 0), (1, 0), (0, 1)))
     ]
     for call, choice in choose(HOPPERS["H100 SXM"], calls, "sm90_sparse_a"):
