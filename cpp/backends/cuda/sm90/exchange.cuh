@@ -42,7 +42,7 @@ class Exchange {
       for (int i = 0; i < count; ++i, parts += block_.plan.owned_chunks * kChunkBytes / sizeof(float4)) {
 #pragma unroll
         for (int fragment = 0; fragment < C::kChunkFragments; ++fragment)
-          add(sums[fragment], parts[offset(0, fragment)]);
+          add(sums[fragment], swapped(parts[offset(0, fragment)]));
       }
     };
     typename C::Chunk earlier = {};
@@ -62,6 +62,13 @@ class Exchange {
 
  private:
   static constexpr int kChunkBytes = C::kChunkRows * C::kN * sizeof(float);
+
+  // A push takes four aligned registers, which decides the bank of each sum. In their own order, every sum
+  // would share a bank with the partial sum that promotion adds to it, and the two would be read one after
+  // the other. So neighbours travel swapped.
+  __device__ static float4 swapped(float4 four) {
+    return C::kFast ? four : float4{four.y, four.x, four.w, four.z};
+  }
 
   __device__ int split() const { return block_.split(); }
 
@@ -91,7 +98,7 @@ class Exchange {
     for (int strip = 0; strip < C::kStrips; ++strip) {
 #pragma unroll
       for (int fragment = 0; fragment < C::kChunkFragments; ++fragment) {
-        const float4 part = C::fragment(sums, strip, chunk, fragment);
+        const float4 part = swapped(C::fragment(sums, strip, chunk, fragment));
         const uint32_t address = target + offset(strip, fragment) * sizeof(float4);
         asm volatile(
             "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
