@@ -61,6 +61,10 @@ bool lay_out(const Gemm& gemm, const Tile& tile, int bytes, int fewest, Plan& pl
     if (plan.buffers >= 2 * kFewestBuffers && !gemm.epilogue.residual.type &&
         stages_beside(plan.buffers - 1) > stages_beside(plan.buffers))
       --plan.buffers;
+    // What is too little for another stage goes to the buffers.
+    while (plan.buffers < std::min(plan.owned_chunks * tile.strips(), kMaxStoreBuffers) &&
+           stages_beside(plan.buffers + 1) == stages_beside(plan.buffers))
+      ++plan.buffers;
   }
   const int buffers = plan.buffers * tile.tile_groups() * plan.patch_bytes;
   plan.stages = std::min((room - buffers) / tile.stage_bytes(), kMaxStages);
