@@ -37,6 +37,7 @@ set(tiles
   "block  b    64  64  128 1        accurate     e4m3"
   "block  b    128 128 128 2        accurate     any"
   "block  a    64  64  256 1        accurate     e4m3"
+  "block  a    64  96  256 1        accurate     e4m3"
   "block  a    64  128 128 1        accurate     e4m3"
   "block  a    128 64  128 2        accurate     e4m3"
   "block  a    128 96  128 2        accurate     e4m3"
