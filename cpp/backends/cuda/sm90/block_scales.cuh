@@ -17,14 +17,15 @@ struct ThreadScales {
 
   // The product of the two scales for each sum of a wgmma. Those that are equal share a register. The asm
   // makes the compiler compute them while the wgmmas run, and not afterwards, when the tensor cores may be
-  // waiting.
+  // waiting. Odd fragments have scales of their own only under a gate.
+  template <bool MayGate>
   __device__ void multiply(int strip, int first_row, float (&products)[C::kMmaM / 2]) const {
     // The fragments that share an entry of a[].
     constexpr int kRun = C::kTransposed ? C::kSegmentRows / kFragmentRows : 1;
 #pragma unroll
     for (int sum = 0; sum < C::kMmaM / 2; ++sum) {
       const int fragment = sum / 4;
-      const bool second = C::kTransposed ? C::kCanGate && fragment % 2 : sum % 2;
+      const bool second = C::kTransposed ? MayGate && fragment % 2 : sum % 2;
       const int equal = C::kTransposed ? 4 * (fragment / kRun * kRun + second) + sum % 4 / 2 * 2 : sum;
       if (equal < sum) {
         products[sum] = products[equal];

@@ -50,6 +50,15 @@ class Epilogue {
     scales_cursor_.advance(2);
   }
 
+  // Whether the coming tile holds the end of an expert's rows, and that lies before this warp group's. The
+  // shuffle shows the compiler that the answer is the same across a warp.
+  __device__ bool has_no_rows() const {
+    if (!C::kTransposed || C::kTileGroups == 1 || C::kSparse || !block_.plan.groups || thread_.group == 0)
+      return false;
+    block_.control().row_scales_full[scales_cursor_.index].wait(scales_cursor_.phase);
+    return __shfl_sync(~0u, scales().target.rows, 0) <= origin_of(0).n;
+  }
+
   // Steps over the buffers of the other group's tile.
   __device__ void skip() {
     scales_cursor_.advance(2);
@@ -62,6 +71,8 @@ class Epilogue {
 
   __device__ const RowScales<C>& scales() const { return block_.control().row_scales[scales_cursor_.index]; }
 
+  __device__ bool sums_are_final() const { return C::kBlockScales && params_.sums_are_final; }
+
   // Step i is strip i % kStrips of chunk i / kStrips, as for the store warp.
   __device__ Origin origin_of(unsigned step) const {
     return {static_cast<int>(step / C::kStrips * C::kChunkRows),
@@ -69,6 +80,7 @@ class Epilogue {
   }
 
   // Calls body(values, step) with the scaled sums of each step, for a block that doesn't split k.
+  template <bool Scaled = true>
   __device__ __forceinline__ void unroll_steps(const typename C::Sums& sums, auto&& body) const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -76,7 +88,7 @@ class Epilogue {
 #pragma unroll
       for (int i = 0; i < C::kChunkFragments; ++i)
         values[i] = C::fragment(sums, step % C::kStrips, step / C::kStrips, i);
-      scale(values, origin_of(step));
+      if constexpr (Scaled) scale(values, origin_of(step));
       body(values, step);
     }
   }
@@ -90,7 +102,7 @@ class Epilogue {
       Chunk values;
       select<0, kSteps>(sums, first + i, values);
       if (block_.split() > 1) exchange_.add_up(values, i / C::kStrips, i % C::kStrips);
-      scale(values, origin_of(first + i));
+      if (!sums_are_final()) scale(values, origin_of(first + i));
       body(values, first + i);
     }
   }
@@ -115,8 +127,12 @@ class Epilogue {
               patch.template copy_out<uint4>(scales().target, {at.row, at.col >> Gated});
           });
         });
+      } else if (block_.split() > 1) {
+        loop_over_steps(sums, finish);
+      } else if (std::is_same_v<T, BFloat16> && sums_are_final()) {
+        unroll_steps<false>(sums, finish);
       } else {
-        block_.split() == 1 ? unroll_steps(sums, finish) : loop_over_steps(sums, finish);
+        unroll_steps(sums, finish);
       }
     } else {
       const NarrowTile<C, Gated, T> tile(thread_, scales().target);

@@ -99,7 +99,7 @@ __device__ __forceinline__ void compute(const Block<C>& block, unsigned group, u
   if (C::kPingpong && group == 1) skip_tile();
   while (!tiles.done()) {
     typename C::Sums sums;
-    mainloop.multiply(sums, tiles);
+    mainloop.multiply(sums, tiles, epilogue.has_no_rows());
     exchange.trade(sums);
     epilogue.write(sums);
     if (!tiles.is_last()) exchange.release();

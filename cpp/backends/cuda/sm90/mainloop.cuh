@@ -23,7 +23,8 @@ class Mainloop {
     aim();
   }
 
-  __device__ __forceinline__ void multiply(typename C::Sums& sums, const TileScheduler<C>& tiles) {
+  // An idle group has no row of this tile, and leaves the tensor cores to the others.
+  __device__ __forceinline__ void multiply(typename C::Sums& sums, const TileScheduler<C>& tiles, bool idle) {
     const int k_tiles = tiles.k_tiles();
     if constexpr (C::kSparseActivations) sparse_scales_.start(block_, thread_, tiles);
 #pragma unroll
@@ -35,14 +36,18 @@ class Mainloop {
     handover_ = tiles.is_last() ? max(k_tiles - 1 - block_.plan.lead, 0) : -1;
     running_ = -1;
     turn_.take();
-    if constexpr (C::kTakesE5m2) {
+    if (idle) {
+      pass_over(k_tiles);
+    } else if constexpr (C::kTakesE5m2) {
       const int formats = block_.params.formats;
       __builtin_expect(formats == 0, true) ? multiply_tile<0>(sums, k_tiles)
       : formats == 1                       ? multiply_tile<1>(sums, k_tiles)
       : formats == 2                       ? multiply_tile<2>(sums, k_tiles)
                                            : multiply_tile<3>(sums, k_tiles);
-    } else {
+    } else if (C::kBlockScales && C::kTransposed && block_.gate_rows()) {
       multiply_tile<0>(sums, k_tiles);
+    } else {
+      multiply_tile<0, false>(sums, k_tiles);
     }
     turn_.pass();
     if constexpr (kRunsAhead) {
@@ -81,7 +86,7 @@ class Mainloop {
 
   // The tensor cores may be waiting for the next wgmma, so if its stage is full, one branch is all that
   // precedes it.
-  template <int Formats>
+  template <int Formats, bool MayGate = C::kCanGate>
   __device__ __forceinline__ void multiply_tile(typename C::Sums& sums, int k_tiles) {
     k_tiles_ = k_tiles;
     if (C::kBlockScales && k_tiles > 0) scales_.await_batch();
@@ -90,13 +95,26 @@ class Mainloop {
       block_.control().full[cursor_.index].wait(cursor_.phase);
 #pragma unroll 1
       do {
-        multiply_stage<Formats>(sums, k);
+        multiply_stage<Formats, MayGate>(sums, k);
         ++k;
       } while (can_go_on_);
     }
   }
 
-  template <int Formats>
+  // Hands back each stage and each batch of scales unread.
+  __device__ void pass_over(int k_tiles) {
+    if (C::kBlockScales && k_tiles > 0) scales_.await_batch();
+#pragma unroll 1
+    for (int k = 0; k < k_tiles; ++k) {
+      block_.control().full[cursor_.index].wait(cursor_.phase);
+      __syncwarp();
+      release(cursor_.index);
+      if constexpr (C::kBlockScales) scales_.advance(k + 1, k_tiles);
+      move_on(k);
+    }
+  }
+
+  template <int Formats, bool MayGate>
   __device__ __forceinline__ void multiply_stage(typename C::Sums& sums, int k) {
     if constexpr (C::kFast) {
       const int stage = cursor_.index;
@@ -110,7 +128,8 @@ class Mainloop {
     } else {
       ThreadScales<C> scales[C::kPartials];
 #pragma unroll
-      for (int part = 0; part < C::kStrips * kPasses; ++part) promote<Formats>(sums, scales, part, k);
+      for (int part = 0; part < C::kStrips * kPasses; ++part)
+        promote<Formats, MayGate>(sums, scales, part, k);
       if constexpr (C::kSparseActivations) sparse_scales_.advance(k);
     }
   }
@@ -171,7 +190,7 @@ class Mainloop {
 
   // The tensor cores sum kPromotionK products, and float32 additions do the rest. While one group adds,
   // another multiplies. A part is one wgmma's rows of a and of b, and the first reads the stage's scales.
-  template <int Formats>
+  template <int Formats, bool MayGate>
   __device__ __forceinline__ void promote(typename C::Sums& sums, ThreadScales<C>* scales, int part, int k) {
     const int stage = cursor_.index, strip = part / kPasses, first_row = part % kPasses * C::kMmaM;
     const bool last = part == C::kStrips * kPasses - 1;
@@ -198,7 +217,8 @@ class Mainloop {
     if (last) move_on(k);
     if constexpr (C::kBlockScales) {
 #pragma unroll
-      for (int p = 0; p < C::kPartials; ++p) scales[p].multiply(strip, first_row, products[p]);
+      for (int p = 0; p < C::kPartials; ++p)
+        scales[p].template multiply<MayGate>(strip, first_row, products[p]);
     }
     cute::warpgroup_wait<0>();
     pin(partials);

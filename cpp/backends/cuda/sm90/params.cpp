@@ -155,8 +155,10 @@ Status ParamsBuilder::update(const Gemm& gemm) {
   params_.residual = epilogue.residual;
   params_.a_scale = by_row(gemm.a_scale);
   params_.b_scale = by_row(gemm.b_scale);
-  params_.bias = {epilogue.bias.data, epilogue.bias.type, 0.0f, epilogue.bias.col_stride,
-                  epilogue.bias.batch_stride};
+  params_.sums_are_final = !params_.a_scale.type && !params_.b_scale.type && !epilogue.bias.type;
+  // Only some epilogues skip the scaling of final sums, so the others must not even change a zero's sign.
+  params_.bias = {epilogue.bias.data, epilogue.bias.type, params_.sums_are_final ? -0.0f : 0.0f,
+                  epilogue.bias.col_stride, epilogue.bias.batch_stride};
   params_.group_sizes = gemm.routing.sizes;
   const Matrix& activations = tile_.transposed ? gemm.b : gemm.a;
   params_.gathered = {static_cast<const uint8_t*>(activations.data),

@@ -61,7 +61,8 @@ enum class Plain : uint8_t { kNone, kBFloat16, kBFloat16Residual, kBFloat16Swigl
 // miss.
 struct Params {
   Operand a, b;
-  bool d_mapped;  // d_map is set. Without it, threads write d at any strides.
+  bool d_mapped;        // d_map is set. Without it, threads write d at any strides.
+  bool sums_are_final;  // There are no row scales and no bias, as is usual with block scales.
   Plain plain;
   int formats;  // 1 if a is e5m2, plus 2 if b is.
   fp8mm_activation activation;
