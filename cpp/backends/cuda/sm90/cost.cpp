@@ -15,47 +15,47 @@ namespace fp8mm::cuda::sm90 {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 1.38, kWideLaunch = 0.0731, kClusterLaunch = 0.00976, kBlockScaleLaunch = 0.22;
-constexpr double kMulticastLaunch = 0.00836, kPerBlock = 0.00572;
-constexpr double kFirstStage = 0.667;  // The time before anything overlaps, in units of a stage's own time.
-constexpr double kBlend = 2.39;        // The norm that joins the limits.
+constexpr double kLaunch = 1.74, kWideLaunch = 0.0108, kClusterLaunch = 0.00153, kBlockScaleLaunch = 0.0431;
+constexpr double kMulticastLaunch = 0.000935, kPerBlock = 0.00558;
+constexpr double kFirstStage = 0.167;  // The time before anything overlaps, in units of a stage's own time.
+constexpr double kBlend = 2.15;        // The norm that joins the limits.
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 0.556, kLateStart = 0.0422, kWaitForRoom = 0.549;
+constexpr double kCrowded = 0.961, kLateStart = 0.00401, kWaitForRoom = 0.642;
 
-constexpr double kProduct = 1.21e-08;   // One multiply-add, on one multiprocessor.
+constexpr double kProduct = 1.09e-08;   // One multiply-add, on one multiprocessor.
 constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
-constexpr double kSeveralGroups = 4.43, kPingpong = 4.6, kSparseProduct = 0.721;
-constexpr double kPromotingAlone = 6.24, kPromotingInPairs = 0.818, kPromotingInThrees = 0.00916;
-constexpr double kConverting = 0.301;  // Fast 2:4 kernels convert their sums between blocks of scales.
-constexpr double kPromotionStall = 0.0491;
-constexpr double kBlockScales = 9.64, kTransposedBlockScales = 2.9, kBlockScaleStall = 0.0112;
-constexpr double kSharedRate = 2.89e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
+constexpr double kSeveralGroups = 5.4, kPingpong = 5.07, kSparseProduct = 0.872;
+constexpr double kPromotingAlone = 5.22, kPromotingInPairs = 0.781, kPromotingInThrees = 0.00916;
+constexpr double kConverting = 0.389;  // Fast 2:4 kernels convert their sums between blocks of scales.
+constexpr double kPromotionStall = 0.0501;
+constexpr double kBlockScales = 9.23, kTransposedBlockScales = 2.52, kBlockScaleStall = 0.0106;
+constexpr double kSharedRate = 3.25e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
 
-constexpr double kRequestRate = 3.52e+05;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 0.481;       // The cost of a byte received, relative to one asked for.
-constexpr double kGathering = 0.347;       // The cost of a gathered byte, relative to one asked for.
-constexpr double kStraddledLine = 1.49, kStraddledSector = 1.4;
-constexpr double kOutOfStep = 0.0769;  // Clusters that need the same weights drift apart.
-constexpr double kLoadLatency = 0.21, kMulticastLatency = 0.184, kRereadLatency = 0.146;
+constexpr double kRequestRate = 2.36e+05;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 0.0259;      // The cost of a byte received, relative to one asked for.
+constexpr double kGathering = 0.395;       // The cost of a gathered byte, relative to one asked for.
+constexpr double kStraddledLine = 0.884, kStraddledSector = 0.987;
+constexpr double kOutOfStep = 0.018;  // Clusters that need the same weights drift apart.
+constexpr double kLoadLatency = 0.569, kMulticastLatency = 0.0546, kRereadLatency = 0.17;
 
-constexpr double kCacheRate = 2.17e+07;
-constexpr double kMemoryShare = 1.08, kRereadWeights = 0.246, kRereadExperts = 0.92, kWrittenByte = 0.141;
-constexpr double kRereadInTurns = 0.0979, kRereadOutOfStep = 0.123;
-constexpr double kMemoryStage = 0.426;  // The share of memory's time that waits for the last round of tiles.
+constexpr double kCacheRate = 4.8e+07;
+constexpr double kMemoryShare = 1.13, kRereadWeights = 0.086, kRereadExperts = 0.837, kWrittenByte = 0.0509;
+constexpr double kRereadInTurns = 0.0453, kRereadOutOfStep = 0.362;
+constexpr double kMemoryStage = 0.371;  // The share of memory's time that waits for the last round of tiles.
 // The clock falls under load.
-constexpr double kPowerPerOperation = 4.52e-10, kSparsePower = 0.74, kPromotionPower = 0.0277;
-constexpr double kPowerPerCacheByte = 2.61e-10;
+constexpr double kPowerPerOperation = 4.57e-10, kSparsePower = 0.746, kPromotionPower = 0.0372;
+constexpr double kPowerPerCacheByte = 2.14e-10;
 
-constexpr double kEpilogue = 0.495, kPerValue = 3.19e-05, kPerDirectValue = 0.00012;
-constexpr double kLoneGroup = 0.74, kTransposedStores = 0.694;
-constexpr double kActivating = 2.24, kGating = 0.403, kAdding = 1.31, kEncoding = 1.61, kSparsifying = 0.596;
+constexpr double kEpilogue = 0.502, kPerValue = 2.53e-05, kPerDirectValue = 0.000135;
+constexpr double kLoneGroup = 0.846, kTransposedStores = 0.307;
+constexpr double kActivating = 3.15, kGating = 0.527, kAdding = 1.54, kEncoding = 1.87, kSparsifying = 0.366;
 // Ping-pong's factors for the epilogues that it hides: within the blend, and outside it.
-constexpr double kHiddenEpilogue = 1.29, kExposedEpilogue = 0.0798;
-constexpr double kExchange = 0.29, kPerValueReceived = 0.00011, kPerPart = 0.0165;
+constexpr double kHiddenEpilogue = 1.5, kExposedEpilogue = 0.0326;
+constexpr double kExchange = 0.374, kPerValueReceived = 9.01e-05, kPerPart = 0.0387;
 
-constexpr double kGroupLaunch = 0.591, kGroupTile = 0.0935, kPerGroupValue = 1.78e-05, kUnevenRounds = 0.269,
-                 kGroupMulticast = 0.0178;
-constexpr double kQuantizing = 0.0111, kPerQuantizedCol = 0.000139, kPerNormedCol = 0.0004;
+constexpr double kGroupLaunch = 0.612, kGroupTile = 0.0618, kPerGroupValue = 1.59e-05, kUnevenRounds = 0.297,
+                 kGroupMulticast = 0.0197;
+constexpr double kQuantizing = 0.477, kPerQuantizedCol = 0.000141, kPerNormedCol = 0.000121;
 
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
