@@ -240,7 +240,9 @@ def test_a_compiled_block_reads_its_layers_present_tensor_scales(fresh_compiler,
         lambda block: block._modules.update(a=block.b, b=block.a),
         lambda block: block.c._parameters.update(bias=None),
         lambda block: setattr(block.c, "forward", lambda x: x[:, :32]),
-        # Only an eager call can see that a tensor has other memory.
+        lambda block: setattr(block.c.weight, "data", block.a.weight.view(32, 64).clone()),
+        lambda block: block.c.weight_scale.set_(block.c.weight_scale * 4),
+        # Only an eager call can see that a part of a joined weight has other memory.
         lambda block: (setattr(block.b.weight, "data", block.a.weight.clone()), block(torch.ones(1, 32))),
     ],
 )

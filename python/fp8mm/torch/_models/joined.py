@@ -49,12 +49,16 @@ class Joined:
         self._layers, first = list(layers.values()), next(iter(layers.values()))
         parts = [weight_of(layer) for layer in self._layers]
         w = self._weight = fp8mm.concatenate(parts) if len(parts) > 1 else parts[0]
-        separate_scales = self._share_memory(parts) if len(parts) > 1 else None
+        # A lone layer's own tensors are used, so that a compiled call follows them to other memory.
+        data, scale, separate_scales = w.data, w.scale, None
+        if len(parts) > 1:
+            separate_scales = self._share_memory(parts)
+            data, scale = nn.Parameter(data, requires_grad=False), nn.Parameter(scale, requires_grad=False)
         self._call = _Call(
             names=tuple(layers),
             sizes=tuple(layer.out_features for layer in self._layers),
-            data=nn.Parameter(w.data, requires_grad=False),
-            scale=nn.Parameter(w.scale, requires_grad=False),
+            data=data,
+            scale=scale,
             input_scale=w.input_scale,
             form=(w.block, w.format, w.weight_only, w.input_amax_limit, w.input_power_of_two),
             separate_scales=separate_scales,
