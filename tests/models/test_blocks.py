@@ -257,6 +257,19 @@ def test_a_change_after_compiling_counts(change, fresh_compiler):
     assert torch.equal(compiled(x), expected) and (before - expected).norm() > 0.2 * expected.norm()
 
 
+@pytest.mark.parametrize("name", ["bias", "weight_scale"])
+@pytest.mark.parametrize("layer", ["b", "c"])
+@torch.no_grad()
+def test_a_parametrized_layer_keeps_its_block_apart(layer, name):
+    torch.manual_seed(0)
+    model, x = convert(Gated(), extended=True), torch.randn(8, 32)
+    before = model(x)
+    nn.utils.parametrize.register_parametrization(getattr(model, layer), name, nn.Sigmoid())
+    expected = Gated.forward(model, x)
+    assert torch.equal(model(x), expected) and (before - expected).norm() > 0.2 * expected.norm()
+    assert torch.equal(model.to("cpu")(x), expected)
+
+
 @pytest.mark.parametrize("strict", [False, True])
 @torch.no_grad()
 def test_a_block_can_be_exported(strict, fresh_compiler):

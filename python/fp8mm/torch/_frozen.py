@@ -14,7 +14,7 @@ from fp8mm.torch._operators import DTYPES, FLOATS, FORMATS
 from fp8mm.torch._sharded import gathered, has_dtensor, placed_like
 
 _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
-_BUFFERS = ("weight", "weight_scale", "input_scale")
+BUFFERS = ("weight", "weight_scale", "input_scale")
 
 
 class Freezable(nn.Module):
@@ -54,7 +54,7 @@ class Freezable(nn.Module):
         """`to`, `half` and their like come here. They may move the buffers, but not cast them."""
 
         def keeping_types(tensor: Tensor) -> Tensor:
-            if not any(tensor is self._buffers.get(name) for name in _BUFFERS):
+            if not any(tensor is self._buffers.get(name) for name in BUFFERS):
                 return fn(tensor)
             if has_dtensor(tensor):
                 # A DTensor can't be viewed as integers, so an empty tensor finds out the new device.
@@ -84,7 +84,7 @@ class Freezable(nn.Module):
             self._buffers["weight"] = weight.view(DTYPES[suited])
         else:
             parts = _recoded(weight, self.weight_scale, self.input_scale, suited)
-            self._buffers.update(zip(_BUFFERS, parts, strict=True))
+            self._buffers.update(zip(BUFFERS, parts, strict=True))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
         """Quantises a float weight for a frozen layer, and refuses an FP8 weight of another format.
@@ -110,7 +110,7 @@ class Freezable(nn.Module):
 
     def _agree_on_the_encoding(self, state_dict: dict[str, Any], prefix: str) -> dict[str, Any]:
         """Recodes the incoming weight if that is exact. Otherwise the layer adopts the weight's encoding."""
-        keys, ours = [prefix + name for name in _BUFFERS], self._stored_weight()
+        keys, ours = [prefix + name for name in BUFFERS], self._stored_weight()
         if not ours.is_meta:
             weight, scale, input_scale = map(state_dict.get, keys)
             parts = _recoded(cast(Tensor, weight), scale, input_scale, FORMATS[ours.dtype])

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 import fp8mm
 from fp8mm import InvalidArgument, Quantized
 from fp8mm._quantized import assemble
+from fp8mm.torch._frozen import BUFFERS
 from fp8mm.torch._models.formulas import has_changed, has_hooks, is_new_setting
 from fp8mm.torch._models.mixins import Mixin
 from fp8mm.torch._models.sites import is_frozen, weight_of
@@ -121,7 +122,7 @@ class Joined:
             layer = parent._modules[name]
             if layer is not own or has_hooks(layer):
                 return False
-            if (layer._parameters["bias"] is not None) != call["has_bias"]:
+            if (layer._parameters.get("bias") is not None) != call["has_bias"]:
                 return False
         if not self._seal.is_intact and not self._has_its_parts():
             return False
@@ -211,7 +212,7 @@ def join(parent: nn.Module, names: Sequence[str], former: Joined | None = None) 
         former.seal()
         return former
     layers: dict[str, Any] = {name: parent._modules.get(name) for name in names}
-    if not all(is_frozen(layer) and not any(other_options(layer)) for layer in layers.values()):
+    if not all(map(_can_be_joined, layers.values())):
         return None
     if has_dtensor(*(layer._stored_weight() for layer in layers.values())):
         return None
@@ -238,8 +239,15 @@ def is_inference(x: Any) -> bool:
     return not torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda" if x.is_cuda else x.device.type)
 
 
+def _can_be_joined(layer: Any) -> bool:
+    if not is_frozen(layer) or any(other_options(layer)):
+        return False
+    # Parametrizing or pruning a tensor takes it out of the dict where a join would look for it.
+    return "bias" in layer._parameters and layer._buffers.keys() >= set(BUFFERS)
+
+
 def _buffers(layer: Any) -> tuple[Any, ...]:
-    return tuple(layer._buffers.get(name) for name in ("weight", "weight_scale", "input_scale"))
+    return tuple(layer._buffers.get(name) for name in BUFFERS)
 
 
 def _settings(layer: Any) -> tuple[Any, ...]:
