@@ -188,7 +188,7 @@ Product slices(const Gemm& whole, int64_t rows, int64_t first_col, int64_t repea
 void cut_into_slices(Lowered& lowered, int64_t rows, Scratch& scratch) {
   const Gemm whole = lowered.product.gemm;
   const int64_t repeats = whole.n / rows;
-  Scratch same = scratch;  // The last slice needs less than the others.
+  Scratch same = scratch;  // The last slice is the shortest, so it fits into the room of the others.
   lowered.product = slices(whole, rows, 0, repeats, scratch);
   if (whole.n % rows != 0)
     lowered.last_slice = slices(whole, whole.n % rows, repeats * lowered.product.gemm.d_cols(), 1, same);
@@ -295,7 +295,7 @@ void skip_columns(Repack& copy, int64_t cols) { skip(copy.source, cols * copy.so
 
 void skip_columns(Gemm& gemm, int64_t cols) {
   for (Matrix* array : {&gemm.d, &gemm.epilogue.residual}) skip(*array, cols * array->col_stride);
-  if (is_gated(gemm.epilogue.activation)) return;  // The scales and the bias are then copies.
+  if (is_gated(gemm.epilogue.activation)) return;  // Each slice has its own copy of the scales and bias.
   skip(gemm.b_scale.values, cols * gemm.b_scale.values.row_stride);
   skip(gemm.epilogue.bias, cols * gemm.epilogue.bias.col_stride);
 }

@@ -22,9 +22,9 @@ struct PassStage {
   double microseconds(const Device& device) const;
 };
 
-// Launches of the kernel that are alike. Without `copies` there is one, for the whole product. With them,
-// each makes the next gemm.d_cols() columns of d, from a slice of the weights that they first bring into the
-// same scratch.
+// Launches of the kernel that are alike. Without `copies` there is one, for the whole product. Otherwise
+// each launch makes the next gemm.d_cols() columns of d. Before each, `copies` bring its slice of the weights
+// into the same scratch.
 struct Product {
   Gemm gemm;
   std::vector<PassStage> copies = {};  // Each is a Repack.

@@ -14,7 +14,6 @@ from jax_layers.expected import assert_product
 
 torch = pytest.importorskip("torch")
 
-
 from torch.nn import functional  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 

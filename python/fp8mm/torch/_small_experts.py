@@ -1,7 +1,8 @@
 """Trainable SwiGLU experts with row scales, where passes over the rows take as long as the products.
 
 It computes what `_swiglu` does on rows that were spread to their slots, but quantises each row once, before
-it is copied for its experts. For the backward pass it keeps that one copy. It also pads the experts less.
+it is copied for its experts. The backward pass keeps only the rows as they were before that copy. Each
+expert is padded to a multiple of `ALIGNMENT` rows instead of `BLOCK`.
 """
 
 from typing import Any
@@ -21,7 +22,10 @@ from fp8mm.torch._sum_by_groups import ALIGNMENT
 
 
 def takes(x: Tensor, ids: Tensor, up: Layer, down: Layer, recipe: str) -> bool:
-    """Blocks of scales would span the rows that an expert gets, so they can't be found before routing."""
+    """Whether `run` can take these layers, and would be quicker.
+
+    It takes only row scales. A block of scales covers several of an expert's rows, which only routing finds.
+    """
     if recipe != "row" or not _swiglu.takes(x, [up], down, ids, recipe):
         return False
     weights: list[Any] = [up.w, down.w]
