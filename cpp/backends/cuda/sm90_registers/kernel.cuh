@@ -13,8 +13,7 @@
 //   full[stage]    the loader, a copy warp, their bytes    math warps               the stage is there
 //   empty[stage]   math threads, the paired block's warps  the loader, a copy warp  it may be loaded again
 //   inbox_full     bytes from the cluster's other blocks   math warps               their sums are there
-//   named, 1 to 4  a warp of gates and that of their ups   the same two             a chunk is written, or
-//   read
+//   named, 1 to 4  a warp of gates and that of their ups   the same two             a chunk is full, or free
 //
 // Shared memory holds the barriers, each math warp's chunk of d, the ring, its scales, and the inbox. A block
 // works through a list of tiles, alone or in a pair that shares the rows of a. Or else a cluster splits the k
