@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cuda/driver.hpp"
+#include "backends/cuda/overlap.hpp"
 #include "core/numerics.hpp"
 
 namespace fp8mm::cuda::sm90 {
@@ -20,10 +21,6 @@ constexpr int kLargeGroup = 3;    // Few groups are more than this many times th
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
 constexpr int kWidestTileK = 512;
 constexpr int kShortK = 1024;  // Up to this k, writing a tile takes about as long as multiplying it.
-// How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth: into
-// the L2 cache, or into the ring if they are constant.
-constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
-constexpr double kLongUs = 10;  // The weights of a long product take at least this long to read.
 
 // Whether the product is known to run among other kernels than itself.
 bool is_in_layer(const Gemm& gemm) {
@@ -202,8 +199,7 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   // Behind another kernel, blocks that pair up may land two to a multiprocessor while others stay idle. If
   // one to each is enough, they take over half of its shared memory instead.
   // A long product does so too, as it has little to gain from overlapping the next.
-  const bool is_long = 1.0 * gemm.n * gemm.k * gemm.batch > kLongUs * device.bytes_per_us;
-  if (plan.blocks_per_unit == 2 && (is_in_layer(gemm) || is_long) &&
+  if (plan.blocks_per_unit == 2 && (is_in_layer(gemm) || is_long(gemm, device)) &&
       plan.work() <= device.clusters[cluster.blocks()]) {
     plan.blocks_per_unit = 1;
     fits(kExclusiveBytes, 2);

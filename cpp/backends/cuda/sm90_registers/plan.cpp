@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "backends/cuda/overlap.hpp"
 #include "backends/cuda/tma.hpp"
 #include "backends/gpu/tiling.hpp"
 
@@ -14,9 +15,6 @@ constexpr int kSharedBytes = 227 * 1024;   // For one block, on every Hopper GPU
 constexpr int kFewestStages = kCopyWarps;  // See count_copy_warps().
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
 constexpr int64_t kLargestDimension = int64_t{1} << 30;  // Coordinates are 32-bit, and tiles hang over edges.
-// How much of the weights to ask for before the previous kernel has ended, in time at full bandwidth.
-constexpr double kPrefetchUs = 1.1, kEarlyUs = 2.5;
-constexpr double kLongUs = 10;               // The weights of a long product take at least this long to read.
 constexpr int kExclusiveBytes = 150 * 1024;  // Enough to keep a second block off a multiprocessor.
 
 // A scale that doesn't vary along k multiplies the finished sums, so its blocks may have any height.
@@ -221,8 +219,8 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   // Two folded blocks may land on one multiprocessor while others stay idle. A long product loses more
   // by that than it gains by overlapping the next, so if one block on each is enough, it leaves no room for
   // two.
-  const bool is_long = !gemm.grouped() && 1.0 * gemm.n * gemm.k * gemm.batch > kLongUs * device.bytes_per_us;
-  if (pairs_up && plan.folded && is_long && plan.clusters <= device.clusters[split]) {
+  if (pairs_up && plan.folded && !gemm.grouped() && is_long(gemm, device) &&
+      plan.clusters <= device.clusters[split]) {
     lay_out(tile, kExclusiveBytes, plan);
     plan.blocks_per_unit = 1;
   }
