@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 import fp8mm
 from fp8mm import Quantized, _encodings
@@ -16,7 +17,9 @@ from fp8mm._quantize import quantize_both
 from fp8mm._quantized import assemble
 from fp8mm._training.layers import Layer, Options, as_rows
 from fp8mm._training.recipes import BLOCK, RECIPES
-from fp8mm.torch import _backward, _operators, _sharded, _weights
+from fp8mm._training.routing import Routing
+from fp8mm.torch import _backward, _operators, _rows, _sharded, _weights
+from fp8mm.torch._sum_by_groups import ALIGNMENT
 
 
 def takes(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, recipe: str) -> bool:
@@ -45,7 +48,7 @@ def block(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, op
     rows = as_rows(_operators.arrived(x))
     weights: Any = ups[0].w, ups[1].w if len(ups) > 1 else None, down.w, down.bias
     if _operators.needs_rules(x, *weights):
-        y = _Block.apply(rows, *weights, sizes, *options)  # type: ignore[no-untyped-call]
+        y = _Block.apply(rows, *weights, sizes, None, None, *options)  # type: ignore[no-untyped-call]
     else:
         y = multiply(
             _gates_and_ups(rows, weights[0], weights[1], sizes, options),
@@ -56,6 +59,16 @@ def block(x: Tensor, ups: Sequence[Layer], down: Layer, sizes: Tensor | None, op
             activation="swiglu",
         )
     return _operators.shaped_like(y, x)
+
+
+def spreading_block(
+    x: Tensor, up: Layer, down: Layer, routing: Routing, top: int, options: Options
+) -> Tensor:
+    """As `block` on `x`'s rows in their slots, but it spreads them itself. It takes only row scales."""
+    sizes, slots, items = routing
+    arguments = x, up.w, None, down.w, None, sizes, items, slots.view(x.shape[0], top)
+    y: Tensor = _Block.apply(*arguments, *options)  # type: ignore[no-untyped-call]
+    return y
 
 
 def multiply(
@@ -96,6 +109,18 @@ def _halves(q: Quantized, axis: int) -> list[Quantized]:
     ]
 
 
+def _quantize_and_spread(
+    x: Tensor, owners: Tensor, slots: Tensor, format: str
+) -> tuple[Quantized, Quantized]:
+    """The rows in their slots, and the columns of the rows as they were."""
+    # A row without an expert must not count for the columns' scales. Empty slots read the padding.
+    has_expert = (slots != len(owners) - 1).any(1, keepdim=True)
+    padded = functional.pad(torch.where(has_expert, x, 0), (0, 0, 0, ALIGNMENT - len(x) % ALIGNMENT))
+    rows, columns = quantize_both(padded, format, "row")
+    data = rows.data.view(torch.uint8).index_select(0, owners).view(rows.data.dtype)
+    return assemble(data, rows.scale.flatten()[owners, None], "row", format), columns
+
+
 class _Block(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -106,26 +131,32 @@ class _Block(torch.autograd.Function):
         down: Tensor,
         bias: Tensor | None,
         sizes: Tensor | None,
+        items: Tensor | None,
+        slots: Tensor | None,
         dtype: torch.dtype,
         recipe: str,
         fast_accum: bool,
     ) -> Any:
         x, options = _operators.arrived(x), Options(dtype, recipe, fast_accum)
         form = _encodings.native_format(x), RECIPES[recipe].activations
-        rows, columns = quantize_both(x, *form)
+        ctx.early = _backward.copy_early(sizes)
+        if items is None or slots is None:
+            owners, (rows, columns) = None, quantize_both(x, *form)
+        else:
+            owners = _rows.owners_of(items, *slots.shape)
+            rows, columns = _quantize_and_spread(x, owners, slots, form[0])
         gates_and_ups = _gates_and_ups(rows, first, second, sizes, options)
         rows, hidden = quantize_both(gates_and_ups, *form, swiglu=True)
-        ctx.save_for_backward(
-            gates_and_ups, columns.data, columns.scale, hidden.data, hidden.scale, first, second, down, sizes
-        )
-        ctx.early = _backward.copy_early(sizes)
+        kept = gates_and_ups, columns.data, columns.scale, hidden.data, hidden.scale
+        ctx.save_for_backward(*kept, first, second, down, sizes, owners, slots)
         ctx.recipe, ctx.x_dtype, ctx.bias_dtype = recipe, x.dtype, None if bias is None else bias.dtype
         return multiply(rows, down, bias, sizes, options)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         _backward.expect_plain("a SwiGLU block", dy)
-        gates_and_ups, x, x_scale, hidden, hidden_scale, first, second, down, sizes = ctx.saved_tensors
+        gates_and_ups, x, x_scale, hidden, hidden_scale, *arguments = ctx.saved_tensors
+        first, second, down, sizes, owners, slots = arguments
         x_needs, first_needs, second_needs, down_needs, bias_needs = ctx.needs_input_grad[:5]
         recipe, format = RECIPES[ctx.recipe], _operators.FORMATS[x.dtype]
         block = recipe.activations
@@ -142,12 +173,13 @@ class _Block(torch.autograd.Function):
             )
         if x_needs:
             dx = _backward.input_gradient(all_rows[0], first, sizes, recipe, ctx.x_dtype)
+            dx = dx if slots is None else _rows.sum_of_slots(dx, slots)
         if x_needs and second is not None:
             dx = _backward.input_gradient(all_rows[1], second, None, recipe, ctx.x_dtype, dx)
         if first_needs:
-            dfirst = _backward.weight_gradient(all_columns[0], x, counts, first.dtype)
+            dfirst = _backward.weight_gradient(all_columns[0], x, counts, first.dtype, owners)
         if second_needs:
             dsecond = _backward.weight_gradient(all_columns[1], x, None, second.dtype)
         ddown = _backward.weight_gradient(dy_columns, hidden, counts, down.dtype) if down_needs else None
         dbias = dy.sum(0, dtype=torch.float32).to(ctx.bias_dtype) if bias_needs else None
-        return dx, dfirst, dsecond, ddown, dbias, None, None, None, None
+        return dx, dfirst, dsecond, ddown, dbias, None, None, None, None, None, None
