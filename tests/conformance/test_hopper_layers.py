@@ -1,6 +1,7 @@
 """What only Hopper's kernels fuse. Each test makes sure that no pass did the work in their place."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -52,7 +53,8 @@ def test_a_first_product_that_writes_2_of_4(device, variants, m, hidden, activat
     layer.bias[256:512], layer.bias[768:1024] = -1000, 0
     layer.b_scale[768:1024] *= 2.0**-100
     gemm = CheckedGemm(device, layer)
-    sparse = [each for each in kernel_table(device) if each.name.startswith("sm90_sparse_a")]
+    # Ping-pong has no registers for the scales of such values.
+    sparse = [each for each in kernel_table(device) if re.match("sm90_sparse_a(?!.*pingpong)", each.name)]
 
     def runs(first, second):
         try:

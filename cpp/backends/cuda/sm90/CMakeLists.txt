@@ -24,7 +24,6 @@ set(tiles
   "dense  b    256 128 128 2        fast         e4m3"
   "dense  a    128 80  128 2        fast         e4m3"
   "dense  a    128 96  128 2        fast         e4m3"
-  "dense  a    128 192 128 2        fast         e4m3"
   "dense  a    128 224 128 2        fast         e4m3"
   "dense  a    128 256 128 2        fast         e4m3"
   "dense  b    128 128 128 pingpong fast         e4m3"
@@ -52,9 +51,11 @@ set(tiles
   "sparse b    64  128 256 2        accurate     e4m3"
   "sparse b    128 128 256 2        accurate     any"
   "sparse b    256 128 128 2        fast         any"
+  "sparse b    192 128 128 pingpong fast         e4m3"
   "sparse a    64  128 256 1        accurate     e4m3"
   "sparse a    128 128 256 2        accurate     any"
   "sparse a    128 192 128 2        fast         e4m3"
+  "sparse a    128 192 128 pingpong fast         e4m3"
   "sparse a    128 256 128 2        fast         any"
 )
 set(quantizer quantizer.cu)

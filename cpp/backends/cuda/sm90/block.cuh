@@ -18,18 +18,35 @@ struct Block {
   const Plan& plan;
   uint8_t* shared;
 
-  // Every warp calls this once. Afterwards the barriers of all blocks in the cluster are set up.
-  template <class Meanwhile>
-  __device__ void join(Meanwhile&& meanwhile) const {
-    cutlass::arch::NamedBarrier::sync(quantizes() ? C::kMostThreads : C::kThreads, 0);
-    if (plan.cluster.blocks() > 1) cute::cluster_arrive_relaxed();
-    meanwhile();
-    if (plan.cluster.blocks() > 1) cute::cluster_wait();
-  }
+  // Every warp calls this once, or else join_without_waiting() and await_barriers(). Afterwards the barriers
+  // of all blocks in the cluster are set up.
   __device__ void join() const {
-    join([] {});
+    Named::sync(threads(), kJoinBarrier);
+    if (plan.cluster.blocks() > 1) cute::cluster_arrive_relaxed(), cute::cluster_wait();
   }
 
+  // The block-scale warp has much to work out first. It lets the others go on at once, and later waits for
+  // this block's barriers alone, which the first warp group announces.
+  __device__ void join_without_waiting() const {
+    Named::arrive(threads(), kJoinBarrier);
+    if (plan.cluster.blocks() > 1) cute::cluster_arrive_relaxed();
+  }
+  __device__ void await_barriers() const {
+    Named::sync(kGroupThreads + kWarpThreads, kSetUpBarrier);
+    if (plan.cluster.blocks() > 1) cute::cluster_wait();
+  }
+  __device__ void announce_barriers() const {
+    if constexpr (C::kBlockScales) Named::arrive(kGroupThreads + kWarpThreads, kSetUpBarrier);
+  }
+
+  // A multiprocessor fetches code for all its warps at about two cycles an instruction, which is most of what
+  // a block's start takes. So the warps that only serve the epilogue wait here until the others have set up.
+  // With groups, every warp waits for their table instead.
+  __device__ void await_start() const {
+    if (!plan.groups) control().started.wait(0);
+  }
+
+  __device__ int threads() const { return quantizes() ? C::kMostThreads : C::kThreads; }
   __device__ Control<C>& control() const { return *reinterpret_cast<Control<C>*>(shared); }
   // A stage holds b's boxes one after the other, then a's, then the 2:4 metadata.
   __device__ uint8_t* b_tile(int stage) const { return shared + C::kControlBytes + stage * C::kStageBytes; }
@@ -47,6 +64,7 @@ struct Block {
   __device__ int gate_rows() const {
     return C::kCanGate ? (C::kTransposed ? params.a : params.b).gate_rows : 0;
   }
+  __device__ int tile_n() const { return C::kBuffered ? C::kN : plan.tile_n; }
   __device__ bool gathers() const { return C::kCanGather && plan.gathers; }
   __device__ bool quantizes() const { return C::kCanQuantize && plan.quantizes; }
   // The column of d that a row of the weights, as tiles see them, goes to.

@@ -157,7 +157,9 @@ __device__ void run_block_scale_warp(const Block<C>& block, unsigned lane) {
   Control<C>& control = block.control();
   TileScheduler<C> tiles(block);
   Cursor cursor;
-  block.join();
+  bool starts = !block.plan.groups;
+  block.join_without_waiting();
+  if (block.plan.groups) block.await_barriers();
   for (tiles.await_groups(); !tiles.done(); tiles.advance()) {
     const Work work = tiles.work();
     const int first = block.first_k_tile() * kStageBlocks, end = first + tiles.k_tiles() * kStageBlocks;
@@ -166,6 +168,9 @@ __device__ void run_block_scale_warp(const Block<C>& block, unsigned lane) {
     const auto copy_batches = [&]<bool Usual>(std::bool_constant<Usual>) {
 #pragma unroll 1
       for (int k = first; k < end; k += kScaleBatch, cursor.advance(C::kScaleBatches)) {
+        if (starts) block.await_barriers();
+        if (starts && lane == 0) control.started.arrive();
+        starts = false;
         control.block_scales_empty[cursor.index].wait(cursor.phase ^ 1);
         wait_for_previous_kernel();
         weights.template start<Usual>(cursor.index, k);

@@ -19,8 +19,6 @@ template <Kind TheKind, bool Transposed, int M, int N, int K, int Groups, bool P
           bool TakesE5m2>
 struct Config {
   static constexpr Tile kTile{TheKind, Transposed, M, N, K, Groups, Pingpong, Fast, TakesE5m2};
-  // A group that runs ahead would overwrite the 2:4 metadata of wgmmas that haven't read it yet.
-  static_assert(!(kTile.sparse() && Fast && kTile.tile_groups() == 1));
   static constexpr bool kSparse = kTile.sparse(), kBlockScales = kTile.block_scales();
   static constexpr bool kTransposed = Transposed, kPingpong = Pingpong, kFast = Fast, kTakesE5m2 = TakesE5m2;
   static constexpr int kM = M, kN = N, kK = K, kMmaM = kTile.mma_m(), kPartials = kTile.partials();
@@ -37,9 +35,10 @@ struct Config {
   static constexpr int kAScalePitch = kTile.a_scale_pitch(), kBScalePitch = kTile.b_scale_pitch();
   static constexpr bool kCanGate = kTile.can_gate(), kCanWriteFp8 = kTile.can_write_fp8();
   static constexpr bool kCanWriteSparse = kTile.can_write_sparse(),
-                        kSparseActivations = kSparse && Transposed;
+                        kSparseScales = kTile.takes_sparse_scales();
   static constexpr bool kCanGather = kTile.can_gather(), kCanQuantize = kTile.can_quantize();
   static constexpr bool kBuffered = kTile.buffered(), kBorrowsRegisters = kTile.borrows_registers();
+  static constexpr bool kAlternates = kTile.alternates();
   static constexpr int kThreads = kTile.threads(false), kMostThreads = kTile.threads(kCanQuantize);
   static constexpr int kBlocksPerUnit = kTile.pairs_up() ? 2 : 1;
 

@@ -146,7 +146,7 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
                                    : plan.clusters > device.clusters[cluster.blocks()];
 
   const double a_bytes = std::min<double>(gemm.m, tile.m) * tile.k;
-  const double b_bytes = std::min<double>(gemm.n, tile.n) * tile.b_row_bytes() + tile.meta_bytes();
+  const double b_bytes = std::min<double>(gemm.n, plan.tile_n) * tile.b_row_bytes() + tile.meta_bytes();
   const double requested = a_bytes / cluster.n * misalignment(gemm.a, gemm.m, gemm.k) +
                            b_bytes * (plan.gathers ? kGathering : 1.0 / cluster.m) *
                                misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));

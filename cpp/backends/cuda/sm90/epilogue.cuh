@@ -27,23 +27,37 @@ class Epilogue {
         exchange_(exchange),
         turn_(block.control().epilogue_turn, side) {}
 
+  // Waits for the tile's row scales. Returns whether the tile takes straight code, which also needs few
+  // registers: it is Plain, this block has all of k, and no group ends within it.
+  __device__ bool prepare() {
+    if constexpr (C::kBuffered) {
+      // Otherwise the compiler works out every case's addresses before the first tile, and spills them.
+      asm volatile("mov.u32 %0, %%laneid;" : "=r"(thread_.lane));
+      __builtin_assume(thread_.lane < kWarpThreads);
+    }
+    block_.control().row_scales_full[scales_cursor_.index].wait(scales_cursor_.phase);
+    return params_.plain != Plain::kNone && block_.split() == 1 &&
+           (!C::kBuffered || scales().target.mapped_rows >= C::kActivationRows);
+  }
+
+  // `Straight` is what prepare() returned.
+  template <bool Straight>
   __device__ __forceinline__ void write(const typename C::Sums& sums) {
     Control<C>& control = block_.control();
-    control.row_scales_full[scales_cursor_.index].wait(scales_cursor_.phase);
     turn_.take();
     const Plain plain = params_.plain;
     if (plain == Plain::kBFloat16) {
-      write_plain<BFloat16, false, false>(sums);
-    } else if (plain == Plain::kNone) {
+      write_plain<Straight, BFloat16, false, false>(sums);
+    } else if (!Straight && plain == Plain::kNone) {
       write_any(sums);
     } else if (plain == Plain::kBFloat16Residual) {
-      write_plain<BFloat16, false, true>(sums);
+      write_plain<Straight, BFloat16, false, true>(sums);
     } else if (C::kCanGate && plain == Plain::kBFloat16Swiglu) {
-      write_plain<BFloat16, C::kCanGate, false>(sums);
+      write_plain<Straight, BFloat16, C::kCanGate, false>(sums);
     } else if (plain == Plain::kHalf) {
-      write_plain<Half, false, false>(sums);
+      write_plain<Straight, Half, false, false>(sums);
     } else {
-      write_plain<Half, false, true>(sums);
+      write_plain<Straight, Half, false, true>(sums);
     }
     turn_.pass();
     control.row_scales_empty[scales_cursor_.index].arrive();
@@ -107,33 +121,34 @@ class Epilogue {
     }
   }
 
-  template <class T, bool Gated, bool Residual>
+  template <bool Straight, class T, bool Gated, bool Residual>
   __device__ __forceinline__ void write_plain(const typename C::Sums& sums) {
     const auto finished = [](const Chunk& values) {
       Results<C, Gated> results;
       activate_all(values, Gated ? FP8MM_SWIGLU : FP8MM_NO_ACTIVATION, results);
       return results;
     };
-    if constexpr (C::kBuffered) {
-      const auto finish = [&](const Chunk& values, int) {
-        buffer<T>(finished(values), Residual, [](auto&) {});
+    if constexpr (C::kBuffered && Straight) {
+      constexpr int kAtOnce = C::kTile.buffers_per_fence();
+      static_assert(kSteps % kAtOnce == 0);
+      const auto finish = [&](const Chunk& values, int step) {
+        fill<T>(finished(values), Residual);
+        if ((step + 1) % kAtOnce == 0) hand_over<kAtOnce>();
       };
-      // A tile that holds the end of a group needs copy_out(). A call with groups never has a residual.
-      if (!Residual && scales().target.mapped_rows < C::kActivationRows) {
-        loop_over_steps(sums, [&](const Chunk& values, int step) {
-          buffer<T>(finished(values), false, [&](const auto& patch) {
-            const Place at = C::place(origin_of(step));
-            if (at.row + C::kPatchRows > scales().target.mapped_rows)
-              patch.template copy_out<uint4>(scales().target, {at.row, at.col >> Gated});
-          });
-        });
-      } else if (block_.split() > 1) {
-        loop_over_steps(sums, finish);
-      } else if (std::is_same_v<T, BFloat16> && sums_are_final()) {
+      if (std::is_same_v<T, BFloat16> && sums_are_final()) {
         unroll_steps<false>(sums, finish);
       } else {
         unroll_steps(sums, finish);
       }
+    } else if constexpr (C::kBuffered) {
+      loop_over_steps(sums, [&](const Chunk& values, int step) {
+        const auto patch = fill<T>(finished(values), Residual);
+        // The end of a group needs copy_out(). A call with groups never has a residual.
+        const Place at = C::place(origin_of(step));
+        if (!Residual && at.row + C::kPatchRows > scales().target.mapped_rows)
+          patch.template copy_out<uint4>(scales().target, {at.row, at.col >> Gated});
+        hand_over<1>();
+      });
     } else {
       const NarrowTile<C, Gated, T> tile(thread_, scales().target);
       typename NarrowTile<C, Gated, T>::Bits residual[C::kChunks];
@@ -142,7 +157,7 @@ class Epilogue {
         if constexpr (Residual) tile.add_residual(results, added);
         tile.store(results, chunk);
       };
-      if (block_.split() == 1) {
+      if constexpr (Straight) {
 #pragma unroll
         for (int chunk = 0; Residual && chunk < C::kChunks; ++chunk)
           tile.load_residual(residual[chunk], chunk);
@@ -270,7 +285,8 @@ class Epilogue {
     for (float2& pair : results.pairs) pair = {pair.x * factor, pair.y * factor};
     const auto store_as = [&]<class T>(T) {
       if constexpr (C::kBuffered) {
-        buffer<T>(results, false, [](auto&) {});
+        fill<T>(results, false);
+        hand_over<1>();
       } else {
         DirectPatch<C, false>(thread_, scales().target, at).template store<T>(results);
       }
@@ -282,11 +298,11 @@ class Epilogue {
   __device__ void store(Results<C, Gated>& results, Place at) {
     const Target& target = scales().target;
     if constexpr (C::kBuffered) {
-      buffer<T>(results, params_.residual.type, [&](const BufferedPatch<C, Gated, T>& patch) {
-        if (at.row + C::kPatchRows <= target.mapped_rows) return;
+      const auto patch = fill<T>(results, params_.residual.type);
+      if (at.row + C::kPatchRows > target.mapped_rows)
         params_.d_mapped ? patch.template copy_out<uint4>(target, at)
                          : patch.template copy_out<T>(target, at);
-      });
+      hand_over<1>();
     } else {
       const DirectPatch<C, Gated> patch(thread_, target, at);
       if (params_.residual.type) patch.add_residual(results);
@@ -294,26 +310,33 @@ class Epilogue {
     }
   }
 
-  // Fills the next store buffer, calls use(patch), and hands the buffer to the store warp.
+  // Fills the next store buffer.
   template <class T, bool Gated>
-  __device__ void buffer(Results<C, Gated> results, bool residual, auto&& use) {
-    Control<C>& control = block_.control();
+  __device__ BufferedPatch<C, Gated, T> fill(Results<C, Gated> results, bool residual) {
     const BufferedPatch<C, Gated, T> patch(block_.patch(cursor_.index, thread_.group), thread_);
-    control.buffer_offered[cursor_.index].wait(cursor_.phase);
+    block_.control().buffer_offered[cursor_.index].wait(cursor_.phase);
     if (residual) patch.add_residual(results);
     patch.fill(results);
-    use(patch);
-    cute::tma_store_fence();
-    control.buffer_filled[cursor_.index].arrive();
+    filled_[1] = filled_[0], filled_[0] = cursor_.index;
     cursor_.advance(block_.plan.buffers);
+    return patch;
+  }
+
+  // Hands the buffers that were filled last to the store warp.
+  template <int Count>
+  __device__ void hand_over() const {
+    cute::tma_store_fence();
+#pragma unroll
+    for (int i = Count - 1; i >= 0; --i) block_.control().buffer_filled[filled_[i]].arrive();
   }
 
   const Block<C>& block_;
   const Params& params_;
-  const MathThread& thread_;
+  MathThread thread_;
   const Exchange<C>& exchange_;
   Turn<C> turn_;
   Cursor scales_cursor_, cursor_;
+  int filled_[2] = {};  // The last two buffers that were filled, the latest first.
 };
 
 }  // namespace fp8mm::cuda::sm90

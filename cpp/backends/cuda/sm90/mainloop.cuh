@@ -17,16 +17,28 @@ class Mainloop {
         thread_(thread),
         scales_(block, thread),
         turn_(block.control().mainloop_turn, side),
+        alternation_(thread.group),
         sharer_(thread.lane < block.plan.cluster.sharers()
                     ? block.first_sharer() + static_cast<int>(thread.lane)
                     : -1) {
-    aim();
+    point();
+    alternation_.begin();
   }
+
+  // In a kernel that alternates, this must precede multiply(). It issues the tile's first wgmmas, which need
+  // only the partial sums, so an epilogue may come between the two. If the tile has no stages or the group is
+  // idle, their result is dropped.
+  __device__ __forceinline__ void start(const TileScheduler<C>& tiles) {
+    if (tiles.has_stages()) block_.control().full[cursor_.index].wait(cursor_.phase);
+    with_formats([&]<int Formats>() { issue_part<Formats>(partials_, 0); });
+  }
+
+  __device__ void end() const { alternation_.end(); }
 
   // An idle group has no row of this tile, and leaves the tensor cores to the others.
   __device__ __forceinline__ void multiply(typename C::Sums& sums, const TileScheduler<C>& tiles, bool idle) {
     const int k_tiles = tiles.k_tiles();
-    if constexpr (C::kSparseActivations) sparse_scales_.start(block_, thread_, tiles);
+    if constexpr (C::kSparseScales) sparse_scales_.start(block_, thread_, tiles);
 #pragma unroll
     for (int strip = 0; strip < C::kStrips; ++strip) {
 #pragma unroll
@@ -36,16 +48,10 @@ class Mainloop {
     handover_ = tiles.is_last() ? max(k_tiles - 1 - block_.plan.lead, 0) : -1;
     running_ = -1;
     turn_.take();
-    if (idle) {
+    if (idle || (C::kAlternates && k_tiles == 0)) {
       pass_over(k_tiles);
-    } else if constexpr (C::kTakesE5m2) {
-      const int formats = block_.params.formats;
-      __builtin_expect(formats == 0, true) ? multiply_tile<0>(sums, k_tiles)
-      : formats == 1                       ? multiply_tile<1>(sums, k_tiles)
-      : formats == 2                       ? multiply_tile<2>(sums, k_tiles)
-                                           : multiply_tile<3>(sums, k_tiles);
-    } else if (C::kBlockScales && C::kTransposed && block_.gate_rows()) {
-      multiply_tile<0>(sums, k_tiles);
+    } else if (C::kTakesE5m2 || (C::kBlockScales && C::kTransposed && block_.gate_rows())) {
+      with_formats([&]<int Formats>() { multiply_tile<Formats, C::kCanGate>(sums, k_tiles); });
     } else {
       multiply_tile<0, false>(sums, k_tiles);
     }
@@ -60,7 +66,7 @@ class Mainloop {
   // Steps over the stages of the other group's tile.
   __device__ void skip(int k_tiles) {
     cursor_.skip(k_tiles, block_.plan.stages);
-    aim();
+    point();
   }
 
  private:
@@ -73,9 +79,22 @@ class Mainloop {
   static constexpr bool kRunsAhead = C::kFast && C::kTileGroups == 1;
 
   using Accumulator = float[C::kMmaM / 2];
+  using Partials = Accumulator[std::max(C::kPartials, 1)];
   using Meta = uint32_t[kSteps];
 
-  __device__ void aim() {
+  __device__ __forceinline__ void with_formats(auto&& body) const {
+    if constexpr (C::kTakesE5m2) {
+      const int formats = block_.params.formats;
+      __builtin_expect(formats == 0, true) ? body.template operator()<0>()
+      : formats == 1                       ? body.template operator()<1>()
+      : formats == 2                       ? body.template operator()<2>()
+                                           : body.template operator()<3>();
+    } else {
+      body.template operator()<0>();
+    }
+  }
+
+  __device__ void point() {
     b_ = describe(block_.b_tile(cursor_.index) + thread_.group * C::kStrips * kMmaN * C::kBBoxBytes,
                   C::kBBoxBytes);
     a_ = describe(block_.a_tile(cursor_.index), kSwizzleBytes);
@@ -86,28 +105,42 @@ class Mainloop {
 
   // The tensor cores may be waiting for the next wgmma, so if its stage is full, one branch is all that
   // precedes it.
-  template <int Formats, bool MayGate = C::kCanGate>
+  template <int Formats, bool MayGate>
   __device__ __forceinline__ void multiply_tile(typename C::Sums& sums, int k_tiles) {
     k_tiles_ = k_tiles;
     if (C::kBlockScales && k_tiles > 0) scales_.await_batch();
+    if constexpr (C::kAlternates) {
 #pragma unroll 1
-    for (int k = 0; k < k_tiles;) {
-      block_.control().full[cursor_.index].wait(cursor_.phase);
-#pragma unroll 1
-      do {
+      for (int k = 0;; ++k) {
         multiply_stage<Formats, MayGate>(sums, k);
-        ++k;
-      } while (can_go_on_);
+        if (__builtin_expect(!can_go_on_, false)) {
+          if (k + 1 == k_tiles) return;
+          block_.control().full[cursor_.index].wait(cursor_.phase);
+        }
+        issue_part<Formats>(partials_, 0);
+      }
+    } else {
+#pragma unroll 1
+      for (int k = 0; k < k_tiles;) {
+        block_.control().full[cursor_.index].wait(cursor_.phase);
+#pragma unroll 1
+        do {
+          multiply_stage<Formats, MayGate>(sums, k);
+          ++k;
+        } while (can_go_on_);
+      }
     }
   }
 
   // Hands back each stage and each batch of scales unread.
   __device__ void pass_over(int k_tiles) {
+    if constexpr (C::kAlternates) cute::warpgroup_wait<0>();
     if (C::kBlockScales && k_tiles > 0) scales_.await_batch();
 #pragma unroll 1
     for (int k = 0; k < k_tiles; ++k) {
       block_.control().full[cursor_.index].wait(cursor_.phase);
       __syncwarp();
+      if (k > 0) alternation_.take(), alternation_.pass();
       release(cursor_.index);
       if constexpr (C::kBlockScales) scales_.advance(k + 1, k_tiles);
       move_on(k);
@@ -116,11 +149,23 @@ class Mainloop {
 
   template <int Formats, bool MayGate>
   __device__ __forceinline__ void multiply_stage(typename C::Sums& sums, int k) {
-    if constexpr (C::kFast) {
+    if constexpr (C::kSparse && kRunsAhead) {
+      // A strip's metadata may be replaced only once its wgmmas have ended. So each strip has registers of
+      // its own for that, and the group runs only a strip ahead.
+      static_assert(C::kStrips == 2);
       const int stage = cursor_.index;
-      accumulate<Formats>(sums);
+      accumulate<Formats, 0, 1>(sums);
+      cute::warpgroup_wait<1>();
+      if (running_ >= 0) release(running_);
+      accumulate<Formats, 1, 2>(sums);
       move_on(k);
-      const bool converts = C::kSparseActivations && sparse_scales_.prepare_conversion(k);
+      cute::warpgroup_wait<1>();
+      running_ = stage;
+    } else if constexpr (C::kFast) {
+      const int stage = cursor_.index;
+      accumulate<Formats, 0, C::kStrips>(sums);
+      move_on(k);
+      const bool converts = C::kSparseScales && sparse_scales_.prepare_conversion(k);
       cute::warpgroup_wait<kRunsAhead>();
       if (!kRunsAhead || running_ >= 0) release(kRunsAhead ? running_ : stage);
       if (converts) sparse_scales_.convert(sums);
@@ -128,9 +173,12 @@ class Mainloop {
     } else {
       ThreadScales<C> scales[C::kPartials];
 #pragma unroll
-      for (int part = 0; part < C::kStrips * kPasses; ++part)
-        promote<Formats, MayGate>(sums, scales, part, k);
-      if constexpr (C::kSparseActivations) sparse_scales_.advance(k);
+      for (int part = 0; part < C::kStrips * kPasses; ++part) {
+        Partials own;
+        if constexpr (!C::kAlternates) issue_part<Formats>(own, part);
+        promote<MayGate>(sums, C::kAlternates ? partials_ : own, scales, part, k);
+      }
+      if constexpr (C::kSparseScales) sparse_scales_.advance(k);
     }
   }
 
@@ -173,31 +221,31 @@ class Mainloop {
   // Every block that loads into this stage has to hear that it is free.
   __device__ void release(int stage) const { block_.control().empty[stage].arrive(sharer_, sharer_ >= 0); }
 
-  template <int Formats>
+  // Issues the stage's wgmmas for the strips from First up to End.
+  template <int Formats, int First, int End>
   __device__ void accumulate(typename C::Sums& sums) const {
     Meta meta[C::kStrips] = {};
 #pragma unroll
-    for (int strip = 0; strip < C::kStrips; ++strip) read_meta(meta[strip], strip);
+    for (int strip = First; strip < End; ++strip) read_meta(meta[strip], strip);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
-      for (int strip = 0; strip < C::kStrips; ++strip)
+      for (int strip = First; strip < End; ++strip)
         issue<Formats>(sums[strip], meta[strip], {0, strip * kMmaN}, step, true);
     }
     cute::warpgroup_commit_batch();
   }
 
-  // The tensor cores sum kPromotionK products, and float32 additions do the rest. While one group adds,
-  // another multiplies. A part is one wgmma's rows of a and of b, and the first reads the stage's scales.
-  template <int Formats, bool MayGate>
-  __device__ __forceinline__ void promote(typename C::Sums& sums, ThreadScales<C>* scales, int part, int k) {
-    const int stage = cursor_.index, strip = part / kPasses, first_row = part % kPasses * C::kMmaM;
-    const bool last = part == C::kStrips * kPasses - 1;
-    Accumulator partials[C::kPartials];
+  // The tensor cores sum kPromotionK products into each of the partials. A part is one wgmma's rows of a and
+  // of b.
+  template <int Formats>
+  __device__ __forceinline__ void issue_part(Partials& partials, int part) {
+    const int strip = part / kPasses, first_row = part % kPasses * C::kMmaM;
     Meta meta = {};
     read_meta(meta, strip);
     pin(partials);
+    alternation_.take();
     cute::warpgroup_arrive();
 #pragma unroll
     for (int i = 0; i < kSteps; ++i) {
@@ -206,8 +254,17 @@ class Mainloop {
       issue<Formats>(partials[partial], meta, {first_row, strip * kMmaN}, partial * kPartialSteps + step,
                      step > 0);
     }
+    alternation_.pass();
     cute::warpgroup_commit_batch();
+  }
 
+  // Waits for a part's partials, and adds them to the sums in float32. While one group adds, another
+  // multiplies. The first part reads the stage's scales.
+  template <bool MayGate>
+  __device__ __forceinline__ void promote(typename C::Sums& sums, Partials& partials, ThreadScales<C>* scales,
+                                          int part, int k) {
+    const int stage = cursor_.index, strip = part / kPasses, first_row = part % kPasses * C::kMmaM;
+    const bool last = part == C::kStrips * kPasses - 1;
     Accumulator products[C::kPartials];
     if constexpr (C::kBlockScales) {
 #pragma unroll
@@ -239,8 +296,10 @@ class Mainloop {
   BlockScaleReader<C> scales_;
   SparseScales<C> sparse_scales_;
   Turn<C> turn_;
+  const Alternation<C> alternation_;
   const int sharer_;  // The block that this thread tells of a free stage, or -1.
   Cursor cursor_;
+  Partials partials_;       // Only a kernel that alternates keeps them from one stage or tile to the next.
   uint64_t b_, a_;          // Descriptors of the cursor's stage.
   uint32_t meta_;           // Where this thread's 2:4 metadata lies in that stage.
   bool can_go_on_ = false;  // The cursor's stage belongs to this tile, and is already full.

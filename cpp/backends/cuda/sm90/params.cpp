@@ -50,8 +50,9 @@ Dimension batch_of(const Matrix& matrix, const Gemm& gemm) {
 }
 
 Operand describe(const Matrix& matrix, int64_t rows, int tile_rows, bool gated, bool grouped) {
-  return {static_cast<int>(rows), gated ? static_cast<int>(rows / 2) : 0,
-          !gated && !grouped && rows % tile_rows != 0, matrix.batch_stride != 0};
+  const bool has_tail = !gated && !grouped && rows % tile_rows != 0;
+  return {static_cast<int>(rows), gated ? static_cast<int>(rows / 2) : 0, !has_tail || rows > tile_rows,
+          has_tail, matrix.batch_stride != 0};
 }
 
 // The `sharers` blocks that need the same tile each load a part of it for all.
@@ -65,7 +66,7 @@ Status map_operand(const Gemm& gemm, const Matrix& matrix, const Operand& operan
     return map(matrix, 1, {cols, within, halves, pairs, batch}, true, maps.whole);
   }
   Status status;
-  if (!operand.has_tail || operand.rows > tile_rows)
+  if (operand.has_whole)
     status = map(matrix, 1, {cols, {operand.rows, stride, share}, batch}, true, maps.whole);
   if (!status.ok() || !operand.has_tail) return status;
   return map(matrix, 1, {cols, {operand.rows, stride, operand.rows % tile_rows}, batch}, true, maps.tail);
@@ -138,7 +139,9 @@ ParamsBuilder::ParamsBuilder(const Gemm& gemm, const Tile& tile, const Plan& pla
   const auto [rows, cols] = result_shape(gemm, tile);
   const Scale& weight_scale = transposed ? gemm.a_scale : gemm.b_scale;
   params_.a = describe(gemm.a, gemm.m, tile.m, gated && transposed, grouped && !transposed);
-  params_.b = describe(gemm.b, gemm.n, tile.n, gated && !transposed, grouped && transposed);
+  params_.b = describe(gemm.b, gemm.n, plan.tile_n, gated && !transposed, grouped && transposed);
+  if (Operand& activations = transposed ? params_.b : params_.a; plan.gathers || plan.quantizes)
+    activations.has_whole = activations.has_tail = false;
   params_.d_mapped = tile.buffered() && !gemm.quantizes_d() && can_store(gemm.d, rows, cols);
   params_.plain = params_.d_mapped || !tile.buffered() ? plain_epilogue(gemm, tile) : Plain::kNone;
   params_.formats = (gemm.a.type == FP8MM_E5M2) + 2 * (gemm.b.type == FP8MM_E5M2);
@@ -192,7 +195,7 @@ Status ParamsBuilder::update(const Gemm& gemm) {
   });
   follow(b_, gemm.b, [&] {
     const Dimension cols{gemm.stored_cols(gemm.b_meta), 1, tile_.b_box_bytes()};
-    return map_operand(gemm, gemm.b, params_.b, cols, tile_.n, cluster.m, params_.b_maps);
+    return map_operand(gemm, gemm.b, params_.b, cols, params_.plan.tile_n, cluster.m, params_.b_maps);
   });
   if (tile_.sparse()) follow(meta_, gemm.b_meta, [&] { return map_meta(gemm, tile_, params_.meta_map); });
   if (params_.d_mapped) follow(d_, gemm.d, [&] { return map_patches(gemm, tile_, gemm.d, params_.d_map); });

@@ -24,9 +24,9 @@ struct BlockScale {
 
 struct Operand {
   int rows;
-  int gate_rows;  // Half of the rows, if these are weights under a gate; otherwise 0.
-  bool has_tail;
-  bool batched;  // If false, the whole batch shares one matrix.
+  int gate_rows;             // Half of the rows, if these are weights under a gate; otherwise 0.
+  bool has_whole, has_tail;  // Which of its OperandMaps are encoded.
+  bool batched;              // If false, the whole batch shares one matrix.
 };
 
 // Activations whose rows are gathered, and so aren't described to TMA.

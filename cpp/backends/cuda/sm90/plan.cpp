@@ -14,7 +14,6 @@ constexpr int kHalfSharedBytes = (kSharedBytes - 1024) / 2;  // The driver keeps
 // Enough to keep a second block off a multiprocessor. A deeper ring would delay the kernels before and after.
 constexpr int kExclusiveBytes = 140 * 1024;
 constexpr int kFewestStages = 3;
-constexpr int kFewestBuffers = 2;
 // A guess at how much room masked groups have for each row that they hold.
 constexpr int kCapacityPerRow = 4;
 constexpr int kLargeGroup = 3;    // Few groups are more than this many times the mean.
@@ -25,6 +24,10 @@ constexpr int kShortK = 1024;  // Up to this k, writing a tile takes about as lo
 // Whether the product is known to run among other kernels than itself.
 bool is_in_layer(const Gemm& gemm) {
   return gemm.follows_pass || gemm.prologue.present() || gemm.routing.sizes.type;
+}
+
+bool is_limited(const Gemm& gemm, const Device& device) {
+  return gemm.max_sms && gemm.max_sms < device.units;
 }
 
 // Divides `bytes` of shared memory. Returns whether the ring has `fewest` stages.
@@ -47,15 +50,17 @@ bool lay_out(const Gemm& gemm, const Tile& tile, int bytes, int fewest, Plan& pl
     // hidden and can wait, the more so the longer k is.
     const int wanted_stages =
         kFewestStages + (tile.sparse() || tile.pingpong || plan.groups) + (tile.pingpong && gemm.k > kShortK);
+    // The store warp offers a buffer again only once the one after it has been handed over.
+    const int fewest_buffers = tile.buffers_per_fence() + 1;
     const int spare = room - wanted_stages * tile.stage_bytes();
     const int most = std::min(spare / std::max(tile.tile_groups() * plan.patch_bytes, 1), kMaxStoreBuffers);
-    plan.buffers = std::max(std::min(plan.owned_chunks * tile.strips(), most), kFewestBuffers);
+    plan.buffers = std::max(std::min(plan.owned_chunks * tile.strips(), most), fewest_buffers);
     // With four or more patches, TMA has read the first before the last is written, so one buffer may be
     // traded for a stage. With a residual it may not, as that would be loaded too late.
     const auto stages_beside = [&](int buffers) {
       return (room - buffers * tile.tile_groups() * plan.patch_bytes) / tile.stage_bytes();
     };
-    if (plan.buffers >= 2 * kFewestBuffers && !gemm.epilogue.residual.type &&
+    if (plan.buffers >= 4 && !gemm.epilogue.residual.type &&
         stages_beside(plan.buffers - 1) > stages_beside(plan.buffers))
       --plan.buffers;
     // What is too little for another stage goes to the buffers.
@@ -107,7 +112,7 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   const int64_t work_m =
       tiles_for(tile.transposed ? gemm.m : rows, tile.m * cluster.m, tile.transposed ? 0 : plan.groups);
   const int64_t work_n =
-      tiles_for(tile.transposed ? rows : gemm.n, tile.n * cluster.n, tile.transposed ? plan.groups : 0);
+      tiles_for(tile.transposed ? rows : gemm.n, plan.tile_n * cluster.n, tile.transposed ? plan.groups : 0);
   const int64_t batch = plan.groups ? 1 : gemm.batch;
   if (static_cast<double>(work_m + plan.groups) * (work_n + plan.groups) * batch >
       INT32_MAX / (4 * kCapacityPerRow)) {
@@ -115,8 +120,7 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   }
   int resident = device.clusters[cluster.blocks()] * plan.blocks_per_unit;
   if (resident == 0) return "the device has no room for its cluster";
-  if (gemm.max_sms && gemm.max_sms < device.units)
-    resident = std::min(resident, gemm.max_sms / cluster.blocks());
+  if (is_limited(gemm, device)) resident = std::min(resident, gemm.max_sms / cluster.blocks());
   if (resident == 0) return "max_sms is smaller than its cluster";
   plan.work_m = static_cast<int>(work_m);
   plan.work_n = static_cast<int>(work_n);
@@ -131,6 +135,34 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   return nullptr;
 }
 
+// A narrow tile waits for memory, and not for the tensor cores. Where k isn't split, it takes only as many
+// rows of the weights as spread them evenly over the device. A product that fills only half of the device
+// does better to leave the rest to the next one. Blocks that share the weights divide whole tiles, so theirs
+// stay.
+const char* shorten_tiles(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
+  if (tile.buffered() || plan.groups || plan.cluster.m > 1 || plan.cluster.split > 1 ||
+      is_limited(gemm, device))
+    return nullptr;
+  const int step = is_gated(gemm.epilogue.activation) ? 2 * kGateRows : kGateRows;
+  const int lone = device.clusters[plan.cluster.blocks()];
+  if (2 * plan.work() <= lone) return nullptr;
+  const int64_t room = plan.work() <= lone ? lone : round_up(plan.work(), lone * plan.blocks_per_unit);
+  const int64_t across = room / (plan.work_m * plan.batch) * plan.cluster.n;
+  plan.tile_n = static_cast<int>(round_up(divide_up(gemm.n, across), step));
+  return size_grid(gemm, device, tile, plan);
+}
+
+// If all blocks load a tile's residual at once, their operands wait behind it. So the loads are spread over
+// the first part of the mainloop. Ping-pong has no such time to spare.
+void pace_residual(const Gemm& gemm, const Tile& tile, Plan& plan) {
+  constexpr double kShare = 0.4, kProductsPerNs = 7200;  // The latter is one multiprocessor's peak.
+  constexpr double kLongestPauseNs = 20000;
+  const double mainloop_ns = 1.0 * tile.m * tile.n * tile.b_row_bytes() * plan.k_tiles[1] / kProductsPerNs;
+  const bool paces = gemm.epilogue.residual.type && !tile.pingpong;
+  plan.residual_pause_ns =
+      paces * static_cast<int>(std::min(kShare * mainloop_ns / plan.buffers, kLongestPauseNs));
+}
+
 // Times the start of this kernel's reads against the end of the previous one's, assuming that the previous
 // kernel is like this one.
 void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
@@ -140,7 +172,7 @@ void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan
   const int64_t weight_rows =
       tile.transposed
           ? std::min(divide_up(plan.clusters, across) * plan.cluster.m * tile.m, gemm.m * gemm.batch)
-          : std::min(across * plan.cluster.n * tile.n, gemm.n * gemm.batch);
+          : std::min(across * plan.cluster.n * plan.tile_n, gemm.n * gemm.batch);
   const int row_bytes = tile.transposed ? tile.k : tile.b_row_bytes();
   const double k_tile_us =
       static_cast<double>(weight_rows * plan.cluster.split * row_bytes) / device.bytes_per_us;
@@ -152,8 +184,10 @@ void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan
   const bool knows_weights = !plan.groups;
   // Loads into the ring delay the end of a product that still runs on the same multiprocessor, which costs a
   // short kernel more than it gains.
+  const bool is_alone = plan.blocks_per_unit == 1 && plan.cluster.split == 1;
   const bool loads_early =
-      gemm.constant_weights && (is_in_layer(gemm) || (tile.pairs_up() && plan.work() > plan.clusters));
+      gemm.constant_weights &&
+      (is_in_layer(gemm) || (tile.pairs_up() && (is_alone || plan.work() > plan.clusters)));
   plan.early = knows_weights && loads_early ? std::max(k_tiles_in(kEarlyUs, plan.stages), 1) : 0;
   plan.prefetched = knows_weights && !loads_early ? k_tiles_in(kPrefetchUs, most) : 0;
   // The next kernel's first requests should follow this one's last, which are made a ring's length from the
@@ -184,6 +218,7 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
     return "its cluster would part gates from their ups";
   if (gemm.quantizes_d() && cluster.split > 1) return "it writes FP8 only without a split";
   plan.cluster = cluster;
+  plan.tile_n = tile.n;
   plan.groups = gemm.routing.sizes.type ? static_cast<int>(gemm.batch) : 0;
   plan.masked = gemm.routing.masked;
   plan.gathers = gemm.routing.a_rows.type;
@@ -196,10 +231,12 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   if (plan.blocks_per_unit == 1 && !fits(kSharedBytes, 2)) return "it lacks shared memory";
   if (const char* refusal = split_k(gemm, device, tile, plan)) return refusal;
   if (const char* refusal = size_grid(gemm, device, tile, plan)) return refusal;
+  if (const char* refusal = shorten_tiles(gemm, device, tile, plan)) return refusal;
   // Behind another kernel, blocks that pair up may land two to a multiprocessor while others stay idle. If
-  // one to each is enough, they take over half of its shared memory instead.
-  // A long product does so too, as it has little to gain from overlapping the next.
-  if (plan.blocks_per_unit == 2 && (is_in_layer(gemm) || is_long(gemm, device)) &&
+  // one to each is enough, they take over half of its shared memory instead. A product does so too if it has
+  // little to gain from overlapping the next: if it is long, or if its short tiles fill the device.
+  const bool fills_device = plan.tile_n < tile.n && 8 * plan.work() > 7 * device.clusters[cluster.blocks()];
+  if (plan.blocks_per_unit == 2 && (is_in_layer(gemm) || is_long(gemm, device) || fills_device) &&
       plan.work() <= device.clusters[cluster.blocks()]) {
     plan.blocks_per_unit = 1;
     fits(kExclusiveBytes, 2);
@@ -209,6 +246,7 @@ const char* make_plan(const Gemm& gemm, const Device& device, const Tile& tile, 
   if (plan.quantizes && (cluster.sharers() > 1 || plan.stages < kQuantizingWarps))
     return "it quantises only without multicast, and with a stage for each warp";
   plan_overlap(gemm, device, tile, plan);
+  pace_residual(gemm, tile, plan);
   return nullptr;
 }
 

@@ -10,7 +10,7 @@ namespace fp8mm::cuda::sm90 {
 
 inline constexpr int kMaxGroups = 1024;  // The table of groups has to fit in shared memory beside the ring.
 
-// A cluster is m x n tiles, each computed by `split` blocks that divide k. m and n are powers of two.
+// A cluster is m x n tiles, each computed by `split` blocks that divide k. m and n are 1, 2 or 4.
 struct Cluster {
   int m, n, split;
 
@@ -20,6 +20,7 @@ struct Cluster {
 
 struct Plan {
   Cluster cluster;
+  int tile_n;           // The rows of b in a tile. A narrow one may use fewer than it has room for.
   int clusters;         // The grid's clusters. Cluster i takes work items i, i + clusters, and so on.
   int blocks_per_unit;  // 2 if shared memory leaves room for another block, of this kernel or the next.
   // The work items of one matrix along m and n; an item is a cluster's tiles. With groups, they count all
@@ -40,10 +41,11 @@ struct Plan {
   int stages;                    // The stages in the ring.
   int buffers;                   // Store buffers, for patches on their way to d.
   int patch_bytes;
-  int owned_chunks;  // The chunks of a tile that each block of a split finishes.
-  int prefetched;    // k tiles of the weights fetched into the L2 cache while the previous kernel ends.
-  int early;         // k tiles of constant weights loaded into the ring while the previous kernel ends.
-  int lead;          // The next kernel may start this many k tiles before this one's last.
+  int owned_chunks;       // The chunks of a tile that each block of a split finishes.
+  int prefetched;         // k tiles of the weights fetched into the L2 cache while the previous kernel ends.
+  int early;              // k tiles of constant weights loaded into the ring while the previous kernel ends.
+  int lead;               // The next kernel may start this many k tiles before this one's last.
+  int residual_pause_ns;  // The store warp sleeps this long before it loads each patch of the residual.
   // Positions in shared memory, and its size.
   int buffers_offset, exchange_offset, groups_offset, shared_bytes;
 

@@ -24,7 +24,7 @@ class QuantizingWarps {
     wait_for_previous_kernel();
     let_next_kernel_start();
     survey();
-    cutlass::arch::NamedBarrier::sync(kThreads, 1);
+    Named::sync(kThreads, kQuantizingBarrier);
     conclude();
     if (warp_ == 0) {
       if (lane_ == 0) found_.scale = scale_;

@@ -1,12 +1,13 @@
 // The row-scale warp. It runs up to two tiles ahead, and leaves what each one's epilogue needs in shared
 // memory: the scales and the bias as float32, and where the results go. So the warps that multiply never wait
-// for global memory, and types and strides cost them nothing.
+// for global memory, and types and strides cost them nothing. Before all that, it finds the first tiles for
+// the loader.
 #pragma once
 
 #include "backends/cuda/async_copy.cuh"
 #include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/sm90/look_ahead.cuh"
 #include "backends/cuda/sm90/predicated.cuh"
-#include "backends/cuda/sm90/scheduler.cuh"
 
 namespace fp8mm::cuda::sm90 {
 
@@ -79,6 +80,7 @@ __device__ void set_target(const Block<C>& block, const Work& work, Target& targ
   if constexpr (!C::kBuffered) target.beside = from(params.residual, col);
   target.rows = work.end_row - row;
   target.cols = block.d_col(block.extent().col) - col;
+  if constexpr (!C::kBuffered) target.cols = min(target.cols, block.d_col(block.tile_n()));
   // TMA knows the edges of d, but not those of a group.
   target.mapped_rows = !params.d_mapped ? 0 : block.plan.groups ? target.rows : INT32_MAX;
 }
@@ -142,11 +144,15 @@ __device__ void bring_row_scales(const Block<C>& block, const Work& work, Cursor
 template <class C>
 __device__ void run_row_scale_warp(const Block<C>& block, int lane) {
   TileScheduler<C> tiles(block);
+  if (!block.plan.groups) look_ahead<false>(block, tiles, lane);
   block.join();
+  block.await_start();
   if (block.plan.groups) {
     wait_for_previous_kernel();
     tiles.tabulate_groups(lane);
     tiles.await_groups();
+    if (!block.gathers()) look_ahead<true>(block, tiles, lane);
+    block.control().loads_ready.arrive();
   }
   for (Cursor cursor; !tiles.done(); tiles.advance(), cursor.advance(2))
     bring_row_scales(block, tiles.work(), cursor, lane);

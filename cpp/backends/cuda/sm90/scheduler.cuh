@@ -31,9 +31,14 @@ class TileScheduler {
 
   __device__ bool done() const { return index_ >= count_; }
   __device__ bool is_last() const { return index_ + block_.plan.clusters >= count_; }
-  __device__ void advance() { index_ += block_.plan.clusters; }
-  __device__ int k_tiles() const { return index_ < first_leftover_ ? block_.k_tiles() : 0; }
-  __device__ Work work() const { return groups() ? in_groups() : in_batch(); }
+  __device__ void advance(int tiles = 1) { index_ += tiles * block_.plan.clusters; }
+  // Leftover tiles have none, and come after all others.
+  __device__ bool has_stages() const { return index_ < first_leftover_; }
+  __device__ int k_tiles() const { return has_stages() ? block_.k_tiles() : 0; }
+  template <bool MayHaveGroups = true>
+  __device__ Work work() const {
+    return MayHaveGroups && groups() ? in_groups() : in_batch();
+  }
 
   // One warp runs this, once the previous kernel has ended. The leftover rows count as one more group. The
   // whole block waits for the table, so each lane takes a run of groups, and the warp adds across its lanes
@@ -115,7 +120,7 @@ class TileScheduler {
 
   __device__ Origin own_tile(int m, int n) const {
     const Cluster& cluster = block_.plan.cluster;
-    return {(m * cluster.m + block_.rank_m()) * C::kM, (n * cluster.n + block_.rank_n()) * C::kN};
+    return {(m * cluster.m + block_.rank_m()) * C::kM, (n * cluster.n + block_.rank_n()) * block_.tile_n()};
   }
 
   // Odd panels run backwards, so each starts on the rows of b that the one before left in the cache.

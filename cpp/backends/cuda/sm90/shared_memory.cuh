@@ -12,6 +12,11 @@ namespace fp8mm::cuda::sm90 {
 
 using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
+// The hardware's named barriers, which need no setting up. In a kernel that alternates, group g waits at
+// kTurnBarriers + g.
+using Named = cutlass::arch::NamedBarrier;
+inline constexpr uint32_t kJoinBarrier = 0, kSetUpBarrier = 1, kQuantizingBarrier = 2, kTurnBarriers = 3;
+
 // Arrives at the barrier, whose phase then also waits for the asynchronous copies that this thread has
 // started.
 __device__ inline void arrive_with_copies(Barrier& barrier) {
@@ -30,6 +35,20 @@ struct Target {
   int rows, cols;
   int mapped_rows;  // TMA may write the patches that end within these rows.
 };
+
+// Where TMA reads this block's share of one operand's tile.
+struct Source {
+  uint32_t map;  // The tensor map's offset in Params, or 0 if there is nothing to load.
+  int row, matrix;
+};
+
+// What the loader needs for one tile.
+struct alignas(16) TileLoads {
+  Source a, b;
+  int bytes;  // What each stage receives.
+  int meta_row;
+};
+inline constexpr unsigned kKnownTiles = 16;  // The tiles that the loader knows at a time.
 
 // What the epilogue needs for one tile.
 template <class C>
@@ -61,7 +80,9 @@ struct alignas(16) Control {
   Barrier row_scales_full[2], row_scales_empty[2];
   Barrier mainloop_turn[2], epilogue_turn[2];
   Barrier exchange_full, exchange_empty;
-  Barrier groups_ready, input_scale_ready;
+  Barrier groups_ready, loads_ready, input_scale_ready;
+  Barrier started, previous_ended;
+  TileLoads tile_loads[kKnownTiles];
   Quantizing quantizing;
   RowScales<C> row_scales[2];
   uint32_t gathered_offsets[C::kCanGather ? C::kN : 1];

@@ -18,11 +18,13 @@ class StoreWarp {
   __device__ void run(int lane) {
     TileScheduler<C> tiles(block_);
     block_.join();
+    wait_for_previous_kernel();
+    if (lane == 0) block_.control().previous_ended.arrive();
     if (params_.d_scale.type) return;
+    block_.await_start();
     if (!params_.residual.type && lane < block_.plan.buffers) block_.control().buffer_offered[lane].arrive();
     for (tiles.await_groups(); !tiles.done(); tiles.advance()) {
       const Work work = tiles.work();
-      wait_for_previous_kernel();
       if (tiles.is_last()) let_next_kernel_start();
       if (cute::elect_one_sync()) params_.residual.type ? store_tile<true>(work) : store_tile<false>(work);
       if (tiles.is_last()) return;
@@ -85,8 +87,10 @@ class StoreWarp {
     const int end_row = !params_.d_mapped ? 0 : block_.plan.groups ? work.end_row : INT32_MAX;
     Cursor at = cursor_;
 #pragma unroll 1
-    for (int step = 0; Residual && step < min(steps(), buffers); ++step, at.advance(buffers))
+    for (int step = 0; Residual && step < min(steps(), buffers); ++step, at.advance(buffers)) {
+      __nanosleep(block_.plan.residual_pause_ns);
       load_residual(work, step, at.index);
+    }
     at = cursor_;
     int unread = -1;
 #pragma unroll 1

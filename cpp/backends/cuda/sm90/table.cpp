@@ -15,6 +15,9 @@ namespace {
 // The schedules, of which each kernel offers those that fit its tile.
 constexpr Cluster kClusters[] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 4, 1}, {2, 2, 1}, {1, 1, 2},
                                  {1, 1, 3}, {1, 1, 4}, {1, 1, 5}, {1, 1, 8}, {2, 1, 2}};
+// The loader's masks for multicast cover no other sizes.
+static_assert(std::ranges::all_of(kClusters,
+                                  [](Cluster each) { return 4 % each.m == 0 && 4 % each.n == 0; }));
 
 std::vector<Cluster> clusters_for(const Tile& tile) {
   std::vector<Cluster> clusters;
@@ -39,7 +42,7 @@ Kernel::Description describe(const Instance& instance) {
   if (tile.can_write_fp8()) description.takes |= kFp8Result;
   if (tile.can_write_sparse()) description.takes |= kSparseResult;
   if (tile.sparse()) description.needs = tile.transposed ? kSparseA : kSparseB;
-  if (tile.block_scales() || (tile.sparse() && tile.transposed)) description.takes |= kBlockScales;
+  if (tile.block_scales() || tile.takes_sparse_scales()) description.takes |= kBlockScales;
   if (tile.can_quantize()) description.takes |= kPrologue;
   if (tile.can_gather()) description.takes |= kGatheredRows;
   return description;

@@ -64,6 +64,13 @@ struct Tile {
   constexpr int sum_registers() const { return strips() * m / 2; }
   constexpr int partial_registers() const { return partials() * mma_m() / 2; }
 
+  // Whether two groups take strict turns at the tensor cores, and start each tile before the epilogue of the
+  // one before. That pays where one long run of wgmmas is a group's whole stage, and registers are to spare.
+  constexpr bool alternates() const {
+    const bool has_one_run = !fast && groups == 2 && strips() == 1 && mma_m() == m;
+    return has_one_run && (block_scales() ? transposed : !sparse() && m > 128);
+  }
+
   // Narrow tiles write d straight from registers. The others pass it through store buffers in shared memory.
   constexpr bool buffered() const { return transposed || m * n > kMmaN * kMmaN; }
   // Whether two blocks may share a multiprocessor. Wider tiles need all of its shared memory for their ring.
@@ -93,6 +100,8 @@ struct Tile {
     return rows;
   }
   constexpr int chunks() const { return m / chunk_rows(); }
+  // The store buffers that are handed over behind one fence. A fence is slow while other wgmmas run.
+  constexpr int buffers_per_fence() const { return pingpong ? 2 : 1; }
   // The part of d that is one chunk of one strip: a patch. A gate halves its columns.
   constexpr int patch_rows() const { return transposed ? kMmaN : chunk_rows(); }
   constexpr int patch_cols() const { return transposed ? chunk_rows() : kMmaN; }
@@ -101,6 +110,9 @@ struct Tile {
     return transposed && !sparse() && m % kScaleBlockK == 0 && strips() == 1;
   }
   constexpr bool can_write_sparse() const { return can_write_fp8() && m == kSparseHiddenBlock; }
+
+  // Whether 2:4 activations may have scales that change along k. Only one strip leaves registers for those.
+  constexpr bool takes_sparse_scales() const { return sparse() && transposed && strips() == 1; }
 
   // A quantising warp fills a stage with eight columns from each lane.
   constexpr bool can_quantize() const { return kind == Kind::kDense && m == 16 && k == 8 * kWarpThreads; }
@@ -127,9 +139,9 @@ struct Tile {
   constexpr int stage_bytes() const { return n * b_row_bytes() + m * k + meta_bytes(); }
   // At least the size of Control, in shared_memory.cuh.
   constexpr int control_bytes() const {
-    constexpr int kBarriersAndTargets = 896;
+    constexpr int kOfEveryKernel = 1232;  // Barriers, the loader's tiles and the targets.
     const int row_scale_bytes = 2 * 4 * (m + n + weight_rows());
-    const int bytes = kBarriersAndTargets + row_scale_bytes + can_gather() * 4 * n + block_scale_bytes();
+    const int bytes = kOfEveryKernel + row_scale_bytes + can_gather() * 4 * n + block_scale_bytes();
     return static_cast<int>(round_up(bytes, kSwizzleAlignment));
   }
 };

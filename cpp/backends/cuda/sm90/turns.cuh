@@ -1,13 +1,16 @@
-// Ping-pong: two warp groups take a block's tiles alternately, so that one multiplies while the other
-// finishes its tile. They share the ring and the store buffers, whose barriers tell only two phases apart, so
-// a group must not wait on those before the other group is through with them.
+// How two warp groups take turns: with whole tiles, or at the tensor cores within one.
 #pragma once
 
 #include "backends/cuda/sm90/shared_memory.cuh"
 
 namespace fp8mm::cuda::sm90 {
 
-// One group's turns at the ring, or at the store buffers. Without ping-pong it is always this group's turn.
+// Ping-pong: the groups take a block's tiles alternately, so that one multiplies while the other finishes its
+// tile. They share the ring and the store buffers, whose barriers tell only two phases apart, so a group must
+// not wait on those before the other group is through with them.
+//
+// This is one group's turns at the ring, or at the store buffers. Without ping-pong it is always this group's
+// turn.
 template <class C>
 class Turn {
  public:
@@ -27,6 +30,35 @@ class Turn {
   Barrier* const barriers_;
   const unsigned side_;
   uint32_t phase_;
+};
+
+// One group's turns at the tensor cores, in a kernel that alternates. Left to themselves, the groups' wgmmas
+// interleave until both finish at once, and the tensor cores then idle while both add up their partial sums.
+template <class C>
+class Alternation {
+ public:
+  __device__ explicit Alternation(unsigned group) : group_(group) {}
+
+  // Group 0 has the first turn.
+  __device__ void begin() const {
+    if (group_ == 1) pass();
+  }
+
+  __device__ void take() const {
+    if constexpr (C::kAlternates) Named::sync(C::kTileThreads, kTurnBarriers + group_);
+  }
+
+  __device__ void pass() const {
+    if constexpr (C::kAlternates) Named::arrive(C::kTileThreads, kTurnBarriers + (group_ ^ 1));
+  }
+
+  // Leaves no barrier half complete.
+  __device__ void end() const {
+    if (group_ == 0) take();
+  }
+
+ private:
+  const unsigned group_;
 };
 
 }  // namespace fp8mm::cuda::sm90
