@@ -26,11 +26,13 @@ struct ThreadScales {
     for (int sum = 0; sum < C::kMmaM / 2; ++sum) {
       const int fragment = sum / 4;
       const bool second = C::kTransposed ? MayGate && fragment % 2 : sum % 2;
-      const int equal = C::kTransposed ? 4 * (fragment / kRun * kRun + second) + sum % 4 / 2 * 2 : sum;
+      const int run = (first_row / kFragmentRows + fragment) / kRun;
+      const int first_of_run = max(run * kRun - first_row / kFragmentRows, 0);
+      const int equal = C::kTransposed ? 4 * (first_of_run + second) + sum % 4 / 2 * 2 : sum;
       if (equal < sum) {
         products[sum] = products[equal];
       } else {
-        const float2 pair = a[(first_row / kFragmentRows + fragment) / kRun];
+        const float2 pair = a[run];
         products[sum] = (second ? pair.y : pair.x) * (sum % 4 < 2 ? b[strip].x : b[strip].y);
         asm volatile("" : "+f"(products[sum]));
       }
