@@ -7,7 +7,7 @@ import sys
 # Each kind of product, and how often it comes. problem.hpp explains the words.
 KINDS = {
     "fast": 22,
-    "fast constant": 2,
+    "fast constant": 5,
     "fast layer": 4,
     "blocks layer": 2,
     "fast residual": 4,

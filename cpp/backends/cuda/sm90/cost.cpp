@@ -15,47 +15,56 @@ namespace fp8mm::cuda::sm90 {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 1.74, kWideLaunch = 0.0108, kClusterLaunch = 0.00153, kBlockScaleLaunch = 0.0431;
-constexpr double kMulticastLaunch = 0.000935, kPerBlock = 0.00558;
-constexpr double kFirstStage = 0.167;  // The time before anything overlaps, in units of a stage's own time.
-constexpr double kBlend = 2.15;        // The norm that joins the limits.
+constexpr double kLaunch = 1.61, kWideLaunch = 0.00291, kClusterLaunch = 0.000807,
+                 kBlockScaleLaunch = 0.00994;
+constexpr double kMulticastLaunch = 0.000433, kPerBlock = 0.00191;
+constexpr double kFirstStage = 0.0413;  // The time before anything overlaps, in units of a stage's own time.
+constexpr double kBlend = 2.41;         // The norm that joins the limits.
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 0.961, kLateStart = 0.00401, kWaitForRoom = 0.642;
+constexpr double kCrowded = 1.01, kLateStart = 0.00129, kWaitForRoom = 0.432;
 
-constexpr double kProduct = 1.09e-08;   // One multiply-add, on one multiprocessor.
+// A block that has a multiprocessor to itself may fill its ring with constant weights before its turn.
+constexpr double kEarlyStart = 0.144;
+constexpr double kSameRows = 0.00515;  // With a short k, all blocks ask for the same few lines at once.
+// Large clusters wait for room, if they take nearly all that there is.
+constexpr double kFullClusters = 0.364;
+
+constexpr double kProduct = 1.77e-08;   // One multiply-add, on one multiprocessor.
 constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
-constexpr double kSeveralGroups = 5.4, kPingpong = 5.07, kSparseProduct = 0.872;
-constexpr double kPromotingAlone = 5.22, kPromotingInPairs = 0.781, kPromotingInThrees = 0.00916;
-constexpr double kConverting = 0.389;  // Fast 2:4 kernels convert their sums between blocks of scales.
-constexpr double kPromotionStall = 0.0501;
-constexpr double kBlockScales = 9.23, kTransposedBlockScales = 2.52, kBlockScaleStall = 0.0106;
-constexpr double kSharedRate = 3.25e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
+constexpr double kSeveralGroups = 6.54, kPingpong = 7.34, kSparseProduct = 0.946;
+constexpr double kPromotingAlone = 4.29, kPromotingInPairs = 0.771, kPromotingInThrees = 0.00916;
+constexpr double kConverting = 0.425;  // Fast 2:4 kernels convert their sums between blocks of scales.
+constexpr double kPromotionStall = 0.0316;
+constexpr double kBlockScales = 6.4, kTransposedBlockScales = 2.13, kBlockScaleStall = 0.0099;
+constexpr double kSharedRate = 4.52e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
 
-constexpr double kRequestRate = 2.36e+05;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 0.0259;      // The cost of a byte received, relative to one asked for.
-constexpr double kGathering = 0.395;       // The cost of a gathered byte, relative to one asked for.
-constexpr double kStraddledLine = 0.884, kStraddledSector = 0.987;
-constexpr double kOutOfStep = 0.018;  // Clusters that need the same weights drift apart.
-constexpr double kLoadLatency = 0.569, kMulticastLatency = 0.0546, kRereadLatency = 0.17;
+constexpr double kRequestRate = 2.81e+05;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 0.0116;      // The cost of a byte received, relative to one asked for.
+constexpr double kGathering = 4.29;        // The cost of a gathered byte, relative to one asked for.
+constexpr double kStraddledLine = 0.255, kStraddledSector = 0.339;
+// Straddled lines also take longer to come, and count for more in the cache.
+constexpr double kStraddledLatency = 0.105, kStraddledInCache = 2.57;
+constexpr double kOutOfStep = 0.134;  // Clusters that need the same weights drift apart.
+constexpr double kLoadLatency = 0.748, kMulticastLatency = 0.0954, kRereadLatency = 0.0867;
 
-constexpr double kCacheRate = 4.8e+07;
-constexpr double kMemoryShare = 1.13, kRereadWeights = 0.086, kRereadExperts = 0.837, kWrittenByte = 0.0509;
-constexpr double kRereadInTurns = 0.0453, kRereadOutOfStep = 0.362;
-constexpr double kMemoryStage = 0.371;  // The share of memory's time that waits for the last round of tiles.
+constexpr double kCacheRate = 2.37e+07;
+constexpr double kMemoryShare = 1.06, kRereadWeights = 0.102, kRereadExperts = 0.648, kWrittenByte = 0.547;
+constexpr double kRereadInTurns = 0.0115, kRereadOutOfStep = 0.327;
+constexpr double kMemoryStage = 0.527;  // The share of memory's time that waits for the last round of tiles.
 // The clock falls under load.
-constexpr double kPowerPerOperation = 4.57e-10, kSparsePower = 0.746, kPromotionPower = 0.0372;
-constexpr double kPowerPerCacheByte = 2.14e-10;
+constexpr double kPowerPerOperation = 4.72e-10, kSparsePower = 0.522, kPromotionPower = 0.0521;
+constexpr double kPowerPerCacheByte = 9.18e-11;
 
-constexpr double kEpilogue = 0.502, kPerValue = 2.53e-05, kPerDirectValue = 0.000135;
-constexpr double kLoneGroup = 0.846, kTransposedStores = 0.307;
-constexpr double kActivating = 3.15, kGating = 0.527, kAdding = 1.54, kEncoding = 1.87, kSparsifying = 0.366;
+constexpr double kEpilogue = 0.607, kPerValue = 1.93e-05, kPerDirectValue = 9.79e-05;
+constexpr double kLoneGroup = 0.349, kTransposedStores = 0.422;
+constexpr double kActivating = 5.77, kGating = 0.518, kAdding = 1.83, kEncoding = 2.59, kSparsifying = 0.0553;
 // Ping-pong's factors for the epilogues that it hides: within the blend, and outside it.
-constexpr double kHiddenEpilogue = 1.5, kExposedEpilogue = 0.0326;
-constexpr double kExchange = 0.374, kPerValueReceived = 9.01e-05, kPerPart = 0.0387;
+constexpr double kHiddenEpilogue = 1.79, kExposedEpilogue = 0.0305;
+constexpr double kExchange = 0.679, kPerValueReceived = 8.32e-05, kPerPart = 0.00255;
 
-constexpr double kGroupLaunch = 0.612, kGroupTile = 0.0618, kPerGroupValue = 1.59e-05, kUnevenRounds = 0.297,
-                 kGroupMulticast = 0.0197;
-constexpr double kQuantizing = 0.477, kPerQuantizedCol = 0.000141, kPerNormedCol = 0.000121;
+constexpr double kGroupLaunch = 1.06, kGroupTile = 0.00875, kPerGroupValue = 3.39e-05, kUnevenRounds = 0.415,
+                 kGroupMulticast = 0.025;
+constexpr double kQuantizing = 0.362, kPerQuantizedCol = 3.93e-05, kPerNormedCol = 0.000233;
 
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
@@ -150,12 +159,14 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double requested = a_bytes / cluster.n * misalignment(gemm.a, gemm.m, gemm.k) +
                            b_bytes * (plan.gathers ? kGathering : 1.0 / cluster.m) *
                                misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
+  const double straddling = misalignment(gemm.a, gemm.m, gemm.k) - 1;
   const bool shares_weights = (tile.transposed ? cluster.n : cluster.m) > 1;
   const bool out_of_step = rereads_weights && (tile.transposed ? cluster.m : cluster.n) > 1;
   const double load_stage = (requested + kReceiving * (a_bytes + b_bytes)) / kRequestRate *
                             (1 + out_of_step * kOutOfStep) * factors.loading;
-  const double latency =
-      kLoadLatency + (cluster.sharers() > 1) * kMulticastLatency + rereads_weights * kRereadLatency;
+  const double latency = kLoadLatency + (cluster.sharers() > 1) * kMulticastLatency +
+                         rereads_weights * kRereadLatency +
+                         straddling * kStraddledLatency * plan.stages * requested / kRequestRate;
 
   const bool sparse_weights = tile.sparse() && !tile.transposed;
   const double weight_bytes =
@@ -167,7 +178,8 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double idle_share = std::max(1 - work / (rounds * plan.clusters), 0.0);
   const double memory = (weight_bytes * (1 + rereading) + kWrittenByte * written_bytes) *
                         (1 + kMemoryStage * idle_share) / (kMemoryShare * device.bytes_per_us);
-  const double cache_bytes = work * k_tiles * (a_bytes * cluster.m + b_bytes * cluster.n);
+  const double cache_bytes =
+      work * k_tiles * (a_bytes * cluster.m + b_bytes * cluster.n) * (1 + straddling * kStraddledInCache);
   const double power = 2 * outputs * gemm.k * kPowerPerOperation * (tile.sparse() ? kSparsePower : 1) *
                            (1 + !tile.fast * kPromotionPower) +
                        cache_bytes * kPowerPerCacheByte;
@@ -184,8 +196,13 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
                           (plan.groups ? factors.groups * (1 + shares_weights * kGroupMulticast) : 1);
   // A short kernel can't hide its start behind the previous one, unless there is room for both at once.
   const bool has_no_room = 2 * plan.clusters > plan.blocks_per_unit * device.clusters[cluster.blocks()];
-  return start(gemm, tile, plan) * factors.start + (crowded && !plan.early) * kLateStart +
-         has_no_room * kWaitForRoom + kFirstStage * (multiply + load_stage) + mainloop +
+  const double taken = 1.0 * plan.clusters / device.clusters[cluster.blocks()];
+  const bool starts_early = plan.early && plan.blocks_per_unit == 1 && cluster.split == 1;
+  return start(gemm, tile, plan) * factors.start - starts_early * kEarlyStart +
+         (tile.pairs_up() && cluster.n == 1) * kSameRows * std::min(plan.work_n, plan.clusters) / k_tiles +
+         (cluster.blocks() > 2) * kFullClusters * std::pow(std::min(taken, 1.0), 4) +
+         (crowded && !plan.early) * kLateStart + has_no_room * kWaitForRoom +
+         kFirstStage * (multiply + load_stage) + mainloop +
          (tile.pingpong ? finish + hidden_finishes * kExposedEpilogue : rounds * finish);
 }
 
