@@ -20,7 +20,7 @@ from fp8mm import _info, _library
 from fp8mm._blocks import Block
 from fp8mm._cli_output import checked_output
 from fp8mm.bench.errors import UsageError, one_line
-from fp8mm.bench.shapes import PEERS, SUITES, Shape
+from fp8mm.bench.shapes import PEERS, RANDOM_SUITES, SUITES, Shape
 
 _FAILED, _BAD_USAGE, _SIGNALLED = 1, 2, 128
 
@@ -52,8 +52,9 @@ def _measure(args: argparse.Namespace) -> list[str]:
         load_rocm_torch_first()
     device = _device(args.device)
     suites, shapes = list(dict.fromkeys(args.suite)), list(dict.fromkeys(args.shape))
-    if shapes and "random" in suites:
-        raise UsageError("--suite random brings its own shapes, so leave out --shape")
+    for suite in suites:
+        if shapes and suite in RANDOM_SUITES:
+            raise UsageError(f"--suite {suite} brings its own shapes, so leave out --shape")
     if args.command == "tune":
         return tune(device, suites, shapes, args.file, args.json)
     if "none" in args.peer and set(args.peer) != {"none"}:

@@ -13,7 +13,7 @@ from fp8mm._check.description import Description
 from fp8mm.bench import host_peers, rig
 from fp8mm.bench.layers import squared_relu_block
 from fp8mm.bench.plot import plot
-from fp8mm.bench.shapes import Shape
+from fp8mm.bench.shapes import Shape, default_shapes
 from fp8mm.bench.sparse_suites import selective_workload
 from fp8mm.bench.workload import Workload
 from fp8mm.cli import main
@@ -114,6 +114,17 @@ def test_sparse_block_and_grouped_suites(bench, monkeypatch, suite, labels, base
     status, report, _ = bench("--suite", suite, "--shape", "9x400x400")
     assert status == 1
     assert all("wrong result" in case["ours"][0]["problem"] for case in report["cases"])
+
+
+def test_block_scales_on_the_random_shapes(bench):
+    decode = [str(shape) for shape in default_shapes("random", gpu=False) if shape.m == 2]
+    status, report, printed = bench("--suite", "random-blocks", "--case", "* 2x*", "--peer", "none")
+    assert status == 0, printed.err
+    assert decode and [case["label"] for case in report["cases"]] == decode
+    for case in report["cases"]:
+        (row,) = case["ours"]
+        assert 0 < row["error"] < 2**-8
+        assert list(row["ratios"]) == ["rows"]
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ def test_info_says_where_a_c_program_finds_the_library(capsys):
         (["bench", "--suite", "all"], "layouts"),
         (["tune", "--suite", "linear"], "'linear'"),
         (["bench", "--suite", "random", *SMALL], "leave out --shape"),
+        (["bench", "--suite", "random-blocks", *SMALL], "random-blocks brings its own shapes"),
         (["info", "--device", "cpu"], "--check"),
         (["info", "absent"], "absent is missing"),
         (["info", ".", "--check"], "takes no flags"),

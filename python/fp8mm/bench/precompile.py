@@ -27,7 +27,7 @@ _MOST_PROCESSES = 14
 _PATIENCE_SECONDS = 90
 _WITH_GLUE = ("sparsify", "feed-forward", "layer", "experts")
 _KERNEL_COMPILERS = {
-    "blocks": ("DeepGEMM", "Humming", "FlashInfer"),
+    **dict.fromkeys(("blocks", "random-blocks"), ("DeepGEMM", "Humming", "FlashInfer")),
     **dict.fromkeys(("gemm", "experts block scales"), ("DeepGEMM", "Humming")),
     **dict.fromkeys(("grouped", "grouped-blocks", "layer block scales"), ("DeepGEMM",)),
     **dict.fromkeys(("random", "formats weight-only"), ("Humming",)),

@@ -15,9 +15,10 @@ SPARSE_SUITES = (
     "feed-forward",
 )
 LAYER_SUITES = ("layer", "experts")
+RANDOM_SUITES = ("random", "random-blocks")
 SUITES = (
     *("gemm", "random", "layouts", "quantize", "linear", *SPARSE_SUITES),
-    *("blocks", "grouped", "grouped-blocks", "formats", *LAYER_SUITES),
+    *("blocks", "random-blocks", "grouped", "grouped-blocks", "formats", *LAYER_SUITES),
 )
 # Each peer's package.
 PEERS = {
@@ -62,7 +63,7 @@ class Shape(NamedTuple):
 
 
 def default_shapes(suite: str, gpu: bool) -> list[Shape]:
-    if suite == "random":
+    if suite in RANDOM_SUITES:
         return _random_shapes(8192, (512, 32768)) if gpu else _random_shapes(512, (256, 4096))
     if suite == "layouts":
         size = 4096 if gpu else 512

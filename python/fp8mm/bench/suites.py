@@ -35,7 +35,7 @@ def plan(suite: str, shape: Shape, pattern: str | None) -> list[Step]:
         return [Step(suite, shape, partial(_layout, x), f"{shape}{_LAYOUT_NAMES[x]}") for x in layouts]
     if suite == "quantize":
         return [Step(suite, shape, _quantize, f"{shape.m}x{shape.k}")]
-    if suite == "blocks":
+    if suite in ("blocks", "random-blocks"):
         return [Step(suite, shape, _blocks, str(shape))]
     if suite.startswith("grouped"):
         set_up = partial(_grouped, suite == "grouped-blocks")

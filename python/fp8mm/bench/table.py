@@ -21,6 +21,7 @@ TITLES = {
     "selective": "bfloat16 rows that need a share of the columns, against dense GEMMs",
     "feed-forward": "up to N, squared ReLU with 95% zeros, and down to K: selective in decode, else 2:4",
     "blocks": "e4m3 with 1x128 and 128x128 scales, to bfloat16",
+    "random-blocks": "e4m3 with 1x128 and 128x128 scales, on seeded random shapes",
     "grouped": "M rows in uneven groups, each with its expert's weights, with row scales",
     "grouped-blocks": "the same groups with 1x128 and 128x128 scales",
     "formats": "the input's type, the weights' format, their scales and their layout",
