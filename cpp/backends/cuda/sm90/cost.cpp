@@ -156,10 +156,10 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
 
   const double a_bytes = std::min<double>(gemm.m, tile.m) * tile.k;
   const double b_bytes = std::min<double>(gemm.n, plan.tile_n) * tile.b_row_bytes() + tile.meta_bytes();
-  const double requested = a_bytes / cluster.n * misalignment(gemm.a, gemm.m, gemm.k) +
-                           b_bytes * (plan.gathers ? kGathering : 1.0 / cluster.m) *
-                               misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
-  const double straddling = misalignment(gemm.a, gemm.m, gemm.k) - 1;
+  const double a_misalignment = misalignment(gemm.a, gemm.m, gemm.k), straddling = a_misalignment - 1;
+  const double requested =
+      a_bytes / cluster.n * a_misalignment + b_bytes * (plan.gathers ? kGathering : 1.0 / cluster.m) *
+                                                 misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
   const bool shares_weights = (tile.transposed ? cluster.n : cluster.m) > 1;
   const bool out_of_step = rereads_weights && (tile.transposed ? cluster.m : cluster.n) > 1;
   const double load_stage = (requested + kReceiving * (a_bytes + b_bytes)) / kRequestRate *
@@ -197,7 +197,7 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   // A short kernel can't hide its start behind the previous one, unless there is room for both at once.
   const bool has_no_room = 2 * plan.clusters > plan.blocks_per_unit * device.clusters[cluster.blocks()];
   const double taken = 1.0 * plan.clusters / device.clusters[cluster.blocks()];
-  const bool starts_early = plan.early && plan.blocks_per_unit == 1 && cluster.split == 1;
+  const bool starts_early = plan.early && plan.is_alone();
   return start(gemm, tile, plan) * factors.start - starts_early * kEarlyStart +
          (tile.pairs_up() && cluster.n == 1) * kSameRows * std::min(plan.work_n, plan.clusters) / k_tiles +
          (cluster.blocks() > 2) * kFullClusters * std::pow(std::min(taken, 1.0), 4) +

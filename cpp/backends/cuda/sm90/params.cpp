@@ -140,6 +140,7 @@ ParamsBuilder::ParamsBuilder(const Gemm& gemm, const Tile& tile, const Plan& pla
   const Scale& weight_scale = transposed ? gemm.a_scale : gemm.b_scale;
   params_.a = describe(gemm.a, gemm.m, tile.m, gated && transposed, grouped && !transposed);
   params_.b = describe(gemm.b, gemm.n, plan.tile_n, gated && !transposed, grouped && transposed);
+  // TMA needs no map of activations that the kernel gathers or quantises.
   if (Operand& activations = transposed ? params_.b : params_.a; plan.gathers || plan.quantizes)
     activations.has_whole = activations.has_tail = false;
   params_.d_mapped = tile.buffered() && !gemm.quantizes_d() && can_store(gemm.d, rows, cols);
@@ -182,9 +183,8 @@ Status ParamsBuilder::update(const Gemm& gemm) {
   params_.d_factor = epilogue.d_factor.type ? static_cast<const float*>(epilogue.d_factor.data) : nullptr;
 
   Status status;
-  const bool maps_activations = !params_.plan.gathers && !params_.plan.quantizes;
   const auto follow = [&](const void*& mapped, const Matrix& matrix, auto&& map_again) {
-    if (!status.ok() || mapped == matrix.data || (&matrix == &activations && !maps_activations)) return;
+    if (!status.ok() || mapped == matrix.data) return;
     status = map_again();
     mapped = status.ok() ? matrix.data : nullptr;
   };

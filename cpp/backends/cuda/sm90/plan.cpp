@@ -4,6 +4,7 @@
 
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/overlap.hpp"
+#include "backends/gpu/rounds.hpp"
 #include "core/numerics.hpp"
 
 namespace fp8mm::cuda::sm90 {
@@ -24,10 +25,6 @@ constexpr int kShortK = 1024;  // Up to this k, writing a tile takes about as lo
 // Whether the product is known to run among other kernels than itself.
 bool is_in_layer(const Gemm& gemm) {
   return gemm.follows_pass || gemm.prologue.present() || gemm.routing.sizes.type;
-}
-
-bool is_limited(const Gemm& gemm, const Device& device) {
-  return gemm.max_sms && gemm.max_sms < device.units;
 }
 
 // Divides `bytes` of shared memory. Returns whether the ring has `fewest` stages.
@@ -120,7 +117,7 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   }
   int resident = device.clusters[cluster.blocks()] * plan.blocks_per_unit;
   if (resident == 0) return "the device has no room for its cluster";
-  if (is_limited(gemm, device)) resident = std::min(resident, gemm.max_sms / cluster.blocks());
+  if (gpu::is_limited(gemm, device)) resident = std::min(resident, gemm.max_sms / cluster.blocks());
   if (resident == 0) return "max_sms is smaller than its cluster";
   plan.work_m = static_cast<int>(work_m);
   plan.work_n = static_cast<int>(work_n);
@@ -141,7 +138,7 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
 // stay.
 const char* shorten_tiles(const Gemm& gemm, const Device& device, const Tile& tile, Plan& plan) {
   if (tile.buffered() || plan.groups || plan.cluster.m > 1 || plan.cluster.split > 1 ||
-      is_limited(gemm, device))
+      gpu::is_limited(gemm, device))
     return nullptr;
   const int step = is_gated(gemm.epilogue.activation) ? 2 * kGateRows : kGateRows;
   const int lone = device.clusters[plan.cluster.blocks()];
@@ -184,10 +181,9 @@ void plan_overlap(const Gemm& gemm, const Device& device, const Tile& tile, Plan
   const bool knows_weights = !plan.groups;
   // Loads into the ring delay the end of a product that still runs on the same multiprocessor, which costs a
   // short kernel more than it gains.
-  const bool is_alone = plan.blocks_per_unit == 1 && plan.cluster.split == 1;
   const bool loads_early =
       gemm.constant_weights &&
-      (is_in_layer(gemm) || (tile.pairs_up() && (is_alone || plan.work() > plan.clusters)));
+      (is_in_layer(gemm) || (tile.pairs_up() && (plan.is_alone() || plan.work() > plan.clusters)));
   plan.early = knows_weights && loads_early ? std::max(k_tiles_in(kEarlyUs, plan.stages), 1) : 0;
   plan.prefetched = knows_weights && !loads_early ? k_tiles_in(kPrefetchUs, most) : 0;
   // The next kernel's first requests should follow this one's last, which are made a ring's length from the

@@ -50,6 +50,8 @@ struct Plan {
   int buffers_offset, exchange_offset, groups_offset, shared_bytes;
 
   constexpr int work() const { return work_m * work_n * batch; }
+  // Whether a block shares neither its multiprocessor nor its tile with another.
+  constexpr bool is_alone() const { return blocks_per_unit == 1 && cluster.split == 1; }
 };
 
 // The rows of the activations, in all groups together. The sizes of masked groups are on the device, so for

@@ -6,7 +6,7 @@
 
 #include "backends/cuda/overlap.hpp"
 #include "backends/cuda/tma.hpp"
-#include "backends/gpu/tiling.hpp"
+#include "backends/gpu/rounds.hpp"
 
 namespace fp8mm::cuda::sm90_registers {
 namespace {
@@ -125,7 +125,7 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   // Under a gate, neighbouring tiles share each cache line of column-major weights.
   plan.stream_weights = sharing == 1 && (gemm.batch == 1 || gemm.b.batch_stride) && !plan.ups_in_next_warp;
 
-  const bool limited = gemm.max_sms && gemm.max_sms < device.units;
+  const bool limited = gpu::is_limited(gemm, device);
   if (plan.split > 1) {
     plan.clusters = plan.tiles();
     if (device.clusters[plan.split] == 0) return "the device has no room for its cluster";
