@@ -25,7 +25,7 @@ class Freezable(nn.Module):
     input_scale: Tensor | None
     block: Block
     # Whether the layer replaced one whose float weight is [K, N]. The FP8 weight is always [N, K].
-    was_transposed = False
+    _was_transposed = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A frozen layer quantises a float `weight`, such as one that transformers' `tie_weights` sets."""
@@ -37,7 +37,7 @@ class Freezable(nn.Module):
     def _quantized(self, weight: Tensor) -> tuple[Tensor, Tensor]:
         """The data and scales that this frozen layer would hold for a float weight of its model."""
         floats = gathered(weight if weight.dtype in FLOATS else weight.float())
-        floats = floats.t().contiguous() if self.was_transposed else floats
+        floats = floats.t().contiguous() if self._was_transposed else floats
         data, scale, _ = quantize_weight(floats, self.block, self._stored_weight().dtype)
         return placed_like(self._stored_weight(), data), placed_like(self.weight_scale, scale)
 

@@ -91,7 +91,7 @@ def _all_sites(model: nn.Module) -> list[Site]:
         if isinstance(module, Stacks):
             found += [Site(paths, name, is_transposed(module)) for name in module.fp8_forms]
         elif isinstance(module, Linear):
-            found.append(Site(paths, "weight", module.was_transposed))
+            found.append(Site(paths, "weight", module._was_transposed))
     return found
 
 

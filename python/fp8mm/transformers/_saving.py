@@ -147,7 +147,7 @@ def _fp8_weights(model: Any) -> list[Weight]:
                 weights.append(Weight(buffers, module.stack(name), experts.is_transposed(module)))
         elif sites.is_frozen(module):
             buffers = [f"{path}.{name}" for name in ("weight", "weight_scale", "input_scale")]
-            weights.append(Weight(buffers, sites.weight_of(module), module.was_transposed))
+            weights.append(Weight(buffers, sites.weight_of(module), module._was_transposed))
     return weights
 
 

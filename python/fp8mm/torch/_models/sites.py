@@ -83,7 +83,7 @@ def install(model: nn.Module, site: Site, w: Quantized, fast_accum: bool = False
     layer = Linear.from_quantized(w, module.bias, fast_accum=fast_accum).train(module.training)
     if isinstance(module, Linear):
         return _take_weight(module, layer)
-    vars(layer)["was_transposed"] = site.transposed
+    vars(layer)["_was_transposed"] = site.transposed
     replace(model, site, layer)
     return layer
 

@@ -31,7 +31,7 @@ class LazyWeight(Tensor):
 
     def __new__(cls, layer: "ShowsFloats") -> Self:
         data = weight_of(layer).data  # type: ignore[arg-type]
-        shape = data.shape[::-1] if layer.was_transposed else data.shape
+        shape = data.shape[::-1] if layer._was_transposed else data.shape
         self: Self = Tensor._make_wrapper_subclass(cls, shape, dtype=layer.float_dtype, device=data.device)
         self.layer = layer
         return self
@@ -78,7 +78,7 @@ def _refuse_write(action: str) -> NoReturn:
 
 class ShowsFloats(Mixin):
     float_dtype: torch.dtype
-    was_transposed: bool
+    _was_transposed: bool
 
     @property
     def weight(self) -> Tensor:
@@ -87,7 +87,7 @@ class ShowsFloats(Mixin):
 
     def floats(self) -> Tensor:
         values: Tensor = fp8mm.dequantize(weight_of(self), self.float_dtype)  # type: ignore[arg-type]
-        return values.t().contiguous() if self.was_transposed else values
+        return values.t().contiguous() if self._was_transposed else values
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.float_dtype = fn(torch.empty(0, dtype=self.float_dtype, device=self.weight.device)).dtype
