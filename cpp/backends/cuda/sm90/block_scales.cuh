@@ -68,14 +68,22 @@ class BlockScaleReader {
     return scales;
   }
 
-  // Moves on once `done` of the tile's `k_tiles` stages have been read. Each tile starts with a batch of its
-  // own.
-  __device__ void advance(unsigned done, unsigned k_tiles) {
-    move(C::kPartials);
-    if (__builtin_expect(done % kBatchStages != 0 && done != k_tiles, true)) return;
+  // Whether a batch ends once `done` of the tile's stages have been read. One also ends with the tile.
+  __device__ static bool fills_batch(unsigned done) { return C::kBlockScales && done % kBatchStages == 0; }
+
+  __device__ void end_stage() { move(C::kPartials); }
+
+  __device__ void end_batch(unsigned done) {
     control_.block_scales_empty[batch_.index].arrive();
     batch_.advance(C::kScaleBatches);
     move(-done % kBatchStages * C::kPartials - (batch_.index ? 0 : C::kScaleBatches * kScaleBatch));
+  }
+
+  // Moves on once `done` of the tile's `k_tiles` stages have been read.
+  __device__ void advance(unsigned done, unsigned k_tiles) {
+    end_stage();
+    if (__builtin_expect(!fills_batch(done) && done != k_tiles, true)) return;
+    end_batch(done);
     if (done != k_tiles) await_batch();
   }
 

@@ -110,15 +110,7 @@ class Mainloop {
     k_tiles_ = k_tiles;
     if (C::kBlockScales && k_tiles > 0) scales_.await_batch();
     if constexpr (C::kAlternates) {
-#pragma unroll 1
-      for (int k = 0;; ++k) {
-        multiply_stage<Formats, MayGate>(sums, k);
-        if (__builtin_expect(!can_go_on_, false)) {
-          if (k + 1 == k_tiles) return;
-          block_.control().full[cursor_.index].wait(cursor_.phase);
-        }
-        issue_part<Formats>(partials_, 0);
-      }
+      alternate<Formats, MayGate>(sums);
     } else {
 #pragma unroll 1
       for (int k = 0; k < k_tiles;) {
@@ -129,6 +121,29 @@ class Mainloop {
           ++k;
         } while (can_go_on_);
       }
+    }
+  }
+
+  // A group's wgmmas, additions and bookkeeping form one chain, which must fit into the time of two groups'
+  // wgmmas. So all that is rare leaves the inner loop: a stage that isn't full yet, and the next batch of
+  // scales, which is awaited while wgmmas run.
+  template <int Formats, bool MayGate>
+  __device__ __forceinline__ void alternate(typename C::Sums& sums) {
+#pragma unroll 1
+    for (int k = 0;;) {
+#pragma unroll 1
+      do {
+        multiply_stage<Formats, MayGate>(sums, k);
+        ++k;
+        if (!can_go_on_) {
+          if (k == k_tiles_) return C::kBlockScales ? scales_.end_batch(k) : void();
+          block_.control().full[cursor_.index].wait(cursor_.phase);
+          issue_part<Formats>(partials_, 0);
+          break;
+        }
+        issue_part<Formats>(partials_, 0);
+      } while (!scales_.fills_batch(k));
+      if (scales_.fills_batch(k)) scales_.end_batch(k), scales_.await_batch();
     }
   }
 
@@ -269,7 +284,7 @@ class Mainloop {
     if constexpr (C::kBlockScales) {
 #pragma unroll
       for (int p = 0; p < C::kPartials && part == 0; ++p) scales[p] = scales_.read(p);
-      if (part == 0) scales_.advance(k + 1, k_tiles_);
+      if (part == 0) C::kAlternates ? scales_.end_stage() : scales_.advance(k + 1, k_tiles_);
     }
     if (last) move_on(k);
     if constexpr (C::kBlockScales) {

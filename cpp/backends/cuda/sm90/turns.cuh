@@ -37,7 +37,7 @@ class Turn {
 template <class C>
 class Alternation {
  public:
-  __device__ explicit Alternation(unsigned group) : group_(group) {}
+  __device__ explicit Alternation(unsigned group) : group_(group), own_(barrier(0)), other_(barrier(1)) {}
 
   // Group 0 has the first turn.
   __device__ void begin() const {
@@ -45,11 +45,13 @@ class Alternation {
   }
 
   __device__ void take() const {
-    if constexpr (C::kAlternates) Named::sync(C::kTileThreads, kTurnBarriers + group_);
+    if constexpr (C::kAlternates)
+      asm volatile("bar.sync %0, %1;" ::"r"(own_), "n"(C::kTileThreads) : "memory");
   }
 
   __device__ void pass() const {
-    if constexpr (C::kAlternates) Named::arrive(C::kTileThreads, kTurnBarriers + (group_ ^ 1));
+    if constexpr (C::kAlternates)
+      asm volatile("bar.arrive %0, %1;" ::"r"(other_), "n"(C::kTileThreads) : "memory");
   }
 
   // Leaves no barrier half complete.
@@ -58,7 +60,18 @@ class Alternation {
   }
 
  private:
-  const unsigned group_;
+  // The hardware's number for this group's barrier, or with `flip` for the other's. The asm keeps it from
+  // being worked out anew on every turn. Where no register is to spare, the shuffle moves it to a uniform
+  // one.
+  __device__ static unsigned barrier(unsigned flip) {
+    if constexpr (!C::kAlternates) return 0;
+    unsigned number = Named::ReservedNamedBarrierCount + kTurnBarriers + (threadIdx.x / kGroupThreads ^ flip);
+    if constexpr (C::kM >= 192) number = __shfl_sync(~0u, number, 0);
+    asm volatile("" : "+r"(number));
+    return number;
+  }
+
+  const unsigned group_, own_, other_;
 };
 
 }  // namespace fp8mm::cuda::sm90
