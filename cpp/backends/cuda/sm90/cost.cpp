@@ -15,56 +15,56 @@ namespace fp8mm::cuda::sm90 {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 1.61, kWideLaunch = 0.00291, kClusterLaunch = 0.000807,
-                 kBlockScaleLaunch = 0.00994;
-constexpr double kMulticastLaunch = 0.000433, kPerBlock = 0.00191;
-constexpr double kFirstStage = 0.0413;  // The time before anything overlaps, in units of a stage's own time.
-constexpr double kBlend = 2.41;         // The norm that joins the limits.
+constexpr double kLaunch = 1.43, kWideLaunch = 0.00252, kClusterLaunch = 0.000602,
+                 kBlockScaleLaunch = 0.00792;
+constexpr double kMulticastLaunch = 0.000351, kPerBlock = 0.00348;
+constexpr double kFirstStage = 0.112;  // The time before anything overlaps, in units of a stage's own time.
+constexpr double kBlend = 2.44;        // The norm that joins the limits.
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 1.01, kLateStart = 0.00129, kWaitForRoom = 0.432;
+constexpr double kCrowded = 0.921, kLateStart = 0.00101, kWaitForRoom = 0.446;
 
 // A block that has a multiprocessor to itself may fill its ring with constant weights before its turn.
-constexpr double kEarlyStart = 0.144;
-constexpr double kSameRows = 0.00515;  // With a short k, all blocks ask for the same few lines at once.
+constexpr double kEarlyStart = 0.131;
+constexpr double kSameRows = 0.0036;  // With a short k, all blocks ask for the same few lines at once.
 // Large clusters wait for room, if they take nearly all that there is.
-constexpr double kFullClusters = 0.364;
+constexpr double kFullClusters = 0.335;
 
-constexpr double kProduct = 1.77e-08;   // One multiply-add, on one multiprocessor.
+constexpr double kProduct = 1.71e-08;   // One multiply-add, on one multiprocessor.
 constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
-constexpr double kSeveralGroups = 6.54, kPingpong = 7.34, kSparseProduct = 0.946;
-constexpr double kPromotingAlone = 4.29, kPromotingInPairs = 0.771, kPromotingInThrees = 0.00916;
-constexpr double kConverting = 0.425;  // Fast 2:4 kernels convert their sums between blocks of scales.
-constexpr double kPromotionStall = 0.0316;
-constexpr double kBlockScales = 6.4, kTransposedBlockScales = 2.13, kBlockScaleStall = 0.0099;
-constexpr double kSharedRate = 4.52e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
+constexpr double kSeveralGroups = 6.37, kPingpong = 7.38, kSparseProduct = 0.976;
+constexpr double kPromotingAlone = 4.06, kPromotingInPairs = 0.76, kPromotingInThrees = 0.00916;
+constexpr double kConverting = 0.378;  // Fast 2:4 kernels convert their sums between blocks of scales.
+constexpr double kPromotionStall = 0.027;
+constexpr double kBlockScales = 5.77, kTransposedBlockScales = 1.9, kBlockScaleStall = 0.00969;
+constexpr double kSharedRate = 4e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
 
-constexpr double kRequestRate = 2.81e+05;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 0.0116;      // The cost of a byte received, relative to one asked for.
-constexpr double kGathering = 4.29;        // The cost of a gathered byte, relative to one asked for.
-constexpr double kStraddledLine = 0.255, kStraddledSector = 0.339;
+constexpr double kRequestRate = 3.03e+05;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 0.0142;      // The cost of a byte received, relative to one asked for.
+constexpr double kGathering = 5.19;        // The cost of a gathered byte, relative to one asked for.
+constexpr double kStraddledLine = 0.272, kStraddledSector = 0.364;
 // Straddled lines also take longer to come, and count for more in the cache.
-constexpr double kStraddledLatency = 0.105, kStraddledInCache = 2.57;
-constexpr double kOutOfStep = 0.134;  // Clusters that need the same weights drift apart.
-constexpr double kLoadLatency = 0.748, kMulticastLatency = 0.0954, kRereadLatency = 0.0867;
+constexpr double kStraddledLatency = 0.0448, kStraddledInCache = 2.58;
+constexpr double kOutOfStep = 0.319;  // Clusters that need the same weights drift apart.
+constexpr double kLoadLatency = 0.73, kMulticastLatency = 0.109, kRereadLatency = 0.0476;
 
-constexpr double kCacheRate = 2.37e+07;
-constexpr double kMemoryShare = 1.06, kRereadWeights = 0.102, kRereadExperts = 0.648, kWrittenByte = 0.547;
-constexpr double kRereadInTurns = 0.0115, kRereadOutOfStep = 0.327;
-constexpr double kMemoryStage = 0.527;  // The share of memory's time that waits for the last round of tiles.
+constexpr double kCacheRate = 2.42e+07;
+constexpr double kMemoryShare = 1.11, kRereadWeights = 0.115, kRereadExperts = 0.852, kWrittenByte = 0.987;
+constexpr double kRereadInTurns = 0.0076, kRereadOutOfStep = 0.409;
+constexpr double kMemoryStage = 0.628;  // The share of memory's time that waits for the last round of tiles.
 // The clock falls under load.
-constexpr double kPowerPerOperation = 4.72e-10, kSparsePower = 0.522, kPromotionPower = 0.0521;
-constexpr double kPowerPerCacheByte = 9.18e-11;
+constexpr double kPowerPerOperation = 4.6e-10, kSparsePower = 0.591, kPromotionPower = 0.0552;
+constexpr double kPowerPerCacheByte = 7.62e-11;
 
-constexpr double kEpilogue = 0.607, kPerValue = 1.93e-05, kPerDirectValue = 9.79e-05;
-constexpr double kLoneGroup = 0.349, kTransposedStores = 0.422;
-constexpr double kActivating = 5.77, kGating = 0.518, kAdding = 1.83, kEncoding = 2.59, kSparsifying = 0.0553;
+constexpr double kEpilogue = 0.557, kPerValue = 2.08e-05, kPerDirectValue = 0.0001;
+constexpr double kLoneGroup = 0.328, kTransposedStores = 0.284;
+constexpr double kActivating = 4.03, kGating = 0.383, kAdding = 1.58, kEncoding = 2.52, kSparsifying = 0.0643;
 // Ping-pong's factors for the epilogues that it hides: within the blend, and outside it.
-constexpr double kHiddenEpilogue = 1.79, kExposedEpilogue = 0.0305;
-constexpr double kExchange = 0.679, kPerValueReceived = 8.32e-05, kPerPart = 0.00255;
+constexpr double kHiddenEpilogue = 1.61, kExposedEpilogue = 0.0279;
+constexpr double kExchange = 0.71, kPerValueReceived = 7.59e-05, kPerPart = 0.00197;
 
-constexpr double kGroupLaunch = 1.06, kGroupTile = 0.00875, kPerGroupValue = 3.39e-05, kUnevenRounds = 0.415,
-                 kGroupMulticast = 0.025;
-constexpr double kQuantizing = 0.362, kPerQuantizedCol = 3.93e-05, kPerNormedCol = 0.000233;
+constexpr double kGroupLaunch = 1.08, kGroupTile = 0.00539, kPerGroupValue = 2.79e-05, kUnevenRounds = 0.309,
+                 kGroupMulticast = 0.0339;
+constexpr double kQuantizing = 0.497, kPerQuantizedCol = 3.41e-05, kPerNormedCol = 0.000254;
 
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {

@@ -12,31 +12,31 @@ namespace fp8mm::cuda::sm90_registers {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 0.0335;
+constexpr double kLaunch = 0.0127;
 // The time before anything overlaps, in units of a stage's own time.
-constexpr double kFirstStage = 0.0763;
+constexpr double kFirstStage = 0.025;
 // The norm that joins the limits. It is fixed, as fitting it gives a meaningless value.
 constexpr int kBlend = 2;
 
 // The parts of a stage on one multiprocessor: a fixed time, and one for each product, code or sum.
-constexpr double kStage = 0.00428, kNarrowStage = 0.000496;
-constexpr double kProduct = 4.14e-09, kWideProduct = 2.12e-07, kSlicedProduct = 1.49e-07;
-constexpr double kHalfCode = 1.96e-07, kBfloatCode = 1.03e-05, kTransposedCode = 4.11e-06,
-                 kScaledCode = 2.23e-05;
-constexpr double kAddedSum = 5.74e-06, kScaledSum = 1.46e-05, kTwiceScaledSum = 1.85e-05, kSlice = 0.0159;
-constexpr double kRareFormat = 0.0108, kFoldedStage = 0.433;
+constexpr double kStage = 0.0413, kNarrowStage = 0.000318;
+constexpr double kProduct = 1.3e-09, kWideProduct = 2.23e-07, kSlicedProduct = 1.7e-07;
+constexpr double kHalfCode = 1.08e-07, kBfloatCode = 7.74e-06, kTransposedCode = 4.13e-06,
+                 kScaledCode = 3.33e-05;
+constexpr double kAddedSum = 6.11e-06, kScaledSum = 1.69e-05, kTwiceScaledSum = 2.06e-05, kSlice = 0.00427;
+constexpr double kRareFormat = 0.0625, kFoldedStage = 0.421;
 // What the copy warps take for a stage.
-constexpr double kCopiedScales = 0.0863, kCopiedScale = 0.000823, kCopiedWord = 0.000164,
-                 kCopiedWeights = 0.841, kCopiedColumns = 1.19;
+constexpr double kCopiedScales = 0.0568, kCopiedScale = 0.000883, kCopiedWord = 7.94e-05,
+                 kCopiedWeights = 0.878, kCopiedColumns = 1.23;
 
-constexpr double kReceiveRate = 1.55e+05, kCacheRate = 1.36e+07, kMemoryShare = 1.38, kLoadLatency = 1.29;
-constexpr double kColumnMemory = 0.0501;
-constexpr double kPowerPerOperation = 2.12e-10, kWidePower = 4.07e-10;  // The clock falls under load.
+constexpr double kReceiveRate = 1.64e+05, kCacheRate = 1.33e+07, kMemoryShare = 1.24, kLoadLatency = 1.33;
+constexpr double kColumnMemory = 0.125;
+constexpr double kPowerPerOperation = 2.64e-10, kWidePower = 5.28e-10;  // The clock falls under load.
 
-constexpr double kEpilogue = 2.13, kPerValue = 2.35e-05;
-constexpr double kExchange = 0.156, kPerValueSent = 0.000147, kPerBlock = 0.0384, kPair = 0.94;
+constexpr double kEpilogue = 2.51, kPerValue = 2.16e-05;
+constexpr double kExchange = 0.044, kPerValueSent = 0.000146, kPerBlock = 0.0629, kPair = 1.13;
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 0.872, kLateStart = 1.09;
+constexpr double kCrowded = 1.03, kLateStart = 1.06;
 
 double multiply_stage(const Tile& tile, const Plan& plan) {
   const double codes = tile.n * tile.k(), sums = tile.m * tile.n;
