@@ -51,9 +51,19 @@ def _torch(problem: Workload, fast: bool) -> Multiply:
     if isinstance(problem.b_block, str):
         b_scale = b_scale.view(1, -1) if problem.b_block == "row" else b_scale.view(())
     else:
-        b_scale = (by_column(b_scale) if len(b_scale) == problem.b.rows else b_scale).t()
+        b_scale = (by_column(b_scale) if len(b_scale) == problem.b.rows else _in_fours(b_scale)).t()
     options = {"out_dtype": torch.bfloat16, "use_fast_accum": fast}
     return lambda a, a_scale, turn: torch._scaled_mm(a, weights[turn], a_scale, b_scale, **options)
+
+
+def _in_fours(scales: Tensor) -> Tensor:
+    """128x128 scales for cuBLAS, which reads rows that are padded to a multiple of four.
+
+    `torch._scaled_mm` passes on only the address, and insists on the unpadded shape and strides.
+    """
+    rows, blocks = scales.shape
+    stored = torch.nn.functional.pad(scales, (0, -blocks % 4))
+    return stored.flatten()[: rows * blocks].view(rows, blocks)
 
 
 def _mslk(problem: Workload, fast: bool) -> Multiply:
