@@ -35,7 +35,7 @@ FACTOR_ROWS = re.compile(r'(?: +\{"sm90_.*\n)+')
 FACTORS = 5  # The fields of Factors.
 STEPS, NUDGE = 14, 1e-4
 # The weights of an error that is common to a problem's variants, of a slow pick, and of moving a constant.
-LEVEL, REGRET, INERTIA = 0.6, 0.35, 0.03
+LEVEL, REGRET, INERTIA = 1.0, 0.8, 0.03
 SOFTNESS = 0.02  # Variants whose estimates are this close share the pick, so that it has a slope.
 
 

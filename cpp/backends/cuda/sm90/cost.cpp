@@ -15,56 +15,62 @@ namespace fp8mm::cuda::sm90 {
 namespace {
 
 // Times are in microseconds, rates are per microsecond, and the rest are ratios.
-constexpr double kLaunch = 1.43, kWideLaunch = 0.00252, kClusterLaunch = 0.000602,
-                 kBlockScaleLaunch = 0.00792;
-constexpr double kMulticastLaunch = 0.000351, kPerBlock = 0.00348;
-constexpr double kFirstStage = 0.112;  // The time before anything overlaps, in units of a stage's own time.
-constexpr double kBlend = 2.44;        // The norm that joins the limits.
+constexpr double kLaunch = 0.823, kWideLaunch = 0.00233, kClusterLaunch = 0.000497,
+                 kBlockScaleLaunch = 0.00723;
+constexpr double kMulticastLaunch = 0.000307, kPerBlock = 0.00242;
+constexpr double kFirstStage = 1.26;  // The time before anything overlaps, in units of a stage's own time.
+constexpr double kBlend = 2.73;       // The norm that joins the limits.
 // Two blocks of one kernel on a multiprocessor slow each other, and keep the next kernel from starting early.
-constexpr double kCrowded = 0.921, kLateStart = 0.00101, kWaitForRoom = 0.446;
+constexpr double kCrowded = 0.81, kLateStart = 0.000885, kWaitForRoom = 0.503;
 
 // A block that has a multiprocessor to itself may fill its ring with constant weights before its turn.
-constexpr double kEarlyStart = 0.131;
-constexpr double kSameRows = 0.0036;  // With a short k, all blocks ask for the same few lines at once.
+constexpr double kEarlyStart = 0.167;
+constexpr double kSameRows = 0.00406;  // With a short k, all blocks ask for the same few lines at once.
 // Large clusters wait for room, if they take nearly all that there is.
-constexpr double kFullClusters = 0.335;
+constexpr double kFullClusters = 0.244;
 
-constexpr double kProduct = 1.71e-08;   // One multiply-add, on one multiprocessor.
+constexpr double kProduct = 1.11e-08;   // One multiply-add, on one multiprocessor.
 constexpr double kNarrowestMma = 13.5;  // Fewer rows of a than this take as long.
-constexpr double kSeveralGroups = 6.37, kPingpong = 7.38, kSparseProduct = 0.976;
-constexpr double kPromotingAlone = 4.06, kPromotingInPairs = 0.76, kPromotingInThrees = 0.00916;
-constexpr double kConverting = 0.378;  // Fast 2:4 kernels convert their sums between blocks of scales.
-constexpr double kPromotionStall = 0.027;
-constexpr double kBlockScales = 5.77, kTransposedBlockScales = 1.9, kBlockScaleStall = 0.00969;
-constexpr double kSharedRate = 4e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
+constexpr double kSeveralGroups = 5.88, kPingpong = 9.03, kSparseProduct = 1.48;
+constexpr double kPromotingAlone = 2.06, kPromotingInPairs = 0.701, kPromotingInThrees = 0.00916;
+constexpr double kConverting = 0.511;  // Fast 2:4 kernels convert their sums between blocks of scales.
+constexpr double kPromotionStall = 0.0199;
+constexpr double kBlockScales = 7.55, kTransposedBlockScales = 1.79, kBlockScaleStall = 0.00943;
+constexpr double kSharedRate = 2.79e+05;  // Bytes that TMA writes to shared memory and the tensor cores read.
 
-constexpr double kRequestRate = 3.03e+05;  // Bytes that one block's TMA can ask for.
-constexpr double kReceiving = 0.0142;      // The cost of a byte received, relative to one asked for.
-constexpr double kGathering = 5.19;        // The cost of a gathered byte, relative to one asked for.
-constexpr double kStraddledLine = 0.272, kStraddledSector = 0.364;
+constexpr double kRequestRate = 1.57e+05;  // Bytes that one block's TMA can ask for.
+constexpr double kReceiving = 0.0102;      // The cost of a byte received, relative to one asked for.
+constexpr double kGathering = 15.3;        // The cost of a gathered byte, relative to one asked for.
+constexpr double kActivationByte =
+    0.246;  // Many blocks ask for the same activations, which makes those cheaper.
+constexpr double kStraddledLine = 0.196, kStraddledSector = 0.29;
 // Straddled lines also take longer to come, and count for more in the cache.
-constexpr double kStraddledLatency = 0.0448, kStraddledInCache = 2.58;
-constexpr double kOutOfStep = 0.319;  // Clusters that need the same weights drift apart.
-constexpr double kLoadLatency = 0.73, kMulticastLatency = 0.109, kRereadLatency = 0.0476;
+constexpr double kStraddledLatency = 0.0277, kStraddledInCache = 2.4;
+constexpr double kOutOfStep = 0.261;  // Clusters that need the same weights drift apart.
+// Multicast of both operands, and of the activations among narrow tiles.
+constexpr double kSharingBoth = 1.04, kSharingBothLaunch = 0.201, kNarrowSharing = 0.937;
+constexpr double kLoadLatency = 0.687, kMulticastLatency = 0.177, kRereadLatency = 0.0301;
 
-constexpr double kCacheRate = 2.42e+07;
-constexpr double kMemoryShare = 1.11, kRereadWeights = 0.115, kRereadExperts = 0.852, kWrittenByte = 0.987;
-constexpr double kRereadInTurns = 0.0076, kRereadOutOfStep = 0.409;
-constexpr double kMemoryStage = 0.628;  // The share of memory's time that waits for the last round of tiles.
+constexpr double kCacheRate = 1.78e+07;
+constexpr double kMemoryShare = 1.12, kRereadWeights = 0.209, kRereadExperts = 0.927, kWrittenByte = 0.512;
+constexpr double kRereadInTurns = 0.00628, kRereadOutOfStep = 0.596;
+constexpr double kMemoryStage = 0.636;  // The share of memory's time that waits for the last round of tiles.
+constexpr double kIdleUnits = 0.312;   // Wide tiles draw less from memory if they leave multiprocessors idle.
+constexpr double kFirstLoads = 0.412;  // The first stages of all blocks come from memory at once.
 // The clock falls under load.
-constexpr double kPowerPerOperation = 4.6e-10, kSparsePower = 0.591, kPromotionPower = 0.0552;
-constexpr double kPowerPerCacheByte = 7.62e-11;
+constexpr double kPowerPerOperation = 3.74e-10, kSparsePower = 0.467, kPromotionPower = 0.0603;
+constexpr double kPowerPerCacheByte = 7.15e-11;
 
-constexpr double kEpilogue = 0.557, kPerValue = 2.08e-05, kPerDirectValue = 0.0001;
-constexpr double kLoneGroup = 0.328, kTransposedStores = 0.284;
-constexpr double kActivating = 4.03, kGating = 0.383, kAdding = 1.58, kEncoding = 2.52, kSparsifying = 0.0643;
+constexpr double kEpilogue = 0.497, kPerValue = 2.98e-05, kPerDirectValue = 0.000134;
+constexpr double kLoneGroup = 0.263, kTransposedStores = 0.361;
+constexpr double kActivating = 3, kGating = 0.253, kAdding = 1.31, kEncoding = 1.74, kSparsifying = 0.0705;
 // Ping-pong's factors for the epilogues that it hides: within the blend, and outside it.
-constexpr double kHiddenEpilogue = 1.61, kExposedEpilogue = 0.0279;
-constexpr double kExchange = 0.71, kPerValueReceived = 7.59e-05, kPerPart = 0.00197;
+constexpr double kHiddenEpilogue = 1.63, kExposedEpilogue = 0.0271;
+constexpr double kExchange = 0.579, kPerValueReceived = 0.000104, kPerPart = 0.00183;
 
-constexpr double kGroupLaunch = 1.08, kGroupTile = 0.00539, kPerGroupValue = 2.79e-05, kUnevenRounds = 0.309,
-                 kGroupMulticast = 0.0339;
-constexpr double kQuantizing = 0.497, kPerQuantizedCol = 3.41e-05, kPerNormedCol = 0.000254;
+constexpr double kGroupLaunch = 0.892, kGroupTile = 0.0043, kPerGroupValue = 3.32e-05, kUnevenRounds = 0.202,
+                 kGroupMulticast = 0.0634;
+constexpr double kQuantizing = 0.406, kPerQuantizedCol = 2.59e-05, kPerNormedCol = 0.000206;
 
 // Rows that don't start on a cache line make TMA ask for more.
 double misalignment(const Matrix& operand, int64_t rows, int64_t cols) {
@@ -157,11 +163,14 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double a_bytes = std::min<double>(gemm.m, tile.m) * tile.k;
   const double b_bytes = std::min<double>(gemm.n, plan.tile_n) * tile.b_row_bytes() + tile.meta_bytes();
   const double a_misalignment = misalignment(gemm.a, gemm.m, gemm.k), straddling = a_misalignment - 1;
-  const double requested =
-      a_bytes / cluster.n * a_misalignment + b_bytes * (plan.gathers ? kGathering : 1.0 / cluster.m) *
-                                                 misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
+  const double a_cost = tile.transposed ? 1 : kActivationByte, b_cost = tile.transposed ? kActivationByte : 1;
+  const double requested = a_cost * a_bytes / cluster.n * a_misalignment +
+                           b_cost * b_bytes * (plan.gathers ? kGathering : 1.0 / cluster.m) *
+                               misalignment(gemm.b, gemm.n, gemm.stored_cols(gemm.b_meta));
   const bool shares_weights = (tile.transposed ? cluster.n : cluster.m) > 1;
-  const bool out_of_step = rereads_weights && (tile.transposed ? cluster.m : cluster.n) > 1;
+  const bool shares_activations = (tile.transposed ? cluster.m : cluster.n) > 1;
+  const bool shares_both = shares_activations && shares_weights;
+  const bool out_of_step = rereads_weights && shares_activations;
   const double load_stage = (requested + kReceiving * (a_bytes + b_bytes)) / kRequestRate *
                             (1 + out_of_step * kOutOfStep) * factors.loading;
   const double latency = kLoadLatency + (cluster.sharers() > 1) * kMulticastLatency +
@@ -176,8 +185,10 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
                   : rereads_weights * (kRereadWeights + out_of_step * kRereadOutOfStep);
   const double written_bytes = outputs * bytes_of(gemm.d.type) / (1 + is_gated(gemm.epilogue.activation));
   const double idle_share = std::max(1 - work / (rounds * plan.clusters), 0.0);
+  const double idle_units = std::max(1 - work * cluster.blocks() / device.units, 0.0);
   const double memory = (weight_bytes * (1 + rereading) + kWrittenByte * written_bytes) *
-                        (1 + kMemoryStage * idle_share) / (kMemoryShare * device.bytes_per_us);
+                        (1 + kMemoryStage * idle_share) * (1 + kIdleUnits * tile.buffered() * idle_units) /
+                        (kMemoryShare * device.bytes_per_us);
   const double cache_bytes =
       work * k_tiles * (a_bytes * cluster.m + b_bytes * cluster.n) * (1 + straddling * kStraddledInCache);
   const double power = 2 * outputs * gemm.k * kPowerPerOperation * (tile.sparse() ? kSparsePower : 1) *
@@ -193,15 +204,20 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
                                  own_stages * load_stage, stages * latency / plan.stages,
                                  cache_bytes / kCacheRate, memory, power, hidden_finishes * kHiddenEpilogue},
                                 kBlend) *
+                          (shares_both                             ? kSharingBoth
+                           : shares_activations && tile.pairs_up() ? kNarrowSharing
+                                                                   : 1) *
                           (plan.groups ? factors.groups * (1 + shares_weights * kGroupMulticast) : 1);
   // A short kernel can't hide its start behind the previous one, unless there is room for both at once.
   const bool has_no_room = 2 * plan.clusters > plan.blocks_per_unit * device.clusters[cluster.blocks()];
   const double taken = 1.0 * plan.clusters / device.clusters[cluster.blocks()];
+  const double first_bytes = std::min(plan.work(), plan.clusters) * cluster.blocks() * b_bytes;
   const bool starts_early = plan.early && plan.is_alone();
   return start(gemm, tile, plan) * factors.start - starts_early * kEarlyStart +
          (tile.pairs_up() && cluster.n == 1) * kSameRows * std::min(plan.work_n, plan.clusters) / k_tiles +
          (cluster.blocks() > 2) * kFullClusters * std::pow(std::min(taken, 1.0), 4) +
          (crowded && !plan.early) * kLateStart + has_no_room * kWaitForRoom +
+         shares_both * kSharingBothLaunch + kFirstLoads * first_bytes / device.bytes_per_us +
          kFirstStage * (multiply + load_stage) + mainloop +
          (tile.pingpong ? finish + hidden_finishes * kExposedEpilogue : rounds * finish);
 }
