@@ -57,6 +57,8 @@ def by_column(scale):
 def scaled_mm(a, b, a_scale, b_scale, out_dtype, use_fast_accum):
     if a_scale.ndim and a_scale.shape[1] > 1:
         by_column(a_scale)
+        if b_scale.shape[1] < b.shape[1]:  # cuBLAS takes 128x128 scales to be padded to fours along k.
+            b_scale = b_scale.as_strided(b_scale.shape, (1, (len(b_scale) + 3) // 4 * 4))
     return product(a, a_scale, b.t(), b_scale.t())
 
 
@@ -125,7 +127,7 @@ def rig(monkeypatch):
     ("suite", "shape", "names"),
     [
         ("gemm", (5, 128, 256), {"torch", "bfloat16", "DeepGEMM"}),
-        ("blocks", (5, 128, 256), {"torch", "DeepGEMM", "Humming", "FlashInfer"}),
+        ("blocks", (5, 256, 384), {"torch", "DeepGEMM", "Humming", "FlashInfer"}),
         ("grouped", (150, 128, 256), {"torch", "MSLK", "DeepGEMM"}),
         ("formats", (5, 128, 256), {"torch", "bfloat16", "Humming"}),
         ("sparsify", (5, 128, 256), {"torch", "MSLK"}),
