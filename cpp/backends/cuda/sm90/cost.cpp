@@ -41,8 +41,8 @@ constexpr double kSharedRate = 2.79e+05;  // Bytes that TMA writes to shared mem
 constexpr double kRequestRate = 1.57e+05;  // Bytes that one block's TMA can ask for.
 constexpr double kReceiving = 0.0102;      // The cost of a byte received, relative to one asked for.
 constexpr double kGathering = 15.3;        // The cost of a gathered byte, relative to one asked for.
-constexpr double kActivationByte =
-    0.246;  // Many blocks ask for the same activations, which makes those cheaper.
+// Many blocks ask for the same activations, which makes each of those bytes cheaper.
+constexpr double kActivationByte = 0.246;
 constexpr double kStraddledLine = 0.196, kStraddledSector = 0.29;
 // Straddled lines also take longer to come, and count for more in the cache.
 constexpr double kStraddledLatency = 0.0277, kStraddledInCache = 2.4;

@@ -19,7 +19,7 @@ constexpr int kFewestStages = 3;
 constexpr int kCapacityPerRow = 4;
 constexpr int kLargeGroup = 3;    // Few groups are more than this many times the mean.
 constexpr int kPanelRows = 2048;  // About the side of the square of d that the whole device works on at once.
-constexpr int kFewTokens = 512;
+constexpr int kFewTokens = 512;   // Up to here, the L2 cache easily holds all the activations.
 constexpr int kWidestTileK = 512;
 constexpr int kShortK = 1024;  // Up to this k, writing a tile takes about as long as multiplying it.
 
@@ -126,8 +126,7 @@ const char* size_grid(const Gemm& gemm, const Device& device, const Tile& tile, 
   // The fewest clusters that need no more rounds, so that the last round is as full as the others.
   plan.clusters =
       plan.groups ? resident : static_cast<int>(divide_up(plan.work(), divide_up(plan.work(), resident)));
-  // Tiles with one strip of tokens load faster if those that read the same weights are neighbours in the
-  // grid.
+  // Tiles with one strip of tokens load faster if those that read the same weights are neighbours.
   const bool by_weights = tile.transposed && tile.n == kMmaN && gemm.n <= kFewTokens;
   const int panel = by_weights ? 1 : std::clamp(kPanelRows / (tile.m * cluster.m), 1, plan.work_m);
   plan.panel = Divisor::of(panel);
