@@ -30,7 +30,7 @@ CPP = HERE.parents[1] / "cpp"
 # Each family's folder, and the sources besides cost.cpp that its model needs.
 FAMILIES = {"sm80": ("../rates.cpp",), "sm90": ("plan.cpp", "support.cpp"), "sm90_registers": ("plan.cpp",)}
 DECLARATION = re.compile(r"^constexpr double\s([^;]+);", re.MULTILINE)
-CONSTANT = re.compile(r"(k\w+) = ([\d.e+-]+)")
+CONSTANT = re.compile(r"(k\w+) =\s+([\d.e+-]+)")
 FACTOR_ROWS = re.compile(r'(?: +\{"sm90_.*\n)+')
 FACTORS = 5  # The fields of Factors.
 STEPS, NUDGE = 14, 1e-4
