@@ -132,12 +132,15 @@ double rounds_of(const Tile& tile, const Plan& plan) {
   return rounds;
 }
 
+int first_round_blocks(const Plan& plan) {
+  return std::min(plan.work(), plan.clusters) * plan.cluster.blocks();
+}
+
 double start(const Gemm& gemm, const Tile& tile, const Plan& plan) {
   const double quantizing =
       kQuantizing + gemm.k * (kPerQuantizedCol + gemm.prologue.norm.present * kPerNormedCol);
   return kLaunch + !tile.pairs_up() * kWideLaunch + (plan.cluster.blocks() > 1) * kClusterLaunch +
-         (plan.cluster.sharers() > 1) * kMulticastLaunch +
-         std::min(plan.work(), plan.clusters) * plan.cluster.blocks() * kPerBlock +
+         (plan.cluster.sharers() > 1) * kMulticastLaunch + first_round_blocks(plan) * kPerBlock +
          tile.block_scales() * kBlockScaleLaunch + (plan.groups ? kGroupLaunch : 0) +
          plan.quantizes * quantizing;
 }
@@ -200,18 +203,19 @@ double microseconds(const Gemm& gemm, const Device& device, const Tile& tile, co
   const double multiply = multiply_stage(tile) * factors.multiplying * (1 + converts * kConverting);
   const double finish = finish_tile(gemm, tile, plan) * factors.finishing;
   const double hidden_finishes = tile.pingpong * (rounds - 1) * finish;
+  const double sharing = shares_both                             ? kSharingBoth
+                         : shares_activations && tile.pairs_up() ? kNarrowSharing
+                                                                 : 1;
   const double mainloop = blend({own_stages * multiply, own_stages * feed_stage(tile) * factors.multiplying,
                                  own_stages * load_stage, stages * latency / plan.stages,
                                  cache_bytes / kCacheRate, memory, power, hidden_finishes * kHiddenEpilogue},
                                 kBlend) *
-                          (shares_both                             ? kSharingBoth
-                           : shares_activations && tile.pairs_up() ? kNarrowSharing
-                                                                   : 1) *
+                          sharing *
                           (plan.groups ? factors.groups * (1 + shares_weights * kGroupMulticast) : 1);
   // A short kernel can't hide its start behind the previous one, unless there is room for both at once.
   const bool has_no_room = 2 * plan.clusters > plan.blocks_per_unit * device.clusters[cluster.blocks()];
   const double taken = 1.0 * plan.clusters / device.clusters[cluster.blocks()];
-  const double first_bytes = std::min(plan.work(), plan.clusters) * cluster.blocks() * b_bytes;
+  const double first_bytes = first_round_blocks(plan) * b_bytes;
   const bool starts_early = plan.early && plan.is_alone();
   return start(gemm, tile, plan) * factors.start - starts_early * kEarlyStart +
          (tile.pairs_up() && cluster.n == 1) * kSameRows * std::min(plan.work_n, plan.clusters) / k_tiles +
